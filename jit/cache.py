@@ -1,0 +1,155 @@
+"""The on-disk cache of compiled modules.
+
+    v1/LABEL-KEY/        one folder per set of sources, flags, machine and tvm-ffi version
+        SHA256.so        binaries, each named by its own checksum
+        SHA256.cubin
+        COMPILERS.json   one record per toolchain, naming its binaries; written last
+
+Every file arrives by an atomic rename and none is ever removed, so readers need no lock, and
+builders that race can only replace a file by an equally good one.
+"""
+
+import contextlib
+import json
+import os
+import platform
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import compiler, machine
+from .manifest import Sources, sha256
+from .toolchain import Toolchain
+
+FORMAT = 1
+# Far above a build's time. Past it, the holder is taken to be stuck and the waiter builds too.
+_LOCK_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A module whose binaries matched their checksums."""
+
+    library: Path
+    cubin: bytes | None
+
+
+def default_root() -> Path:
+    if chosen := os.environ.get("FLASHINFER_LIKE_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(chosen)))
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.path.abspath(base), "flashinfer_like")
+
+
+class ModuleCache:
+    """The builds of one `Sources` under one cache root, by whatever compilers."""
+
+    def __init__(self, root: Path, sources: Sources) -> None:
+        self._key = _digest(
+            {
+                "files": {name: sha256(data) for name, data in sources.files.items()},
+                "label": sources.label,
+                "host_flags": compiler.host_flags(sources),
+                "device_flags": compiler.device_flags(sources),
+                "machine": platform.machine(),
+                "tvm_ffi": machine.ffi_version(),
+            }
+        )
+        self.folder = root / f"v{FORMAT}" / f"{sources.label}-{self._key}"
+
+    def find(self, toolchain: Toolchain) -> Entry | None:
+        """The intact entry that these compilers built. Writes nothing."""
+        return self._read(self._record_path(toolchain))
+
+    def find_prebuilt(self) -> Entry | None:
+        """An intact entry from any compilers, provided that the driver can run it."""
+        with contextlib.suppress(OSError):
+            for path in sorted(self.folder.glob("*.json")):
+                if entry := self._read(path):
+                    return entry
+        return None
+
+    def publish(self, toolchain: Toolchain, binaries: compiler.Binaries) -> Entry:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        library = self._store(binaries.library, ".so")
+        record = {
+            "key": self._key,
+            "compilers": _identities(toolchain),
+            "cuda_release": toolchain.cuda_release,
+            "library": library.name,
+            "cubin": self._store(binaries.cubin, ".cubin").name if binaries.cubin else None,
+        }
+        sealed = {"format": FORMAT, "checksum": _digest(record), "record": record}
+        _write_atomically(self._record_path(toolchain), json.dumps(sealed, indent=2).encode())
+        return Entry(library, binaries.cubin)
+
+    def save_log(self, text: str) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / "failure.log"
+        _write_atomically(path, text.encode(errors="replace"))
+        return path
+
+    @contextlib.contextmanager
+    def build_lock(self) -> Iterator[None]:
+        """Saves duplicate builds where locks work. Nothing else depends on it."""
+        import filelock  # A warm load does not pay for this import.
+
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError, NotImplementedError):  # Timeout is an OSError.
+                self.folder.mkdir(parents=True, exist_ok=True)
+                lock = filelock.FileLock(self.folder / "build.lock", _LOCK_TIMEOUT_SECONDS)
+                stack.enter_context(lock)
+            yield
+
+    def _record_path(self, toolchain: Toolchain) -> Path:
+        return self.folder / f"{_digest(_identities(toolchain))}.json"
+
+    def _read(self, path: Path) -> Entry | None:
+        try:
+            sealed = json.loads(path.read_bytes())
+            record = sealed["record"]
+            if (sealed["format"], sealed["checksum"]) != (FORMAT, _digest(record)):
+                return None
+            if (record["key"], _digest(record["compilers"])) != (self._key, path.stem):
+                return None
+            if record["cuda_release"] and not machine.driver_runs(record["cuda_release"]):
+                return None
+            library = self.folder / record["library"]
+            _read_intact(library)  # Loading a truncated library would kill the process.
+            cubin = _read_intact(self.folder / record["cubin"]) if record["cubin"] else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return Entry(library, cubin)
+
+    def _store(self, data: bytes, suffix: str) -> Path:
+        path = self.folder / f"{sha256(data)}{suffix}"
+        try:
+            _read_intact(path)  # Left alone if good: on NFS, another host may have it mapped.
+        except (OSError, ValueError):
+            _write_atomically(path, data)
+        return path
+
+
+def _identities(toolchain: Toolchain) -> list[str]:
+    return [found.identity for found in (toolchain.host, toolchain.device) if found is not None]
+
+
+def _digest(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode())[:32]
+
+
+def _read_intact(path: Path) -> bytes:
+    data = path.read_bytes()
+    if sha256(data) != path.stem:
+        raise ValueError(f"{path} does not match its checksum")
+    return data
+
+
+def _write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""Takes a module from the payload to a callable, compiling it if the cache lacks it."""
+
+import atexit
+import contextlib
+import errno
+import logging
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from . import cache, compiler, manifest, toolchain
+from .errors import BuildError
+
+_logger = logging.getLogger("flashinfer_like.jit")
+_loaded: dict[tuple[str, str, str], Any] = {}
+_locks: dict[tuple[str, str, str], threading.Lock] = {}
+# A child would wait for ever on a lock that another of its parent's threads held.
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+def load(module: str, variant: str, arch: str) -> Any:
+    """The module's exported functions, as attributes. Memoised and thread-safe.
+
+    `arch` is "cpu" or a CUDA architecture such as "sm_90a".
+    """
+    key = (module, variant, arch)
+    if key not in _loaded:
+        with _locks.setdefault(key, threading.Lock()):
+            if key not in _loaded:
+                _loaded[key] = _open(ensure_built(manifest.verify().sources(*key)))
+    return _loaded[key]
+
+
+def ensure_built(sources: manifest.Sources) -> cache.Entry:
+    """An intact cache entry for `sources`, compiled now if there is none. Needs no GPU."""
+    store = cache.ModuleCache(cache.default_root(), sources)
+    try:
+        return _find_or_build(sources, store)
+    except BuildError as error:
+        with contextlib.suppress(OSError):
+            error.log_path = store.save_log(f"{error}\n\n{error.log}")
+        raise
+
+
+def _find_or_build(sources: manifest.Sources, store: cache.ModuleCache) -> cache.Entry:
+    try:
+        compilers = toolchain.find(sources.arch)
+    except BuildError:
+        if prebuilt := store.find_prebuilt():
+            return prebuilt
+        raise
+    if entry := store.find(compilers):
+        return entry
+    with store.build_lock():
+        # Another process may have built it while this one waited.
+        return store.find(compilers) or _build(sources, compilers, store)
+
+
+def _build(
+    sources: manifest.Sources, compilers: toolchain.Toolchain, store: cache.ModuleCache
+) -> cache.Entry:
+    # A warning, so that a pause of seconds is explained even where logging is not configured.
+    _logger.warning("flashinfer_like: compiling %s into %s", sources.label, cache.default_root())
+    binaries = compiler.compile_module(sources, compilers)
+    try:
+        return store.publish(compilers, binaries)
+    except OSError as error:
+        problem = f"Cannot write to the cache at {store.folder}: {error.strerror}."
+        remedy = "Point FLASHINFER_LIKE_CACHE_DIR at a writable folder with free space."
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR):
+            raise BuildError(problem, remedy, binaries.log) from error
+    _logger.warning("flashinfer_like: %s Every process will compile again. %s", problem, remedy)
+    scratch = Path(tempfile.mkdtemp(prefix="flashinfer-like-"))
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    return cache.ModuleCache(scratch, sources).publish(compilers, binaries)
+
+
+def _open(entry: cache.Entry) -> Any:
+    import tvm_ffi  # Importing it probes CUDA, after which a process cannot fork.
+
+    try:
+        library = tvm_ffi.load_module(str(entry.library))
+    except RuntimeError as error:
+        raise BuildError(
+            f"Cannot load {entry.library}: {error}",
+            "The cache must be on a file system that allows execution, and built against C and "
+            "C++ libraries no newer than this process's. FLASHINFER_LIKE_CACHE_DIR moves it.",
+        ) from error
+    if entry.cubin is not None:
+        library["attach"](entry.cubin)
+    return library

@@ -1,0 +1,110 @@
+// Generated from tools/kernels/ptx/number.cuh. Do not edit.
+// Narrow floating-point formats, and the fast approximate functions.
+#pragma once
+
+#include "ptx/thread.cuh"
+
+namespace ptx {
+
+struct Bf16 { uint16_t bits; };
+struct Fp16 { uint16_t bits; };
+struct E4m3 { uint8_t bits; };
+struct E5m2 { uint8_t bits; };
+
+struct alignas(8) Float2 {
+  float x, y;
+};
+
+// Two numbers side by side, x in the low bits. Rounds to nearest even; fp8 saturates.
+template <class T>
+DEVICE uint32_t pack(float x, float y);
+template <class T>
+DEVICE Float2 unpack(uint32_t pair);
+
+template <>
+DEVICE uint32_t pack<Bf16>(float x, float y) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
+  return pair;
+}
+
+template <>
+DEVICE uint32_t pack<Fp16>(float x, float y) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
+  return pair;
+}
+
+template <>
+DEVICE uint32_t pack<E4m3>(float x, float y) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+  return pair;
+}
+
+template <>
+DEVICE uint32_t pack<E5m2>(float x, float y) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+  return pair;
+}
+
+template <>
+DEVICE Float2 unpack<Bf16>(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
+}
+
+template <>
+DEVICE Float2 unpack<Fp16>(uint32_t pair) {
+  Float2 wide;
+  asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+      : "=f"(wide.x), "=f"(wide.y)
+      : "r"(pair));
+  return wide;
+}
+
+template <>
+DEVICE Float2 unpack<E4m3>(uint32_t pair) {
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(pair)));
+  return unpack<Fp16>(halves);
+}
+
+template <>
+DEVICE Float2 unpack<E5m2>(uint32_t pair) {
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(pair)));
+  return unpack<Fp16>(halves);
+}
+
+DEVICE uint32_t to_bits(float x) { return __float_as_uint(x); }
+DEVICE float from_bits(uint32_t bits) { return __uint_as_float(bits); }
+
+// Rounds to TF32: nearest, ties away from zero.
+DEVICE uint32_t to_tf32(float x) {
+  uint32_t rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+  return rounded;
+}
+
+// These flush subnormal inputs and results to zero.
+DEVICE float exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Accurate near 1 and 0, where a gate that hardly decays would otherwise drift.
+DEVICE float log2(float x) { return log2f(x); }
+DEVICE float log1p(float x) { return log1pf(x); }
+
+}  // namespace ptx

@@ -1,0 +1,80 @@
+// Generated from tools/kernels/ptx/thread.cuh. Do not edit.
+// Thread identity, warp collectives and control.
+//
+// The folder ptx/ holds all inline PTX and every CUDA built-in that the kernels use. The tests
+// replace it with a host model, so it contains no logic of its own.
+#pragma once
+
+#include "common/tensor.h"
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, blocks_per_sm) \
+  extern "C" __global__ __launch_bounds__(threads, blocks_per_sm) void
+#define GRID_CONSTANT const __grid_constant__
+
+namespace ptx {
+
+DEVICE int thread_index() { return threadIdx.x; }
+DEVICE int block_index() { return blockIdx.x; }
+DEVICE int block_count() { return gridDim.x; }
+
+// The block's dynamic shared memory, aligned to 1024 bytes.
+template <class Layout>
+DEVICE Layout& shared_memory() {
+  extern __shared__ __align__(1024) uint8_t bytes[];
+  return *reinterpret_cast<Layout*>(bytes);
+}
+
+DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE void sync_warp() { __syncwarp(); }
+
+// A named barrier; `id` is 1 to 15.
+DEVICE void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Collectives need all 32 lanes. T is a 32-bit type.
+template <class T>
+DEVICE T shuffle(T value, int lane) {
+  return __shfl_sync(~0u, value, lane);
+}
+
+template <class T>
+DEVICE T shuffle_up(T value, int distance) {
+  return __shfl_up_sync(~0u, value, distance);
+}
+
+DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+DEVICE uint32_t warp_sum(uint32_t value) { return __reduce_add_sync(~0u, value); }
+DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0u, value); }
+
+// True in one lane, the same one each time.
+DEVICE bool elect_one() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected;
+}
+
+// The index of the lowest set bit of a non-zero mask.
+DEVICE int lowest_bit(uint32_t mask) { return __ffs(mask) - 1; }
+
+template <int kRegisters>
+DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// Programmatic dependent launch: the next kernel may start early, and then waits for this one.
+DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void wait_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+}  // namespace ptx

@@ -1,0 +1,1 @@
+"""Turns the specs and the authored kernel sources into the payload."""

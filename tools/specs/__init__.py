@@ -1,0 +1,1 @@
+"""One file per module of the payload: the generator takes every `SPEC` defined here."""
