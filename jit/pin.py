@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "86546b1b337482f50c974c329f8861456388ed83f12ef3a08b2f916f8b8f3440"
+MANIFEST_SHA256 = "7e1a4700096ab5b3bf9b068ef646fb54854f59d62b5d41c739f929783f3863ed"
