@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from generator import emit
+from generator import emit, wgmma
 from generator.spec import ModuleSpec, SpecError
 
 MANIFEST_FORMAT = 1
@@ -19,9 +19,7 @@ def render(root: Path) -> dict[str, bytes]:
     """Every generated file of the checkout at `root`, by its path from there."""
     specs = _discover_specs(root / "tools/specs")
     sources = _authored_sources(root / "tools/kernels")
-    if (root / "tools/generator/wgmma.py").exists():
-        wrappers = importlib.import_module("generator.wgmma").render()
-        sources["generated/wgmma.cuh"] = _banner("tools/generator/wgmma.py") + wrappers
+    sources["generated/wgmma.cuh"] = _banner("tools/generator/wgmma.py") + wgmma.render()
     for stem, spec in specs.items():
         sources.update(_spec_sources(stem, spec))
 

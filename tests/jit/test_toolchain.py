@@ -1,0 +1,104 @@
+"""Which compilers are chosen, and what is said when none will do."""
+
+import pytest
+
+from toy_project import CUDA
+
+# Hides the toolkits that this machine has in the standard places.
+ONLY_SCRATCH_TOOLKITS = """
+import shutil
+which = shutil.which
+scratch = os.path.dirname(os.getcwd())
+shutil.which = lambda name: which(name) if name.startswith(scratch) else None
+"""
+
+
+@pytest.fixture
+def project(cold):
+    for variable in ("FLASHINFER_LIKE_NVCC", "CUDA_HOME", "CUDA_PATH"):
+        cold.env.pop(variable, None)
+    cold.fake_driver(12080)
+    return cold
+
+
+def releases_used(project):
+    return sorted(path.read_bytes().split()[1].decode() for path in project.cached("*.cubin"))
+
+
+def test_no_host_compiler(cold):
+    del cold.env["CXX"]
+    cold.env["PATH"] = str(cold.temp)
+    output = cold.fail_to_load()
+    for expected in ("BuildError: No usable C++ compiler", "g++: not found", "Install", "Log: "):
+        assert expected in output
+
+
+def test_cxx_may_be_a_command_with_arguments(warm):
+    launcher = warm.script("bin/launcher", 'exec "$@"')
+    warm.env["CXX"] = f"{launcher} {warm.env['CXX']}"
+    warm.load()
+    assert warm.builds == 1
+
+
+def test_no_nvcc(project):
+    output = project.fail_to_load(CUDA, ONLY_SCRATCH_TOOLKITS)
+    assert "BuildError: No usable nvcc for sm_90a" in output
+    assert "Install a CUDA toolkit of release 12.0 or later" in output
+
+
+def test_toolkit_from_pip_is_found_when_the_first_is_unusable(project):
+    project.fake_nvcc("11.8", "cuda/bin/nvcc")
+    project.env["CUDA_HOME"] = str(project.folder / "cuda")
+    project.fake_nvcc("12.9", "site/nvidia/cu12/bin/nvcc")
+    project.prepend("PYTHONPATH", project.folder / "site")
+    project.load(CUDA, ONLY_SCRATCH_TOOLKITS)
+    assert releases_used(project) == ["12.9"]
+
+
+@pytest.mark.parametrize(
+    ("release", "arch", "cause", "remedy"),
+    [
+        ("13.0", "sm_90a", "CUDA 13.0 is newer than the driver", "up to 12.x (or update the"),
+        ("11.8", "sm_90a", "CUDA 11.8 is too old for sm_90a", "release 12.0 or later"),
+        ("12.4", "sm_120", "CUDA 12.4 is too old for sm_120", "release 12.8 or later"),
+    ],
+)
+def test_unsuitable_toolkit(project, release, arch, cause, remedy):
+    project.env["FLASHINFER_LIKE_NVCC"] = project.fake_nvcc(release)
+    output = project.fail_to_load(("toy_cuda", "small", arch))
+    assert cause in output
+    assert remedy in output
+
+
+def test_toolkit_that_changes_behind_a_wrapper(project):
+    toolkit = project.fake_nvcc("12.6", "cuda/bin/nvcc")
+    project.env["FLASHINFER_LIKE_NVCC"] = project.script("bin/nvcc", f'exec "{toolkit}" "$@"')
+    project.load(CUDA)
+    project.fake_nvcc("12.8", "cuda/bin/nvcc")
+    project.load(CUDA)
+    assert releases_used(project) == ["12.6", "12.8"]
+
+
+def test_prebuilt_cubin_is_used_only_if_the_driver_runs_it(project):
+    project.fake_driver(13000)
+    project.env["FLASHINFER_LIKE_NVCC"] = project.fake_nvcc("13.0")
+    project.load(CUDA)
+    project.env["FLASHINFER_LIKE_NVCC"] = "absent-nvcc"
+    project.load(CUDA)
+    assert project.builds == 1
+    assert "No usable nvcc" in project.fail_to_load(("toy_cuda", "small", "sm_120"))
+    project.fake_driver(12080)
+    assert "No usable nvcc" in project.fail_to_load(CUDA)
+
+
+def test_host_and_device_compile_side_by_side(project):
+    # Each compiler waits for the other to have begun, and fails if it never does.
+    meet = "touch {}; for i in $(seq 300); do [ -e {} ] && break; sleep 0.1; done; [ $i != 300 ]"
+    project.wrap_cxx(before=meet.format("host", "device") + " || exit")
+    project.env["FLASHINFER_LIKE_NVCC"] = project.script(
+        "bin/waiting-nvcc",
+        f'[ "$1" = --version ] || {{ {meet.format("device", "host")}; }} || exit\n'
+        f'exec "{project.fake_nvcc("12.8")}" "$@"',
+    )
+    project.load(CUDA)
+    assert releases_used(project) == ["12.8"]
