@@ -1,0 +1,38 @@
+"""Gated DeltaNet prefill for inference engines, compiled on first use from a verified payload."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
+    from flashinfer_like.jit import BuildError, PayloadIntegrityError
+
+__version__ = "0.1.0"
+__all__ = [
+    "BuildError",
+    "PayloadIntegrityError",
+    "chunk_gated_delta_rule",
+    "prepare_gdn_prefill",
+]
+
+_HOMES = {
+    "BuildError": "jit",
+    "PayloadIntegrityError": "jit",
+    "chunk_gated_delta_rule": "gdn_prefill",
+    "prepare_gdn_prefill": "gdn_prefill",
+}
+_SUBMODULES = ("dispatch", "gdn_prefill", "jit", "reference")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that planning, verifying and building do not wait for torch."""
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_SUBMODULES})

@@ -1,0 +1,40 @@
+"""Planning: integers that the host knows go in, a frozen plan comes out. No torch, no device."""
+
+from functools import lru_cache
+
+from flashinfer_like.dispatch import cpu, limits
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
+
+__all__ = ["CHUNK", "Device", "PrefillPlan", "PrefillShape", "Stage", "UseCp", "plan_prefill"]
+
+
+@lru_cache(maxsize=1024)
+def plan_prefill(
+    shape: PrefillShape,
+    device: Device,
+    use_cp: UseCp = "auto",
+    cp_chunk_len: int | None = None,
+    batch_invariant: bool = False,
+) -> PrefillPlan:
+    """Choose the module and route for a prefill, or raise if it lies outside the stated limits.
+
+    `cp_chunk_len` is the segment length of the context-parallel route: giving one selects that
+    route unless `use_cp` is False.
+    """
+    if device.processors < 1:
+        raise ValueError(f"the device has {device.processors} processors; it needs at least 1")
+    limits.check_shape(shape)
+    limits.check_route(use_cp, cp_chunk_len)
+    if device.arch == "cpu":
+        limits.check_cpu(shape)
+        return cpu.plan(device)
+    limits.check_cuda(shape, device)
+    if use_cp != "auto":
+        use_cp = bool(use_cp)
+    if use_cp is False:
+        cp_chunk_len = None
+    elif cp_chunk_len is not None:
+        use_cp = True
+    from flashinfer_like.dispatch import hopper
+
+    return hopper.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)

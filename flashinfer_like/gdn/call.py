@@ -1,0 +1,107 @@
+"""A prefill bound to its tensors. Eager calls come through here too, so every line costs."""
+
+import os
+from typing import Any
+
+import torch
+
+from flashinfer_like import runtime
+from flashinfer_like.dispatch import PrefillPlan
+from flashinfer_like.gdn import aliasing, checks, contents
+from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE, TILED, Options
+from flashinfer_like.gdn.host_offsets import HostOffsets, summarise
+from flashinfer_like.gdn.recipe import make_recipe
+
+Result = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
+
+# The dict behind os.environ: a miss in os.environ itself takes a microsecond.
+_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
+
+
+class PreparedPrefill:
+    """A checked and planned prefill that owns its workspace. See `prepare_gdn_prefill`."""
+
+    __slots__ = (
+        "_arguments",
+        "_copies",
+        "_host_offsets",
+        "_launch",
+        "_recipe",
+        "_result",
+        "_staged_output",
+    )
+
+    def __init__(
+        self, tensors: tuple[Any, ...], options: tuple[Any, ...], host_offsets: HostOffsets | None
+    ) -> None:
+        q = tensors[0]
+        summary = None if host_offsets is None else summarise(host_offsets)
+        try:
+            layouts = [
+                t if t is None else (t.shape, t.stride(), t.dtype, t.device, t.requires_grad)
+                for t in tensors
+            ]
+            device = runtime.describe(q.device)
+            recipe = make_recipe(tuple(layouts), options, summary, device, torch.is_grad_enabled())
+        except (AttributeError, TypeError, RuntimeError):
+            # Types are looked at only once something has gone wrong, to name the culprit.
+            checks.check_types(tensors, Options._make(options))
+            raise
+
+        addresses = [0 if t is None else t.data_ptr() for t in tensors]
+        copies = recipe.copies
+        if (addresses[0] | addresses[1] | addresses[2] | addresses[3]) & recipe.alignment_mask:
+            copies += tuple(i for i in range(len(TILED)) if addresses[i] & recipe.alignment_mask)
+        for written, other, low, high, may_coincide in recipe.hazards:
+            distance = addresses[other] - addresses[written]
+            meet = low < distance < high and (distance or not may_coincide)
+            if meet and aliasing.must_stage_output(recipe.layouts, written, other, distance):
+                copies += (OUTPUT,)
+
+        plan = recipe.plan
+        self._launch = runtime.launcher(plan.module, plan.variant, device.arch)
+        size = plan.workspace_bytes
+        workspace = q.new_empty(size, dtype=torch.uint8) if size else None
+        self._arguments = arguments = [*tensors, workspace, *recipe.scalars]
+        output, state = tensors[OUTPUT], tensors[OUTPUT_STATE]
+        if output is None:
+            output = arguments[OUTPUT] = q.new_empty(recipe.output_shape)
+        if recipe.state_shape:
+            state = arguments[OUTPUT_STATE] = q.new_empty(recipe.state_shape, dtype=torch.float32)
+        self._result: Result = (output, state) if recipe.options.output_final_state else output
+        self._recipe = recipe
+        self._host_offsets = host_offsets
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._staged_output: torch.Tensor | None = None
+        if copies:
+            self._substitute(set(copies))
+
+    @property
+    def plan(self) -> PrefillPlan:
+        """The route, stages and workspace size that dispatch chose."""
+        return self._recipe.plan
+
+    def run(self) -> Result:
+        """Launch on the current stream with the tensors' current contents. Allocates nothing."""
+        if self._copies:
+            with torch.inference_mode():
+                for stand_in, original in self._copies:
+                    stand_in.copy_(original)
+        if _ENVIRONMENT.get(b"FLASHINFER_LIKE_CHECK", b"0") not in (b"0", b""):
+            contents.check(self._arguments, self._recipe.options, self._host_offsets)
+        self._launch(*self._arguments)
+        if self._staged_output is not None:
+            with torch.inference_mode():
+                self._staged_output.copy_(self._arguments[OUTPUT])
+        return self._result
+
+    def _substitute(self, indices: set[int]) -> None:
+        """Give the kernel dense stand-ins for the arguments that it cannot use in place."""
+        for index in indices:
+            original = self._arguments[index]
+            dtype = original.dtype if index < len(TILED) else torch.int64
+            stand_in = self._arguments[index] = original.new_empty(original.shape, dtype=dtype)
+            if index == OUTPUT:
+                self._staged_output = original
+            else:
+                self._copies.append((stand_in, original))

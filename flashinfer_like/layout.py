@@ -1,0 +1,65 @@
+"""Questions about where a tensor's elements lie, answered from shapes and strides alone."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+TMA_ALIGNMENT = 16
+_TMA_MAX_STRIDE = 2**40
+
+
+class Layout(NamedTuple):
+    """Everything about a tensor but its address and contents."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+    requires_grad: bool
+
+    def steps(self) -> list[tuple[int, int]]:
+        """(stride in bytes, size) of each dimension longer than 1, by rising stride."""
+        pairs = zip(self.stride, self.shape, strict=True)
+        return sorted((stride * self.dtype.itemsize, size) for stride, size in pairs if size > 1)
+
+    def span(self, period: int = 0) -> int:
+        """Bytes from the first element to the end of the last.
+
+        With a period, dimensions that step by its multiples are left out.
+        """
+        if 0 in self.shape:
+            return 0
+        return self.dtype.itemsize + sum(
+            step * (size - 1) for step, size in self.steps() if not period or step % period
+        )
+
+    def may_overlap_itself(self) -> bool:
+        """False if each dimension steps over all the finer ones, as in any slice or transpose."""
+        covered = self.dtype.itemsize
+        for step, size in self.steps():
+            if step < covered:
+                return 0 not in self.shape
+            covered += step * (size - 1)
+        return False
+
+    def has_dense_rows(self) -> bool:
+        """Whether the last dimension is contiguous."""
+        return self.stride[-1] == 1 or self.shape[-1] == 1
+
+    def suits_tma(self) -> bool:
+        """Whether a tensor map can describe it, given an aligned address."""
+        outer = self._replace(shape=self.shape[:-1], stride=self.stride[:-1])
+        return self.has_dense_rows() and all(
+            0 < step < _TMA_MAX_STRIDE and step % TMA_ALIGNMENT == 0 for step, _ in outer.steps()
+        )
+
+
+def interleave(first: Layout, second: Layout, distance: int) -> bool:
+    """Whether two views, `distance` bytes apart, provably use different columns of one buffer."""
+    steps = [step for step, _ in first.steps() + second.steps() if step]
+    for finest in set(steps):
+        period = math.gcd(*(step for step in steps if step >= finest))
+        if first.span(period) <= distance % period <= period - second.span(period):
+            return True
+    return False
