@@ -1,0 +1,31 @@
+"""The `flashinfer-like` command. Each subcommand is a module with `configure` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from flashinfer_like import __version__
+from flashinfer_like.cli import demo, explain, verify
+from flashinfer_like.jit import BuildError, PayloadIntegrityError
+
+_COMMANDS = {"demo": demo, "explain": explain, "verify": verify}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0, or 1 if a check or a build failed. Bad usage exits with 2."""
+    parser = argparse.ArgumentParser(
+        prog="flashinfer-like", description="Gated DeltaNet prefill for inference engines."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.configure(subparsers.add_parser(name, help=command.HELP, description=command.HELP))
+    options = parser.parse_args(argv)
+    try:
+        status: int = _COMMANDS[options.command].run(options)
+    except argparse.ArgumentTypeError as error:
+        subparsers.choices[options.command].error(str(error))
+    except (BuildError, PayloadIntegrityError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return status

@@ -1,0 +1,107 @@
+"""The `explain` command."""
+
+import argparse
+import re
+
+from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, plan_prefill
+
+HELP = "Print the route, stages, grids and workspace for a shape. Needs no GPU."
+_USE_CP: dict[str, UseCp] = {"auto": "auto", "true": True, "false": False}
+# Bytes per state element, read plus written.
+_STATE_BYTES = {"fp32": 8, "bf16": 4, "fp16": 4, "fp8": 2, "none": 0}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "lengths",
+        type=_lengths,
+        nargs="?",
+        default="8192",
+        help="4096x2 is two sequences of 4096; 7000+37x32 is one of 7000 and 32 of 37 "
+        "(default: %(default)s)",
+    )
+    for flag, default, meaning, how in (
+        ("--heads", "16/32", "key/value or query/key/value heads", {"type": _heads}),
+        ("--head-size", "128", "one size, or key/value sizes", {"type": _head_sizes}),
+        ("--dtype", "bf16", "of q, k and v", {"choices": ("bf16", "fp16", "fp32")}),
+        ("--state", "fp32", "dtype of the initial and final state", {"choices": _STATE_BYTES}),
+        ("--arch", "sm_90a", "a CUDA architecture, or cpu", {}),
+        ("--processors", 132, "SMs, as on an H100, or CPU threads", {"type": int}),
+        ("--use-cp", "auto", "context parallelism", {"choices": _USE_CP, "type": str.lower}),
+    ):
+        add(flag, default=default, help=f"{meaning} (default: {default})", **how)
+    add("--max-seqlen", type=int, help="the caller's hint (default: the longest length)")
+    add("--cp-chunk-len", type=int, help="cut sequences at the multiples of this")
+    add("--batch-invariant", action="store_true", help="as with batch_invariant=True")
+
+
+def run(options: argparse.Namespace) -> int:
+    groups = options.lengths
+    longest = max(length for length, _ in groups)
+    q_heads, k_heads, v_heads = options.heads
+    key_dim, value_dim = options.head_size
+    shape = PrefillShape(
+        tokens=sum(length * count for length, count in groups),
+        sequences=sum(count for _, count in groups),
+        max_seqlen=longest if options.max_seqlen is None else options.max_seqlen,
+        q_heads=q_heads,
+        k_heads=k_heads,
+        v_heads=v_heads,
+        key_dim=key_dim,
+        value_dim=value_dim,
+        dtype=options.dtype,
+        state_bytes=_STATE_BYTES[options.state],
+    )
+    device = Device(options.arch, options.processors)
+    try:
+        plan = plan_prefill(
+            shape, device, _USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant
+        )
+    except (TypeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    print_plan(shape, device, plan)
+    return 0
+
+
+def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan) -> None:
+    unit = "threads" if device.arch == "cpu" else "SMs"
+    print(f"device     {device.arch}, {device.processors} {unit}")
+    print(
+        f"batch      tokens {shape.tokens}, sequences {shape.sequences}, longest {shape.max_seqlen}"
+    )
+    print(
+        f"heads      q/k/v {shape.q_heads}/{shape.k_heads}/{shape.v_heads}, "
+        f"size {shape.key_dim}/{shape.value_dim}, {shape.dtype}"
+    )
+    print(f"route      {plan.route} ({plan.module}, variant {plan.variant})")
+    width = max((len(stage.name) for stage in plan.stages), default=0)
+    for stage in plan.stages:
+        grid = " x ".join(map(str, stage.grid))
+        launch = f"launch {stage.launch}, grid {grid}, {stage.threads} threads"
+        print(f"stage      {stage.name:{width}}  {launch}")
+    print(f"workspace  {plan.workspace_bytes} bytes ({plan.workspace_bytes / 2**20:.1f} MiB)")
+
+
+def _lengths(text: str) -> list[tuple[int, int]]:
+    """(length, count) pairs."""
+    matches = [re.fullmatch(r"(\d+)(?:x([1-9]\d*))?", term) for term in text.split("+")]
+    if not all(matches):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 8192, 4096x2 or 7000+37x32")
+    return [(int(match[1]), int(match[2] or 1)) for match in matches if match]
+
+
+def _heads(text: str) -> list[int]:
+    return _numbers(text, 3, "32, 16/32 or 32/8/8")
+
+
+def _head_sizes(text: str) -> list[int]:
+    return _numbers(text, 2, "128 or 96/192")
+
+
+def _numbers(text: str, count: int, examples: str) -> list[int]:
+    """`count` numbers between slashes. Where fewer are given, the first one repeats."""
+    parts = text.split("/")
+    if len(parts) > count or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like {examples}")
+    return [int(part) for part in parts[:1] * (count - len(parts)) + parts]
