@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""Compiles every CUDA variant of the payload, and fails on spills or serialised wgmma.
+
+Either costs much of a kernel's speed while the results stay right, so no test would notice.
+Needs nvcc but no GPU.
+"""
+
+import argparse
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from flashinfer_like.jit import BuildError, PayloadIntegrityError, compiler, manifest, toolchain
+
+_KERNEL = re.compile(r"Compiling entry function '(\w+)'.*?Used (\d+) registers", re.DOTALL)
+_FRAME = re.compile(
+    r"Function properties for (\S+)\s+(\d+) bytes stack frame, "
+    r"(\d+) bytes spill stores, (\d+) bytes spill loads"
+)
+# The C75xx notes are where ptxas says that it serialised wgmma, added waits or ignored setmaxnreg.
+_SLOWDOWN = re.compile(r"^.*(?:\(C75\d\d\)|Potential Performance Loss).*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Report:
+    kernels: list[str]
+    faults: list[str]
+
+
+def read_log(log: str) -> Report:
+    """What ptxas said about one cubin."""
+    frames = _FRAME.findall(log)
+    stack = {name: size for name, size, _, _ in frames}
+    found = _KERNEL.findall(log)
+    kernels = [
+        f"{name}: {used} registers, {stack.get(name)} bytes of stack" for name, used in found
+    ]
+    faults = [
+        f"{name} spills: {stores} bytes stored, {loads} bytes loaded"
+        for name, _, stores, loads in frames
+        if int(stores) or int(loads)
+    ]
+    if not found or any(name not in stack for name, _ in found):
+        faults.append("the compiler's log lacks the statistics of a kernel")
+    return Report(kernels, faults + _SLOWDOWN.findall(log))
+
+
+def check(sources: manifest.Sources) -> Report:
+    """Compiles as the loader would, bypassing the cache."""
+    try:
+        return read_log(compiler.compile_module(sources, toolchain.find(sources.arch)).log)
+    except BuildError as error:
+        return Report([], [f"{error}\n{error.log}"])
+
+
+def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    try:
+        payload = manifest.verify()
+    except PayloadIntegrityError as error:
+        sys.exit(str(error))
+    targets = [payload.sources(*target) for target in payload.targets() if target[2] != "cpu"]
+    if not targets:
+        sys.exit("The payload has no CUDA module to check.")
+    failed = 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for sources, report in zip(targets, pool.map(check, targets), strict=True):
+            lines = [*report.kernels, *(f"FAULT: {fault}" for fault in report.faults)]
+            print(sources.label, *lines, sep="\n  ", flush=True)
+            failed += bool(report.faults)
+    print(f"{failed} of {len(targets)} variants failed.")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
