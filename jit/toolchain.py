@@ -82,7 +82,8 @@ def _find_nvcc(arch: str) -> tuple[Compiler, tuple[int, int]]:
         f"nvcc for {arch}",
         reasons,
         f"Install a CUDA toolkit of release {_dotted(oldest)} or later{limit}, and point CUDA_HOME "
-        "or FLASHINFER_LIKE_NVCC at it. For CUDA 13: pip install 'cuda-toolkit[nvcc,cccl]==13.0.*'",
+        "or FLASHINFER_LIKE_NVCC at it. CUDA 13 can also come from pip: "
+        "pip install 'cuda-toolkit[nvcc,cudart,crt,nvvm]==13.0.*'",
     )
 
 

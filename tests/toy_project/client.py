@@ -8,7 +8,7 @@ import numpy
 sys.modules["torch"] = None  # tvm-ffi would import it, which takes seconds.
 sys.path.insert(0, os.getcwd())
 
-import jit
+import jit  # noqa: E402
 
 module, variant, arch = sys.argv[1:4]
 exec(sys.argv[4])  # The test's own preparations.

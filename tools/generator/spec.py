@@ -103,7 +103,8 @@ class ModuleSpec:
         return list(dict.fromkeys(names))
 
     def __post_init__(self) -> None:
-        fields = [argument.name for argument in (*self.tensors, *self.scalars)] + self.dimensions
+        fields = [argument.name for argument in self.arguments if not isinstance(argument, Derived)]
+        fields += self.dimensions
         for name in (self.name, *fields, *self.variants):
             self._require(re.fullmatch(r"\w+", name, re.ASCII), f"{name!r} is not a plain name")
         repeated = [name for name, count in Counter(fields).items() if count > 1]
