@@ -1,0 +1,51 @@
+"""Runs the CUDA kernels' unchanged sources on a model of the GPU. See docs/testing.md."""
+
+import contextlib
+import ctypes
+import functools
+from unittest import mock
+
+import tvm_ffi
+
+from flashinfer_like.jit import manifest
+
+from . import build, report
+from .report import ModelError
+
+__all__ = ["ModelError", "installed", "launcher", "load", "set_seed"]
+
+
+def load(sources):
+    """The `run` function of a CUDA module, built for the model. It takes CPU tensors."""
+    path = build.build_module(sources)
+    library = tvm_ffi.load_module(str(path))
+    library["attach"](b"The model needs no cubin.")
+
+    def run(*arguments):
+        try:
+            return library["run"](*arguments)
+        except RuntimeError as error:
+            raise report.explain(str(error), path) or error from None
+
+    return run
+
+
+@functools.cache
+def launcher(module, variant, arch):
+    return load(manifest.verify().sources(module, variant, arch))
+
+
+def set_seed(seed):
+    """Fixes the schedules of the launches that follow, each of which gets a different one."""
+    build.machine().host_model_seed(ctypes.c_uint64(seed))
+
+
+@contextlib.contextmanager
+def installed(sm_count=3, seed=0):
+    """Inside, the library takes the CPU for a Hopper GPU with `sm_count` processors."""
+    from flashinfer_like import dispatch, runtime
+
+    set_seed(seed)
+    device = dispatch.Device("sm_90a", sm_count)
+    with mock.patch.multiple(runtime, describe=lambda _: device, launcher=launcher):
+        yield

@@ -1,0 +1,312 @@
+// Runs a grid. Warps stand in one line and the first that can run does; now and then one is sent
+// to the front or the back, so a warp may race ahead or starve for as long as the barriers allow.
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <mutex>
+
+#include "machine/machine.h"
+
+namespace model {
+namespace {
+
+constexpr int kMaxResidentBlocks = 4;
+constexpr int kRegistersPerSm = 65536;
+constexpr size_t kGuardBytes = 1 << 20;
+constexpr size_t kWindowBytes = 256 << 10;
+
+// Holds one block at a time. Its stacks and memory serve every launch.
+struct Processor {
+  std::vector<Place> fibers;
+  uint8_t* window = nullptr;  // Shared memory lies at its end, between inaccessible pages.
+  std::vector<uint8_t> fenced_shared;
+  std::unique_ptr<Block> block;
+};
+
+struct Grid {
+  const Kernel* kernel;
+  const void* parameter;
+  int blocks, threads, shared_bytes;
+  int started = 0;
+  std::vector<Warp*> line;
+  bool deadlocked = false;
+  std::string failure;
+};
+
+std::mutex one_launch_at_a_time;
+Processor processors[kMaxResidentBlocks];
+Grid grid;
+uint64_t random_state;
+Place scheduler, launch_failed;
+thread_local bool launching;
+
+// A turn runs each runnable lane of one warp until it next stops.
+uint32_t lanes_left;
+bool lanes_descend;
+
+Place& next_place() {
+  if (!lanes_left) return scheduler;
+  const int lane = lanes_descend ? 31 - __builtin_clz(lanes_left) : __builtin_ctz(lanes_left);
+  lanes_left &= ~(1u << lane);
+  current = &this_warp().threads[lane];
+  return current->place;
+}
+
+uint32_t own_bit() { return 1u << current->index % kLanes; }
+
+void run_thread() {
+  grid.kernel->run(grid.parameter);
+  this_warp().runnable &= ~own_bit();
+  this_warp().alive &= ~own_bit();
+  jump(next_place());
+}
+
+void take_turn(Warp& warp) {
+  current = warp.threads;
+  lanes_left = warp.runnable;
+  lanes_descend = random_below(2);
+  switch_places(scheduler, next_place());
+  if (warp.fenced) std::memcpy(warp.block->fenced_shared, warp.block->shared, grid.shared_bytes);
+  warp.fenced = false;
+}
+
+void* library_of(void* address) {
+  Dl_info found;
+  return dladdr(address, &found) ? found.dli_fbase : nullptr;
+}
+
+// Offsets into the kernel's library, which the Python side turns into source lines.
+std::string call_stack() {
+  void* frames[32];
+  const int count = backtrace(frames, 32);
+  void *kernels = library_of(reinterpret_cast<void*>(grid.kernel->run)), *own = library_of(&grid);
+  std::string text = "<stack";
+  for (int i = 1; i < count; ++i) {
+    if (library_of(frames[i]) != kernels) continue;
+    // A return address lies just past its call, but the address of a crash is exact.
+    const bool called = library_of(frames[i - 1]) == kernels || library_of(frames[i - 1]) == own;
+    text += format(" %tx", static_cast<char*>(frames[i]) - static_cast<char*>(kernels) - called);
+  }
+  return text + ">";
+}
+
+// Turns a crash of a kernel thread into a failed launch.
+struct SignalCatcher {
+  static constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
+  static inline struct sigaction previous[NSIG];
+
+  static void handle(int signal) {
+    if (!launching) return void(sigaction(signal, &previous[signal], nullptr));
+    if (signal == SIGFPE) fail("integer division by zero");
+    if (signal == SIGSEGV || signal == SIGBUS) fail("a memory access is out of bounds");
+    fail("an array index is out of bounds, or an access is misaligned");
+  }
+
+  SignalCatcher() {
+    struct sigaction action = {};
+    action.sa_handler = handle;
+    action.sa_flags = SA_NODEFER;  // The handler leaves by a jump.
+    for (int signal : kSignals) sigaction(signal, &action, &previous[signal]);
+    launching = true;
+  }
+
+  ~SignalCatcher() {
+    launching = false;
+    for (int signal : kSignals) sigaction(signal, &previous[signal], nullptr);
+  }
+};
+
+uint8_t* map_guarded_window() {
+  void* all = mmap(nullptr, kWindowBytes + 2 * kGuardBytes, PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  uint8_t* window = static_cast<uint8_t*>(all) + kGuardBytes;
+  if (all == MAP_FAILED || mprotect(window, kWindowBytes, PROT_READ | PROT_WRITE))
+    throw std::bad_alloc();
+  return window;
+}
+
+void start_block(Processor& processor) {
+  if (!processor.window) processor.window = map_guarded_window();
+  while (int(processor.fibers.size()) < grid.threads)
+    processor.fibers.push_back(make_fiber(run_thread));
+  std::memset(processor.window, kPoison, kWindowBytes);
+  processor.fenced_shared.assign(grid.shared_bytes, kPoison);
+
+  Block& block = *(processor.block = std::make_unique<Block>());
+  block.index = grid.started++;
+  block.shared = processor.window + (kWindowBytes - grid.shared_bytes) / 1024 * 1024;
+  block.fenced_shared = processor.fenced_shared.data();
+  block.shared_bytes = grid.shared_bytes;
+  block.warps_alive = grid.threads / kLanes;
+  block.warps.resize(block.warps_alive);
+  const int registers = kRegistersPerSm / (grid.kernel->max_threads * grid.kernel->blocks_per_sm);
+  for (int index = 0; index < grid.threads; ++index) {
+    Warp& warp = block.warps[index / kLanes];
+    warp.threads[index % kLanes] = {processor.fibers[index], &warp, index, nullptr};
+    if (index % kLanes) continue;
+    warp.block = &block;
+    warp.index = index / kLanes;
+    warp.runnable = warp.alive = ~0u;
+    warp.registers = std::min(registers / 8 * 8, 256);
+    grid.line.insert(grid.line.begin() + random_below(grid.line.size() + 1), &warp);
+  }
+}
+
+void finish_warp(Warp& warp) {
+  if (!warp.products.empty()) fail("the warp ended with a wgmma in flight");
+  grid.line.erase(std::find(grid.line.begin(), grid.line.end(), &warp));
+  Block& block = *warp.block;
+  if (--block.warps_alive) return;
+
+  finish_copies();
+  Processor* processor = processors;
+  while (processor->block.get() != &block) ++processor;
+  const uint8_t *window = processor->window, *end = block.shared + block.shared_bytes;
+  if (!is_poisoned(window, block.shared - window) || !is_poisoned(end, window + kWindowBytes - end))
+    fail("the block wrote out of bounds, beside its shared memory");
+  processor->block.reset();
+  if (grid.started < grid.blocks) start_block(*processor);
+}
+
+void reorder_line() {
+  const auto chosen = grid.line.begin() + random_below(grid.line.size());
+  if (random_below(2)) {
+    std::rotate(grid.line.begin(), chosen, chosen + 1);
+  } else {
+    std::rotate(chosen, chosen + 1, grid.line.end());
+  }
+}
+
+// Wakes one lane for each thing that a warp waits on, to say what it is and where it stands.
+void describe_deadlock() {
+  grid.deadlocked = true;
+  grid.failure = "deadlock";
+  std::sort(grid.line.begin(), grid.line.end(), [](const Warp* a, const Warp* b) {
+    return std::pair(a->block->index, a->index) < std::pair(b->block->index, b->index);
+  });
+  for (Warp* warp : grid.line) {
+    const void* described = nullptr;
+    for (Thread& thread : warp->threads) {
+      current = &thread;
+      if (!(warp->alive & own_bit()) || thread.awaited == described) continue;
+      described = thread.awaited;
+      switch_places(scheduler, thread.place);
+    }
+  }
+}
+
+void run_grid() {
+  const int resident = random_below(3) ? kMaxResidentBlocks : 1 + random_below(kMaxResidentBlocks);
+  for (int i = 0; i < std::min(resident, grid.blocks); ++i) start_block(processors[i]);
+  for (int turns_left = 0; !grid.line.empty(); --turns_left) {
+    if (turns_left == 0) {
+      reorder_line();
+      turns_left = 1 << random_below(9);
+    }
+    const auto first = std::find_if(grid.line.begin(), grid.line.end(),
+                                    [](const Warp* warp) { return warp->runnable; });
+    if (first == grid.line.end()) return describe_deadlock();
+    Warp& warp = **first;
+    take_turn(warp);
+    if (!warp.alive) finish_warp(warp);
+  }
+}
+
+}  // namespace
+
+std::string format(const char* pattern, ...) {
+  char text[256];
+  va_list values;
+  va_start(values, pattern);
+  std::vsnprintf(text, sizeof text, pattern, values);
+  va_end(values);
+  return text;
+}
+
+void fail(const std::string& what) {
+  grid.failure = format("block %d warp %d: ", this_block().index, this_warp().index);
+  grid.failure += what + call_stack();
+  jump(launch_failed);
+}
+
+void report_deadlock(const std::string& awaited) {
+  grid.failure += format("\nblock %d warp %d: waits for ", this_block().index, this_warp().index);
+  grid.failure += awaited + call_stack();
+  jump(scheduler);
+}
+
+uint32_t random_below(uint32_t count) {  // SplitMix64
+  uint64_t z = random_state += 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return (z >> 32) * count >> 32;
+}
+
+void yield() {
+  Place& own = current->place;
+  switch_places(own, next_place());
+}
+
+bool sleep_on(const void* object) {
+  current->awaited = object;
+  this_warp().runnable &= ~own_bit();
+  this_warp().sleeping |= own_bit();
+  yield();
+  return !grid.deadlocked;
+}
+
+void wake(Block& block, const void* object) {
+  for (Warp& warp : block.warps) {
+    for (uint32_t lanes = warp.sleeping; lanes; lanes &= lanes - 1) {
+      if (warp.threads[__builtin_ctz(lanes)].awaited != object) continue;
+      warp.runnable |= lanes & -lanes;
+    }
+    warp.sleeping &= ~warp.runnable;
+  }
+}
+
+void wake_everywhere(const void* object) {
+  for (Processor& processor : processors)
+    if (processor.block) wake(*processor.block, object);
+}
+
+void collective(void (*operation)(), void* operands) {
+  Warp& warp = this_warp();
+  if (warp.gathered && warp.operation != operation) fail("lanes meet in different collectives");
+  warp.operation = operation;
+  warp.operands[current->index % kLanes] = operands;
+  if (++warp.gathered < kLanes) return sleep_on(&warp, [] { return "the rest of its warp"; });
+  warp.gathered = 0;
+  operation();
+  warp.runnable = ~0u;
+  warp.sleeping = 0;
+  yield();
+}
+
+const char* launch(const Kernel& kernel, int blocks, int threads, int shared_bytes,
+                   const void* parameter) {
+  static thread_local std::string report;
+  const std::lock_guard lock(one_launch_at_a_time);
+  const SignalCatcher catcher;
+  grid = {&kernel, parameter, blocks, threads, shared_bytes};
+  if (!__builtin_setjmp(launch_failed.words)) run_grid();
+  for (Processor& processor : processors) processor.block.reset();
+  if (grid.failure.empty()) return nullptr;
+  report = "host model, kernel " + std::string(grid.kernel->name) + ":\n" + grid.failure + "\n";
+  return report.c_str();
+}
+
+extern "C" void host_model_seed(uint64_t seed) {
+  const std::lock_guard lock(one_launch_at_a_time);
+  random_state = seed;
+}
+
+}  // namespace model
+
+int ptx::block_count() { return model::grid.blocks; }

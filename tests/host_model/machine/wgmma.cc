@@ -1,0 +1,166 @@
+// wgmma, a warp at a time. A product reads its operands when it is issued and poisons its
+// accumulators; the wait that covers it checks that nothing has changed, and delivers the sums.
+#include "ptx/wgmma.cuh"
+
+#include <algorithm>
+#include <cstring>
+
+#include "machine/fragment.h"
+
+namespace model {
+namespace {
+
+struct Issue {
+  float* d;
+  const uint32_t* a_registers;
+  uint64_t a, b;
+  bool accumulate;
+};
+
+// Calls visit(eight elements in shared memory, their place in `seen`), which is laid out as
+// [row][16], or as [16][row] if the operand is transposed.
+template <class Visit>
+void for_each_piece(Product::Operand& operand, Visit visit) {
+  const uint64_t descriptor = operand.descriptor;
+  if ((descriptor & 0xffffc000c000c000) != uint64_t{1} << 62)
+    fail(format("descriptor %#lx is not of the plain 128-byte-swizzle kind", descriptor));
+  const auto field = [=](int shift) -> uint32_t { return (descriptor >> shift & 0x3fff) * 16; };
+  const uint32_t start = field(0), leading = field(16), stride = field(32);
+  uint16_t* seen = operand.seen;
+  const auto piece = [&](uint32_t offset) {
+    visit(shared_at(swizzle128(start + offset), 16, 16), seen);
+    seen += 8;
+  };
+  const uint32_t first = operand.first_row, end = first + operand.rows;
+  if (operand.transposed) {
+    for (uint32_t k = 0; k < 16; ++k)
+      for (uint32_t row = first; row < end; row += 8)
+        piece(k / 8 * stride + k % 8 * 128 + row / 64 * leading + row % 64 * 2);
+  } else {
+    for (uint32_t row = first; row < end; ++row)
+      for (uint32_t k = 0; k < 16; k += 8) piece(row / 8 * stride + row % 8 * 128 + k * 2);
+  }
+}
+
+[[noreturn]] void fail_operand(const uint8_t* shared, const char* what) {
+  fail(format("the wgmma operand at shared offset %td %s", shared - this_block().shared, what));
+}
+
+void read_operand(Product::Operand& operand, uint64_t descriptor, int first_row, int rows,
+                  bool transposed) {
+  operand.descriptor = descriptor;
+  operand.first_row = first_row;
+  operand.rows = rows;
+  operand.transposed = transposed;
+  for_each_piece(operand, [](const uint8_t* shared, uint16_t* seen) {
+    if (std::memcmp(shared, fenced_copy(shared), 16))
+      fail_operand(shared, "is read with no fence_async_proxy since it was written");
+    std::memcpy(seen, shared, 16);
+  });
+}
+
+void check_unchanged(Product::Operand& operand) {
+  for_each_piece(operand, [](const uint8_t* shared, const uint16_t* seen) {
+    if (std::memcmp(shared, seen, 16)) fail_operand(shared, "was written while in flight");
+  });
+}
+
+// Starts from the sums of a product in flight on the same registers, or else from the registers.
+template <int kColumns>
+void take_sums(Product& product, bool accumulate) {
+  auto& products = this_warp().products;
+  const auto earlier = std::find_if(products.rbegin() + 1, products.rend(), [&](const Product& p) {
+    return p.d[0] == product.d[0] && p.columns == kColumns;
+  });
+  if (earlier != products.rend()) {
+    earlier->continued = true;
+    std::copy_n(earlier->sums, 16 * kColumns, product.sums);
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int i = 0; accumulate && i < kColumns / 2; i += 2)
+        std::memcpy(&product.sums[sum_index(lane, i, kColumns)], &product.d[lane][i], 8);
+      std::memset(product.d[lane], kPoison, kColumns / 2 * sizeof(float));
+    }
+  }
+  if (!accumulate) std::fill_n(product.sums, 16 * kColumns, 0.f);
+}
+
+template <class T, bool kTransposeB, int kColumns>
+void issue_product() {
+  Warp& warp = this_warp();
+  const Issue& issue = operands_of<Issue>(0);
+  Product& product = warp.products.emplace_back();
+  product.group = warp.committed_groups;
+  product.columns = kColumns;
+  product.a_in_registers = issue.a_registers;
+  product.continued = false;
+
+  float a[16][16], b[16][kColumns];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Issue& own = operands_of<Issue>(lane);
+    if (own.a != issue.a || own.b != issue.b || own.accumulate != issue.accumulate)
+      fail("lanes give wgmma different descriptors");
+    product.d[lane] = own.d;
+    if (!product.a_in_registers) continue;
+    product.a_registers[lane] = own.a_registers;
+    std::memcpy(product.a_seen[lane], own.a_registers, 16);
+    read_a<T>(a, lane, own.a_registers);
+  }
+  if (!product.a_in_registers) {
+    read_operand(product.a, issue.a, warp.index % 4 * 16, 16, false);
+    for (int row = 0; row < 16; ++row)
+      for (int k = 0; k < 16; ++k) a[row][k] = T::Format::decode(product.a.seen[row * 16 + k]);
+  }
+  read_operand(product.b, issue.b, 0, kColumns, kTransposeB);
+  for (int k = 0; k < 16; ++k)
+    for (int n = 0; n < kColumns; ++n)
+      b[k][n] = T::Format::decode(product.b.seen[kTransposeB ? k * kColumns + n : n * 16 + k]);
+
+  take_sums<kColumns>(product, issue.accumulate);
+  multiply(product.sums, a, b);
+}
+
+void retire(Product& product) {
+  check_unchanged(product.b);
+  if (!product.a_in_registers) check_unchanged(product.a);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (product.a_in_registers && std::memcmp(product.a_registers[lane], product.a_seen[lane], 16))
+      fail("the A registers of a wgmma were written while in flight");
+    if (product.continued) continue;
+    if (!is_poisoned(product.d[lane], product.columns / 2 * sizeof(float)))
+      fail("the accumulators of a wgmma were written while in flight");
+    for (int i = 0; i < product.columns / 2; i += 2)
+      std::memcpy(&product.d[lane][i], &product.sums[sum_index(lane, i, product.columns)], 8);
+  }
+}
+
+}  // namespace
+
+template <class T, bool kTransposeB, int kColumns>
+void wgmma(float* d, const uint32_t* a_registers, uint64_t a, uint64_t b, bool accumulate) {
+  static_assert(kColumns <= Product::kMaxColumns);
+  Issue own = {d, a_registers, a, b, accumulate};
+  collective(issue_product<T, kTransposeB, kColumns>, &own);
+}
+
+void wgmma_wait(int pending) {
+  collective([] {
+    auto& products = this_warp().products;
+    const int first_pending = this_warp().committed_groups - operands_of<int>(0);
+    auto product = products.begin();
+    while (product != products.end() && product->group < first_pending) retire(*product++);
+    products.erase(products.begin(), product);
+  }, &pending);
+}
+
+// The shapes of tools/generator/wgmma.py.
+template void wgmma<ptx::Bf16, false, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, false, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, true, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, true, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+
+}  // namespace model
+
+void ptx::wgmma_commit() {
+  model::collective([] { ++model::this_warp().committed_groups; });
+}

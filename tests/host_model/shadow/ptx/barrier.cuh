@@ -1,0 +1,20 @@
+// The host model's ptx/barrier.cuh.
+#pragma once
+
+#include "ptx/thread.cuh"
+
+namespace ptx {
+
+struct alignas(8) Barrier {
+  uint64_t state;
+};
+
+void init(Barrier& barrier, int arrivals);
+void arrive(Barrier& barrier);
+void arrive_expecting(Barrier& barrier, int bytes);
+void wait(Barrier& barrier, uint32_t parity);
+
+void store_release(uint64_t* flag, uint64_t value);
+void wait_acquire(const uint64_t* flag, uint64_t value);
+
+}  // namespace ptx

@@ -1,0 +1,24 @@
+// The host model's ptx/tma.cuh.
+#pragma once
+
+#include "common/tensor_map.h"
+#include "ptx/barrier.cuh"
+
+namespace ptx {
+
+struct Coordinates {
+  int32_t x, y, z, w;
+};
+
+void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier);
+void tma_store(const void* shared, const TensorMap& map, Coordinates at);
+void tma_commit_stores();
+void tma_wait_stores();
+void fence_async_proxy();
+
+inline void prefetch_map(const TensorMap&) {}
+inline void prefetch_tile(const TensorMap&, Coordinates) {}
+void prefetch_bytes(const void* global, int bytes);
+inline void prefetch_element(const void*) {}
+
+}  // namespace ptx
