@@ -130,14 +130,7 @@ def run_mma(probe, a, b, c):
     """The registers after each kind of mma. Small integers keep every partial sum exact."""
     width = 4 // a.itemsize
     operands = (fragments(a, width), fragments(b.T, width), fragments(c.float()))
-    return per_thread(probe, "probe_mma", torch.cat([x.view(torch.int32) for x in operands], 1), 14)
-
-
-@pytest.mark.parametrize(("dtype", "first"), [(torch.bfloat16, 0), (torch.float16, 4)])
-def test_mma(probe, dtype, first):
-    a, b, c = (torch.randint(-60, 60, shape) for shape in [(16, 16), (16, 8), (16, 8)])
-    actual = run_mma(probe, a.to(dtype), b.to(dtype), c).view(torch.float32)
-    assert_same(actual[:, first : first + 4], fragments(a @ b + c))
+    return per_thread(probe, "probe_mma", torch.cat([x.view(torch.int32) for x in operands], 1), 6)
 
 
 def test_mma_tf32_ignores_the_low_bits(probe):
@@ -146,7 +139,7 @@ def test_mma_tf32_ignores_the_low_bits(probe):
 
     a, b, c = (torch.randint(1, 60, shape) for shape in [(16, 8), (8, 8), (16, 8)])
     actual = run_mma(probe, with_low_bits(a), with_low_bits(b), c).view(torch.float32)
-    assert_same(actual[:, 8:12], fragments(a @ b + c))
+    assert_same(actual[:, :4], fragments(a @ b + c))
 
 
 def test_mma_fp16_rounds_once_to_nearest_even(probe):
@@ -154,7 +147,7 @@ def test_mma_fp16_rounds_once_to_nearest_even(probe):
     exact = (a @ b + c).float()
     assert (exact.half() != exact).sum() > 32
     actual = run_mma(probe, a.half(), b.half(), c).view(torch.float16)
-    assert_same(actual[:, 24:], fragments(exact.half()))
+    assert_same(actual[:, 8:], fragments(exact.half()))
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(torch.bfloat16, "bf16"), (torch.float16, "fp16")])

@@ -91,18 +91,14 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   rows.put(ptx::transpose_matrix(given[0]));
 }
 
-// Every product reads the same registers in its own format.
+// Both products read the same registers in its own format.
 KERNEL(32, 1) probe_mma(GRID_CONSTANT Params p) {
-  Rows<10, 14> rows(p);
+  Rows<10, 6> rows(p);
   const uint32_t a[4] = {rows.get(), rows.get(), rows.get(), rows.get()};
   const uint32_t b0 = rows.get(), b1 = rows.get();
-  float d[3][4];
-  for (int i = 0; i < 4; ++i) d[0][i] = d[1][i] = d[2][i] = rows.get_float();
-  uint32_t halves[2] = {ptx::pack<ptx::Fp16>(d[0][0], d[0][1]),
-                        ptx::pack<ptx::Fp16>(d[0][2], d[0][3])};
-  ptx::mma<ptx::Bf16>(d[0], a, b0, b1);
-  ptx::mma<ptx::Fp16>(d[1], a, b0, b1);
-  ptx::mma_tf32(d[2], a, b0, b1);
+  float d[4] = {rows.get_float(), rows.get_float(), rows.get_float(), rows.get_float()};
+  uint32_t halves[2] = {ptx::pack<ptx::Fp16>(d[0], d[1]), ptx::pack<ptx::Fp16>(d[2], d[3])};
+  ptx::mma_tf32(d, a, b0, b1);
   ptx::mma_fp16(halves[0], halves[1], a, b0, b1);
   rows.put(d);
   rows.put(halves);

@@ -36,6 +36,13 @@ Layout& shared_memory() {
 
 uint32_t shared_address(const void* pointer);
 
+inline int opaque(int value) { return value; }
+
+template <class T>
+T* in_global_memory(T* pointer) {
+  return pointer;
+}
+
 void sync_block();
 void sync_warp();
 void sync_threads(int id, int threads);
