@@ -10,6 +10,7 @@ builders that race can only replace a file by an equally good one.
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import platform
@@ -96,10 +97,11 @@ class ModuleCache:
         import filelock  # A warm load does not pay for this import.
 
         with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError, NotImplementedError):  # Timeout is an OSError.
+            with contextlib.suppress(OSError):  # filelock.Timeout is one too.
                 self.folder.mkdir(parents=True, exist_ok=True)
-                lock = filelock.FileLock(self.folder / "build.lock", _LOCK_TIMEOUT_SECONDS)
-                stack.enter_context(lock)
+                path = self.folder / "build.lock"
+                _probe_locks(path)
+                stack.enter_context(filelock.FileLock(path, _LOCK_TIMEOUT_SECONDS))
             yield
 
     def _record_path(self, toolchain: Toolchain) -> Path:
@@ -129,6 +131,12 @@ class ModuleCache:
         except (OSError, ValueError):
             _write_atomically(path, data)
         return path
+
+
+def _probe_locks(path: Path) -> None:
+    """Raises where locks are refused: filelock 3 takes that for a busy lock, and would wait."""
+    with path.open("a") as file, contextlib.suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _identities(toolchain: Toolchain) -> list[str]:
