@@ -66,7 +66,7 @@ inline void zero_output(const Args& args, int64_t begin, int64_t end) {
 // Starting a thread takes about as long as this many steps of a strip; moving a strip's state in
 // and out takes about as long as that many.
 constexpr int64_t kStepsPerThread = 128;
-constexpr int64_t kStepsPerStateMove = 16;
+constexpr int64_t kStepsPerStateMove = 24;
 
 inline void run(const Args& args) {
   Batch batch = read_batch(args);

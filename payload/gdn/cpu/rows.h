@@ -37,9 +37,10 @@ struct Row {
     visit_format(dtype, [&](auto format) { store_as<decltype(format)>(values); });
   }
 
-  // For a dense row.
-  void prefetch() const {
+  // GCC takes a function that only prefetches for one with no effect, and drops calls to it.
+  [[gnu::always_inline]] void prefetch() const {
     constexpr int kCacheLine = 64;
+    if (stride != 1) return;
     const int bytes = count * float_bytes(dtype);
     for (int byte = 0; byte < bytes; byte += kCacheLine) __builtin_prefetch(data + byte);
   }
@@ -48,7 +49,7 @@ struct Row {
   int dense_vectors() const { return stride == 1 ? count / kLanes : 0; }
 
   template <typename Format>
-  __attribute__((noinline)) void load_as(Floats* __restrict values) const {
+  [[gnu::noinline]] void load_as(Floats* __restrict values) const {
     typename Format::Packed packed;
     const auto* elements = reinterpret_cast<const typename Format::Bits*>(data);
     int vector = 0;
@@ -66,7 +67,7 @@ struct Row {
   }
 
   template <typename Format>
-  __attribute__((noinline)) void store_as(const Floats* values) const {
+  [[gnu::noinline]] void store_as(const Floats* values) const {
     auto* elements = reinterpret_cast<typename Format::Bits*>(data);
     int vector = 0;
     for (; vector < dense_vectors(); ++vector) {

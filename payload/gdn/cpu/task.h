@@ -45,7 +45,7 @@ class Task {
 
  private:
   // Successive tokens lie kilobytes apart, too far for the hardware's prefetcher.
-  static constexpr int kPrefetchTokens = 4;
+  static constexpr int kPrefetchRows = 4;
   static constexpr float kNormEpsilon = 1e-6f;
 
   void run_tokens() {
@@ -63,7 +63,11 @@ class Task {
       const int64_t token = sequence_.begin + done;
       const int gate = done % Gates::kTokens;
       if (gate == 0) gates.load(token, std::min<int64_t>(Gates::kTokens, sequence_.end - token));
-      prefetch(std::min(token + kPrefetchTokens, last));
+      const int64_t ahead = std::min(token + kPrefetchRows, last);
+      q_row(ahead).prefetch();
+      k_row(ahead).prefetch();
+      v_row(ahead).prefetch();
+      output_row(ahead).prefetch();
 
       KeyVector &key = keys[done % 2], &next_key = keys[1 - done % 2];
       load_key_vector(q_row(token), query);
@@ -92,13 +96,6 @@ class Task {
     return row_of(pool, {slot, head_, first_channel_ + channel, 0}, key_dim_);
   }
 
-  void prefetch(int64_t token) const {
-    q_row(token).prefetch();
-    k_row(token).prefetch();
-    v_row(token).prefetch();
-    output_row(token).prefetch();
-  }
-
   void load_key_vector(const Row& source, KeyVector& values) const {
     source.load(values);
     if (!args_.l2norm) return;
@@ -112,6 +109,8 @@ class Task {
   void load_state(int64_t slot) {
     if (slot < 0 || slot >= args_.initial_slots) return;
     for (int channel = 0; channel < channels_; ++channel) {
+      state_row(args_.initial_state, slot, std::min(channel + kPrefetchRows, channels_ - 1))
+          .prefetch();
       strip_.load_channel(channel, state_row(args_.initial_state, slot, channel));
     }
   }

@@ -1,0 +1,128 @@
+#!/usr/bin/env python3
+"""Measure GDN prefill beside the installed peers, in bf16 at head size 128.
+
+modes:
+  speed       time per call: on a GPU a CUDA graph with L2 flushed, on the CPU the wall clock
+  host        host time per eager and per prepared call
+  first-call  the first call of a fresh process, on a cold and on a warm cache
+  accuracy    error against a float64 recurrence in five cases
+
+examples:
+  tools/bench.py --set grid serving --gates mixed none --csv results.csv
+  tools/bench.py --heads 16/32 --lengths 8192 7000+37x32 --ours auto plain cp
+  tools/bench.py accuracy --peers flashinfer
+
+The exit status is 1 if one of our calls fails or the contenders' outputs disagree.
+"""
+
+import itertools
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from tqdm import tqdm
+
+# Measure this checkout, whether or not some version of the package is installed.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmark import accuracy, latency, peers
+from benchmark.contenders import OURS, Contender, Failures
+from benchmark.inputs import Inputs
+from benchmark.options import parse
+from benchmark.results import ResultWriter, cell
+from benchmark.summary import disagreements, list_times, summarise, table
+from benchmark.sweep import Sweep
+from benchmark.timing import GraphTimer, WallTimer, device_name
+
+# A longer run that goes to a file prints its summary alone.
+_LISTED_RESULTS = 20
+
+
+def _progress(total: int) -> "tqdm[NoReturn]":
+    return tqdm(total=total, leave=False, mininterval=0.1 if sys.stderr.isatty() else 10)
+
+
+def run_speed(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
+    """Returns whether the contenders agreed on every shape."""
+    device, repeats = options.device, options.repeats
+    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    sweep = Sweep(contenders, Inputs(options.shapes, device), timer, options.baseline, failures)
+    names = [contender.name for contender in contenders] + ["baseline"] * bool(options.baseline)
+    work = list(itertools.product(options.gates, options.shapes))
+    results = []
+    with open(options.csv or os.devnull, "w", newline="") as file, _progress(len(work)) as bar:
+        writer = ResultWriter(file, names, device_name(device))
+        for gates, shape in work:
+            bar.set_postfix_str(f"{shape} {gates}", refresh=False)
+            try:
+                results.append(sweep.measure(shape, gates))
+            except RuntimeError as error:  # such as a fault that leaves the GPU unusable
+                raise RuntimeError(f"stopped at {shape}, gates {gates}") from error
+            writer.write(results[-1])
+            bar.update()
+
+    if options.csv is None or len(results) <= _LISTED_RESULTS:
+        print(list_times(results, names), end="\n\n")
+    print(summarise(results))
+    disputed = disagreements(results)
+    if disputed:
+        print(f"\n{len(disputed)} outputs DISAGREE with the first contender's:")
+        print(*disputed[:_LISTED_RESULTS], sep="\n")
+    return not disputed
+
+
+def run_host(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
+    inputs = Inputs(options.shapes, options.device)
+    names = [contender.name for contender in contenders]
+    rows = [("host microseconds", *names)]
+    for shape in options.shapes:
+        times = latency.host_times(contenders, shape, inputs, options.repeats, failures)
+        rows.append((str(shape), *(cell(times.get(name), ".1f", "-") for name in names)))
+    print(table(rows))
+
+
+def run_first_call(options: Namespace) -> None:
+    for shape in options.shapes:
+        for cache, seconds in latency.first_call_times(shape, options.device).items():
+            print(f"{shape}, first call on a {cache}: {seconds:.3f} s")
+
+
+def run_accuracy(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
+    inputs = Inputs(options.shapes, options.device)
+    names = [contender.name for contender in contenders]
+    rows = [("shape", "gates", "keys", "beta", *names)]
+    work = list(itertools.product(options.shapes, accuracy.CASES))
+    with _progress(len(work)) as bar:
+        for shape, case in work:
+            errors = accuracy.errors(contenders, case.arguments(inputs, shape), failures)
+            cells = ("{:.2e} / {:.2e}".format(*errors[n]) if n in errors else "-" for n in names)
+            rows.append((str(shape), case.gates, case.keys, case.beta, *cells))
+            bar.update()
+    print(f"Relative L2 error of output / final state\n{table(rows)}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = parse(argv, __doc__)
+    print(device_name(options.device), end="\n\n", flush=True)
+    if options.mode == "first-call":
+        run_first_call(options)
+        return 0
+
+    failures = Failures()
+    ours = [OURS[name] for name in options.ours]
+    contenders = ours + peers.load(dict.fromkeys(options.peers), failures)
+    agreed = True
+    if options.mode == "speed":
+        agreed = run_speed(options, contenders, failures)
+    elif options.mode == "host":
+        run_host(options, contenders, failures)
+    else:
+        run_accuracy(options, contenders, failures)
+    return int(not agreed or any(contender in failures for contender in ours))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

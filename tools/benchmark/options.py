@@ -1,0 +1,93 @@
+"""The command line of tools/bench.py."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from . import accuracy, peers
+from .contenders import OURS
+from .inputs import GATES
+from .results import Baseline
+from .shapes import LAYOUTS, SETS, Shape, cross, parse_heads
+
+_DEFAULT_ROUTES = {
+    "speed": ["auto"],
+    "host": ["auto", "plain", "cp", "fused", "prepared"],
+    "first-call": ["auto"],
+    "accuracy": ["plain", "cp"],
+}
+_GPU_SETS = ["grid", "serving", "engine_step"]
+
+
+def _parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("mode", nargs="?", default="speed", choices=_DEFAULT_ROUTES, help="default: speed")
+    add("--set", nargs="+", choices=SETS, help=f"default on a GPU: {' '.join(_GPU_SETS)}")
+    add("--heads", nargs="+", metavar="KEY/VALUE", help="layouts for --lengths; narrows a set")
+    add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
+    add("--gates", nargs="+", choices=GATES, default=["mixed"], help="default: mixed")
+    add("--ours", nargs="+", choices=OURS, help="which of our calls to measure")
+    add("--peers", nargs="*", choices=peers.PEERS, help="default: all installed; bare: none")
+    add("--baseline", type=Path, metavar="CSV", help="a run whose best_us counts as one more peer")
+    add("--csv", type=Path, help="write each shape's times here")
+    add("--repeats", type=int, default=15, help="timings per median; default: 15")
+    add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
+    return parser
+
+
+def _shapes(options: argparse.Namespace) -> list[Shape]:
+    on_gpu = options.device.type == "cuda"
+    if not (options.set or options.lengths):
+        if options.mode == "accuracy":
+            return [accuracy.SHAPE]
+        if options.mode == "speed" and on_gpu:
+            options.set = _GPU_SETS
+        elif options.mode == "speed" or on_gpu:
+            options.lengths = ["2048"]
+        else:
+            # On the CPU the kernel's time is host time too, so leave it next to nothing to do.
+            return cross(options.heads or ["1/1"], ["1"])
+    layouts = set(map(parse_heads, options.heads or LAYOUTS))
+    listed = [shape for name in options.set or () for shape in SETS[name]]
+    shapes = [shape for shape in listed if (shape.key_heads, shape.value_heads) in layouts]
+    shapes += cross(options.heads or ["16/32"], options.lengths or ())
+    if not shapes:
+        raise ValueError(f"no shape in the chosen sets has the heads {' '.join(options.heads)}")
+    return list(dict.fromkeys(shapes))
+
+
+def _resolve(options: argparse.Namespace) -> None:
+    if options.repeats < 1:
+        raise ValueError(f"--repeats must be at least 1, got {options.repeats}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device cuda needs a GPU, and PyTorch finds none")
+    if options.mode != "speed" and (options.csv or options.baseline):
+        raise ValueError("--csv and --baseline belong to the speed mode")
+    if options.mode == "accuracy" and (options.set or "fused" in (options.ours or ())):
+        raise ValueError("the accuracy mode takes neither --set nor --ours fused")
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    options.device = torch.device(options.device or default_device)
+    options.shapes = _shapes(options)
+    options.ours = list(dict.fromkeys(options.ours or _DEFAULT_ROUTES[options.mode]))
+    if options.peers is None:
+        options.peers = peers.installed(options.device)
+    if options.baseline:
+        options.baseline = Baseline(options.baseline)
+    if options.csv:
+        options.csv.parent.mkdir(parents=True, exist_ok=True)
+
+
+def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
+    """The options with every default filled in, and the list of `shapes` that they select."""
+    parser = _parser(description)
+    options = parser.parse_args(argv)
+    try:
+        _resolve(options)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    return options

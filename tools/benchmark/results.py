@@ -1,0 +1,87 @@
+"""One shape's measurements, and their CSV form."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from .shapes import Shape, format_lengths, parse_lengths
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    shape: Shape
+    gates: str
+    # Microseconds by contender. One that failed has no entry.
+    ours: dict[str, float]
+    peers: dict[str, float] = field(default_factory=dict)
+    floor: float | None = None
+    # The relative L2 distance of each other contender's output from the first one's.
+    differences: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def best_peer(self) -> float | None:
+        return min(self.peers.values(), default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        return ratio(self.best_peer, self.ours.get("ours"))
+
+
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return None if numerator is None or denominator is None else numerator / denominator
+
+
+def cell(value: float | None, spec: str, missing: str = "") -> str:
+    return missing if value is None else format(value, spec)
+
+
+class ResultWriter:
+    """Flushes each row, so that a run that is cut short keeps what it measured."""
+
+    def __init__(self, file: TextIO, names: Sequence[str], device_name: str) -> None:
+        self._file, self._names, self._device_name = file, names, device_name
+        self._writer = csv.writer(file, lineterminator="\n")
+        header = ["set", "key_heads", "value_heads", "lengths", "gates"]
+        header += [f"{name}_us" for name in (*names, "best", "floor")]
+        self._writer.writerow([*header, "speedup", "difference", "device", "format"])
+
+    def write(self, result: Result) -> None:
+        shape, times = result.shape, result.ours | result.peers
+        microseconds = (*map(times.get, self._names), result.best_peer, result.floor)
+        row = [shape.set_name, shape.key_heads, shape.value_heads, format_lengths(shape.lengths)]
+        row += [result.gates, *(cell(time, ".1f") for time in microseconds)]
+        difference = max(result.differences.values(), default=None)
+        row += [cell(result.speedup, ".3f"), cell(difference, ".1e")]
+        self._writer.writerow([*row, self._device_name, FORMAT_VERSION])
+        self._file.flush()
+
+
+class Baseline:
+    """The `best_us` column of an earlier run, to stand in for peers that are not installed."""
+
+    def __init__(self, path: Path) -> None:
+        self._times: dict[tuple[str, bool], float] = {}
+        with path.open(newline="") as file:
+            for line, row in enumerate(csv.DictReader(file, restval=""), start=2):
+                try:
+                    self._add(row)
+                except KeyError as error:
+                    raise ValueError(f"{path} has no column {error}") from None
+                except ValueError as error:
+                    raise ValueError(f"{path}, line {line}: {error}") from None
+
+    def _add(self, row: dict[str, str]) -> None:
+        if int(row.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ValueError(f"format {row['format']} is not the supported {FORMAT_VERSION}")
+        heads = int(row["key_heads"]), int(row["value_heads"])
+        shape = Shape(*heads, parse_lengths(row["lengths"]), row["set"])
+        if row["best_us"]:
+            key, time = (str(shape), shape.fused), float(row["best_us"])
+            self._times[key] = min(time, self._times.get(key, time))
+
+    def get(self, shape: Shape) -> float | None:
+        return self._times.get((str(shape), shape.fused))

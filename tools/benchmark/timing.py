@@ -1,0 +1,127 @@
+"""Timers. Each takes named calls, interleaves them, and gives median microseconds by name."""
+
+import contextlib
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import torch
+
+Calls = Mapping[str, Callable[[], object]]
+OnError = Callable[[str, Exception], None]
+
+_FLUSH_BYTES = 256 << 20
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.machine()} ({torch.get_num_threads()} threads)"
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextlib.contextmanager
+def reported(name: str, on_error: OnError | None) -> Iterator[None]:
+    """Hands an exception to `on_error`, where there is one, instead of raising it."""
+    try:
+        yield
+    except Exception as error:
+        if on_error is None:
+            raise
+        on_error(name, error)
+
+
+def _warmed(calls: Calls, on_error: OnError | None) -> Calls:
+    working = {}
+    for name, call in calls.items():
+        with reported(name, on_error):
+            call()
+            working[name] = call
+    return working
+
+
+class GraphTimer:
+    """Device time on the current GPU: each call is replayed as a CUDA graph, with L2 flushed."""
+
+    def __init__(self, repeats: int = 15) -> None:
+        self._repeats = repeats
+        self._stream = torch.cuda.Stream()
+        self._flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+        self._spare_limit = torch.cuda.mem_get_info()[1] // 4
+
+    def measure(self, calls: Calls, on_error: OnError | None = None) -> dict[str, float]:
+        """With `on_error`, a call that raises is reported to it and left out of the result."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            graphs = {}
+            # Warm every call first: a later one may replace a buffer that its library caches.
+            for name, call in _warmed(calls, on_error).items():
+                with reported(name, on_error):
+                    graphs[name] = self._capture(call)
+            for graph in graphs.values():
+                graph.replay()
+            rounds = [
+                {name: self._replay(graph) for name, graph in graphs.items()}
+                for _ in range(self._repeats)
+            ]
+        torch.cuda.synchronize()
+        return {
+            name: 1e3 * statistics.median(r[name][0].elapsed_time(r[name][1]) for r in rounds)
+            for name in graphs
+        }
+
+    def _capture(self, call: Callable[[], object]) -> torch.cuda.CUDAGraph:
+        torch.cuda.synchronize()
+        # A capture cannot reclaim cached memory. torch.cuda.graph() therefore always empties the
+        # cache, which takes longer than measuring most shapes.
+        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._spare_limit:
+            torch.cuda.empty_cache()
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        try:
+            call()
+        finally:
+            graph.capture_end()
+        return graph
+
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        # The flush also keeps the GPU busy while the host queues what follows.
+        self._flush.zero_()
+        start.record(self._stream)
+        graph.replay()
+        end.record(self._stream)
+        return start, end
+
+
+class WallTimer:
+    """Time until a call returns: all of a CPU call, and the host's share of a GPU call."""
+
+    def __init__(self, device: torch.device, repeats: int = 15, batch: int = 1) -> None:
+        self._device, self._repeats, self._batch = device, repeats, batch
+
+    def measure(self, calls: Calls, on_error: OnError | None = None) -> dict[str, float]:
+        calls = _warmed(calls, on_error)
+        rounds = [
+            {name: self._seconds(call) for name, call in calls.items()}
+            for _ in range(self._repeats)
+        ]
+        synchronize(self._device)
+        return {name: 1e6 * statistics.median(r[name] for r in rounds) for name in calls}
+
+    def _seconds(self, call: Callable[[], object]) -> float:
+        # Starting from an empty launch queue, a batch never waits for the GPU.
+        synchronize(self._device)
+        start = time.perf_counter()
+        for _ in range(self._batch):
+            call()
+        return (time.perf_counter() - start) / self._batch
