@@ -1,0 +1,34 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# On a busy machine, spinning OpenMP threads slow the many small reference operations severalfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@cache
+def missing_gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        return "needs an H100 or H200, and torch sees no GPU"
+    if torch.cuda.get_device_capability() != (9, 0):
+        return f"needs an H100 or H200, and this is a {torch.cuda.get_device_name()}"
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and missing_gpu():
+            item.add_marker(pytest.mark.skip(reason=missing_gpu()))

@@ -1,0 +1,185 @@
+"""What any valid call must do, worked out from the float64 reference and the rules on slots."""
+
+from itertools import pairwise
+
+import torch
+
+from flashinfer_like import reference
+
+PER_TOKEN = ("q", "k", "v", "g", "beta")
+_OPTIONS = (
+    "scale",
+    "use_qk_l2norm_in_kernel",
+    "gate_domain",
+    "use_gate_in_kernel",
+    "A_log",
+    "dt_bias",
+    "beta_is_logit",
+)
+# A result that cancels to below this size per element is held to an absolute error instead.
+_SMALL = 1e-4
+# A long sequence would average one wrong row away, so each row has a wider bound of its own.
+_ROW_SLACK = 10
+
+
+def storage(tensor):
+    """All the bytes of the buffer that a tensor views."""
+    return tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+
+
+def bits(tensor):
+    return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[tensor.itemsize])
+
+
+def assert_same_bits(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        differing = int((bits(ours) != bits(theirs)).sum())
+        assert ours.shape == theirs.shape and differing == 0
+
+
+def tokens(problem, start, end):
+    """The problem's per-token inputs, cut to a range."""
+    return {name: problem[name][start:end] for name in PER_TOKEN if problem.get(name) is not None}
+
+
+def solve(problem):
+    """The reference's output and final states, for a problem whose states are in sequence order."""
+    names = (*PER_TOKEN, *_OPTIONS, "initial_state", "cu_seqlens")
+    return reference.gated_delta_rule(**{name: problem[name] for name in names if name in problem})
+
+
+def assert_states_close(actual, expected, tolerance, name="state"):
+    """Compare each head of each state by relative L2 error."""
+    limits = torch.finfo(actual.dtype)
+    if actual.itemsize == 1:
+        expected = expected.clamp(limits.min, limits.max)
+    error = _energy(actual.double() - expected).sum(-1) / _energy(expected, _SMALL).sum(-1)
+    _assert_below(error, tolerance + limits.eps / 2, f"{name}, head")
+
+
+def assert_output_close(actual, expected, offsets, tolerance):
+    """Compare each head of each sequence by relative L2 error. Other rows must be zeros."""
+    start, end = offsets[0], offsets[-1]
+    padding = int((actual[:start] != 0).sum() + (actual[end:] != 0).sum())
+    assert padding == 0, "rows outside every sequence must be zeros"
+    tolerance += torch.finfo(actual.dtype).eps / 2
+    wrong = _energy(actual[start:end].double() - expected[start:end])
+    right = _energy(expected[start:end], _SMALL)
+    lengths = torch.tensor(offsets, device=actual.device).diff()
+    owner = torch.repeat_interleave(lengths)
+    blank = right.new_zeros((len(lengths), right.shape[1]))
+    total = blank.index_add(0, owner, right).clamp(min=1e-300)
+    _assert_below(blank.index_add(0, owner, wrong) / total, tolerance, "output of sequence, head")
+    typical = (total / lengths[:, None])[owner]
+    _assert_below(wrong / torch.maximum(right, typical), _ROW_SLACK * tolerance, "output row, head")
+
+
+def _energy(rows, floor=0.0):
+    return rows.square().sum(-1) + rows.shape[-1] * floor**2
+
+
+def _assert_below(squared_error, tolerance, what):
+    error = squared_error.sqrt()
+    failures = (~(error <= tolerance)).nonzero()
+    assert not len(failures), (
+        f"{len(failures)} of {error.numel()} above {tolerance:.2g}; {what}: "
+        + (", ".join(f"{at} {error[tuple(at)]:.2g}" for at in failures[:12].tolist()))
+    )
+
+
+class Expectation:
+    """Made before a call, from the arguments' contents at that time."""
+
+    def __init__(self, problem, tolerance):
+        self._given = given = {name: x for name, x in problem.items() if x is not None}
+        self._tolerance = tolerance
+        count = len(given["q"])
+        self._offsets = []
+        for offset in self._list("cu_seqlens", [0, count]):
+            self._offsets.append(min(max(offset, *self._offsets[-1:], 0), count))
+        self._ranges = list(pairwise(self._offsets))
+        self._reads = self._list("state_indices", range(len(self._ranges)))
+        initial = self._initial_states()
+        packed = {"initial_state": initial, "cu_seqlens": self._offsets}
+        self._output, self._final = solve(given | packed)
+        self._writes = {}  # argument name -> slot -> expected state
+        if "output_state" in given:
+            self._writes["output_state"] = self._final_states()
+        if "state_checkpoints" in given:
+            self._writes["state_checkpoints"] = dict(self._checkpoints(initial))
+        tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
+        self._before = {name: storage(x).clone() for name, x in tensors.items()}
+
+    def check(self, result):
+        given = self._given
+        output, state = result if given.get("output_final_state") else (result, None)
+        assert given.get("output", output) is output
+        assert (output.shape, output.dtype) == (self._output.shape, given["q"].dtype)
+        assert_output_close(output, self._output, self._offsets, self._tolerance)
+        if state is not None and "output_state" in given:
+            assert state is given["output_state"]
+        elif state is not None:
+            assert (state.shape, state.dtype) == (self._final.shape, torch.float32)
+            assert_states_close(state, self._final, self._tolerance, "final state")
+        for name, writes in self._writes.items():
+            if writes:
+                written = bits(given[name])[list(writes)].view(given[name].dtype)
+                label = f"write (to slots {list(writes)[:12]} of {name})"
+                expected = torch.stack(list(writes.values()))
+                assert_states_close(written, expected, self._tolerance, label)
+        self._check_untouched()
+
+    def _check_untouched(self):
+        """Once the expected writes are allowed for, every buffer must hold the bytes it held."""
+        allowed = {name: list(writes) for name, writes in self._writes.items() if writes}
+        if "output" in self._given:
+            allowed["output"] = slice(None)
+        for name, before in self._before.items():
+            after = storage(self._given[name])
+            for written, rows in allowed.items():
+                view = bits(self._given[written])
+                if len(after) and storage(view).data_ptr() == after.data_ptr():
+                    geometry = (view.shape, view.stride(), view.storage_offset())
+                    before.view(view.dtype).as_strided(*geometry)[rows] = view[rows]
+            intact = torch.equal(before, after)
+            assert intact, f"the call wrote where it must not, in the buffer of {name}"
+
+    def _list(self, name, default):
+        return self._given[name].tolist() if name in self._given else list(default)
+
+    def _initial_states(self):
+        pool = self._given.get("initial_state")
+        if pool is None or not len(pool):
+            return None
+        wanted = self._list("has_initial_state", [True] * len(self._reads))
+        found = [
+            has and 0 <= slot < len(pool) for has, slot in zip(wanted, self._reads, strict=True)
+        ]
+        slots = [slot if ok else 0 for slot, ok in zip(self._reads, found, strict=True)]
+        states = bits(pool)[slots].view(pool.dtype).double()
+        states[[sequence for sequence, ok in enumerate(found) if not ok]] = 0
+        return states
+
+    def _final_states(self):
+        slots = self._list("output_state_indices", self._reads)
+        size = len(self._given["output_state"])
+        return {
+            slot: state
+            for slot, state, (start, end) in zip(slots, self._final, self._ranges, strict=True)
+            if start < end and 0 <= slot < size
+        }
+
+    def _checkpoints(self, initial):
+        given = self._given
+        every, size = given["checkpoint_every_n_tokens"], len(given["state_checkpoints"])
+        slots = self._list("checkpoint_state_indices", range(size))
+        firsts = given["checkpoint_cu_starts"].tolist()
+        prefixes = self._list("prefix_lens", [0] * len(self._ranges))
+        for sequence, (start, end) in enumerate(self._ranges):
+            state = None if initial is None else initial[sequence : sequence + 1]
+            cuts = range(start + every - max(prefixes[sequence], 0) % every, end + 1, every)
+            for entry, piece in enumerate(pairwise([start, *cuts]), firsts[sequence]):
+                carried = {"initial_state": state, "cu_seqlens": None}
+                _, state = solve(given | tokens(given, *piece) | carried)
+                if 0 <= entry < len(slots) and 0 <= slots[entry] < size:
+                    yield slots[entry], state[0]

@@ -1,0 +1,153 @@
+"""The backends and routes under test, and the problems posed to them."""
+
+import math
+from itertools import accumulate
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import flashinfer_like
+from gdn import oracle
+
+# "cut" is the context-parallel route with a forced segment length. A bare name leaves it on auto.
+MODEL_ROUTES = ("model-plain", "model-cp", "model-cut")
+GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cp", "cuda-cut")
+EVERY_ROUTE = ("cpu", *MODEL_ROUTES, *GPU_ROUTES)
+# For what happens above the kernel, where the route makes no difference.
+EVERY_BACKEND = ("cpu", "model", "cuda")
+
+DTYPES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
+_MARKS = {"cpu": (), "model": pytest.mark.host_model, "cuda": pytest.mark.cuda}
+# Mean log decay per token, head by head. Fast decay alone would hide every error in carried state.
+_RATES = (0.01, 0.0, 1.0, 0.1, 0.001)
+
+
+def parameters(*names):
+    return [pytest.param(name, marks=_MARKS[name.partition("-")[0]]) for name in names]
+
+
+def on(*names):
+    """Run a test on these targets alone."""
+    return pytest.mark.parametrize("target", parameters(*names), indirect=True)
+
+
+def poison(tensor):
+    """Set every bit: a NaN in each float format, and one that arithmetic does not produce."""
+    oracle.storage(tensor).fill_(0xFF)
+    return tensor
+
+
+def unit(rows):
+    return torch.nn.functional.normalize(rows.float(), dim=-1).to(rows.dtype)
+
+
+class DirtyMemory(TorchFunctionMode):
+    """Poisons what the library allocates, which might otherwise hold an earlier right answer."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return poison(result) if "empty" in function.__name__ else result
+
+
+class Target:
+    def __init__(self, name, seed):
+        self.backend, _, route = name.partition("-")
+        self.device = torch.device("cuda" if self.backend == "cuda" else "cpu")
+        self.route = {
+            "": {},
+            "plain": {"use_cp": False},
+            "cp": {"use_cp": True},
+            "cut": {"use_cp": True, "_cp_chunk_len": self.pick(128, model=64)},
+        }[route]
+        self.seed(seed)
+
+    def seed(self, seed):
+        self._generator = torch.Generator(self.device).manual_seed(seed)
+
+    def pick(self, default, **by_backend):
+        """A size for this backend: the model is slow, and a GPU takes a lot to fill."""
+        return by_backend.get(self.backend, default)
+
+    def normal(self, *shape, dtype=torch.float32):
+        return torch.randn(shape, dtype=dtype, device=self.device, generator=self._generator)
+
+    def uniform(self, *shape):
+        return torch.rand(shape, device=self.device, generator=self._generator)
+
+    def tensor(self, values, dtype=torch.int32):
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def offsets(self, lengths):
+        return self.tensor([0, *accumulate(lengths)])
+
+    def blank(self, *shape, dtype=torch.float32):
+        """A poisoned buffer with canaries of two rows before and after it."""
+        buffer = torch.empty((shape[0] + 4, *shape[1:]), dtype=dtype, device=self.device)
+        return poison(buffer)[2:-2]
+
+    def pool(self, problem, slots, dtype=torch.float32):
+        """Random states that suit a problem, with canaries."""
+        shape = (slots, *problem["output_state"].shape[1:])
+        return self.blank(*shape, dtype=dtype).copy_(self.normal(*shape))
+
+    def problem(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0, sizes=(128, 128)):
+        """Keywords for a call. `heads` counts those of q and v; `sizes` is K and V."""
+        if lengths is None:
+            lengths = self.pick([130, 1, 63], cuda=[1300, 1, 703])
+        q_heads, v_heads = heads or self.pick((1, 2), cuda=(4, 8))
+        tokens, heads = sum(lengths) + padding, max(q_heads, v_heads)
+        key_dim, value_dim = sizes
+        state_shape = (len(lengths), heads, value_dim, key_dim)
+        rates = self.tensor((_RATES * math.ceil(heads / len(_RATES)))[:heads], torch.float32)
+        return {
+            "q": unit(self.normal(tokens, q_heads, key_dim, dtype=dtype)),
+            "k": unit(self.normal(tokens, min(q_heads, v_heads), key_dim, dtype=dtype)),
+            "v": self.normal(tokens, v_heads, value_dim, dtype=dtype),
+            "g": torch.exp(-2 * rates * self.uniform(tokens, heads)),
+            "beta": self.normal(tokens, heads).sigmoid(),
+            "initial_state": self.normal(*state_shape),
+            "cu_seqlens": self.offsets(lengths),
+            "output": self.blank(tokens, heads, value_dim, dtype=dtype),
+            "output_state": self.blank(*state_shape),
+            "output_final_state": True,
+        }
+
+    def raw_gates(self, problem):
+        """The options with which an engine passes what its projections produced."""
+        tokens, heads = problem["g"].shape
+        dtype = problem["q"].dtype
+        return {
+            "q": 3 * self.normal(*problem["q"].shape, dtype=dtype),
+            "k": 3 * self.normal(*problem["k"].shape, dtype=dtype),
+            "use_qk_l2norm_in_kernel": True,
+            "g": self.normal(tokens, heads, dtype=dtype),
+            "A_log": torch.linspace(-5, 0, heads, device=self.device),
+            "dt_bias": self.normal(heads, dtype=dtype),
+            "use_gate_in_kernel": True,
+            "beta": self.normal(tokens, heads, dtype=dtype),
+            "beta_is_logit": True,
+        }
+
+    def call(self, problem):
+        with DirtyMemory():
+            return flashinfer_like.chunk_gated_delta_rule(**self.route | problem)
+
+    def results(self, problem):
+        """The output and final state of a call, in buffers of their own."""
+        return self.call(problem | {"output": None, "output_state": None})
+
+    def prepare(self, problem):
+        with DirtyMemory():
+            return flashinfer_like.prepare_gdn_prefill(**self.route | problem)
+
+    def verify(self, problem, run=None):
+        """Make the call, or `run` it, and check all that it must write and must leave alone."""
+        expectation = oracle.Expectation(problem, self.tolerance(problem["q"].dtype))
+        result = run() if run else self.call(problem)
+        expectation.check(result)
+        return result
+
+    def tolerance(self, dtype):
+        """Relative error allowed to the arithmetic. Tensor cores round operands to `dtype`."""
+        return 1e-4 if self.backend == "cpu" else {torch.bfloat16: 1e-2, torch.float16: 2e-3}[dtype]
