@@ -93,6 +93,11 @@ DEVICE float exp2(float x) {
   return x;
 }
 
+DEVICE float log2_approx(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float rsqrt(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -1,0 +1,66 @@
+// Generated from tools/kernels/common/tile.cuh. Do not edit.
+// A 64 x 64 tile of 16-bit elements in shared memory, and its 16 x 16 blocks in registers.
+#pragma once
+
+#include "common/access.cuh"
+#include "ptx/matrix.cuh"
+
+// Rows are 128 bytes. The 16-byte pieces of row r are permuted by XOR with r % 8: TMA's 128-byte
+// swizzle, which also keeps ldmatrix free of bank conflicts.
+struct alignas(1024) Tile {
+  uint16_t elements[64 * 64];
+};
+
+// A block as the A operand of a matrix product: its 8 x 8 quarters, each lane holding columns
+// 2 * (lane % 4) and the next of row lane / 4. Eight consecutive accumulators pack into one.
+using Block = uint32_t[4];
+enum Quarter { kTopLeft, kBottomLeft, kTopRight, kBottomRight };
+
+// This lane's address for moving block (row, column) of a tile, or that block's transpose.
+template <bool kTranspose>
+DEVICE uint32_t block_address(const Tile& tile, int row, int column) {
+  const int lane = lane_index();
+  const int lower = (kTranspose ? lane / 16 : lane / 8) % 2;
+  const int right = (kTranspose ? lane / 8 : lane / 16) % 2;
+  const uint32_t in_block = (lower * 8 + lane % 8) * 128 + (right ^ (lane % 8)) * 16;
+  return ptx::shared_address(&tile) + row * 16 * 128 + (in_block ^ (column * 32));
+}
+
+template <bool kTranspose = false>
+DEVICE void load_block(Block& block, const Tile& tile, int row, int column) {
+  ptx::load_matrices<kTranspose>(block, block_address<kTranspose>(tile, row, column));
+}
+
+template <bool kTranspose = false>
+DEVICE void store_block(const Block& block, Tile& tile, int row, int column) {
+  ptx::store_matrices<kTranspose>(block, block_address<kTranspose>(tile, row, column));
+}
+
+// Rounds the accumulators of column block `column`.
+template <class T, int kCount>
+DEVICE void pack_block(Block& block, const float (&sums)[kCount], int column) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    block[i] = ptx::pack<T>(sums[8 * column + 2 * i], sums[8 * column + 2 * i + 1]);
+  }
+}
+
+// One number for each of a tile's 64 columns, ordered so that a lane reads the four that it needs
+// for a block at once.
+struct ColumnVector {
+  struct alignas(16) Share {
+    ptx::Float2 halves[2];
+
+    DEVICE ptx::Float2 of_quarter(int quarter) const { return halves[quarter / 2]; }
+  };
+  Share shares[4][4];
+
+  DEVICE Share of_block(int column) const { return shares[column][lane_index() % 4]; }
+
+  // Columns 2 * index and the next.
+  DEVICE ptx::Float2& pair(int index) { return shares[index / 8][index % 4].halves[index / 4 % 2]; }
+
+  DEVICE float& operator[](int column) {
+    return reinterpret_cast<float*>(&pair(column / 2))[column % 2];
+  }
+};

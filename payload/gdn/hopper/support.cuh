@@ -1,0 +1,130 @@
+// Generated from tools/kernels/gdn/hopper/support.cuh. Do not edit.
+// The single-warp roles: the planner, the loader and the inverters.
+#pragma once
+
+#include "gdn/hopper/shared.cuh"
+#include "gdn/inverse.cuh"
+#include "gdn/state_io.cuh"
+
+namespace gdn {
+
+DEVICE void run_planner(Shared& shared, const Problem& problem) {
+  const Args& args = problem.args;
+  uint32_t n = 0;
+  auto emit = [&](const Chunk& chunk) {
+    if (n >= kPlanDepth) shared.retired.wait(n - kPlanDepth);
+    if (lane_index() == 0) shared.chunk(n) = chunk;
+    shared.planned.arrive_warp(n++);
+  };
+  const Shares<Args> shares{args, problem.plan};
+  const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
+    ChunkPlanner<Args>{args, problem.plan, sequence, part}.for_each_chunk([&](const Chunk& chunk) {
+      emit(chunk);
+      prefetch_gate(args.g, chunk);
+      prefetch_gate(args.beta, chunk);
+    });
+  });
+  if (lane_index() == 0) {
+    shared.first_token = shares.scan().end;
+    shared.end_token = end_token;
+  }
+  // Each inverter sees only every other chunk.
+  for (uint32_t i = 0; i < kInverseWarps; ++i) emit(Chunk{Pass::kEnd});
+}
+
+// One thread starts every copy.
+struct Loader {
+  Shared& shared;
+  const Parameters& parameters;
+
+  // The tile starts so far down the map's 64-row window that the chunk's end is the window's.
+  DEVICE static ptx::Coordinates tile_of(const Chunk& chunk, int head, int half) {
+    return {64 * half, kChunk - chunk.length, head, chunk.token + chunk.length};
+  }
+
+  DEVICE static void load(Tile* tiles, int count, const TensorMap& map, ptx::Coordinates at,
+                          ptx::Barrier& loaded) {
+    ptx::arrive_expecting(loaded, count * sizeof(Tile));
+    if (count > 0) ptx::tma_load(&tiles[0], map, at, loaded);
+    if (count > 1) ptx::tma_load(&tiles[1], map, {64, at.y, at.z, at.w}, loaded);
+  }
+
+  DEVICE const Args& args() const { return parameters.problem.args; }
+  DEVICE int value_halves() const { return args().split_values ? 1 : 2; }
+
+  DEVICE void load_keys(uint32_t n) const {
+    const Chunk& chunk = shared.chunk(n);
+    load(shared.k(n), 2, parameters.k, tile_of(chunk, chunk.k_head, 0), shared.keys_loaded[n]);
+  }
+
+  DEVICE void load_queries(uint32_t n) const {
+    const Chunk& chunk = shared.chunk(n);
+    load(shared.stage(n).q, chunk.pass == Pass::kOutputs ? 2 : 0, parameters.q,
+         tile_of(chunk, chunk.q_head, 0), shared.queries_loaded[n]);
+  }
+
+  DEVICE void load_values(uint32_t n) const {
+    const Chunk& chunk = shared.chunk(n);
+    ptx::Coordinates at = tile_of(chunk, chunk.v_head, value_half(args()));
+    if (chunk.pass == Pass::kTransition) at.y = kChunk;  // outside the window: V = 0
+    ptx::tma_wait_stores();
+    load(shared.stage(n).v, value_halves(), parameters.v, at, shared.values_loaded[n]);
+  }
+
+  DEVICE void store_outputs(uint32_t n) const {
+    const Chunk& chunk = shared.chunk(n);
+    if (chunk.pass != Pass::kOutputs) return;
+    for (int i = 0; i < value_halves(); ++i) {
+      ptx::tma_store(&shared.stage(n).v[i], parameters.output,
+                     tile_of(chunk, chunk.head, value_half(args()) + i));
+    }
+    ptx::tma_commit_stores();
+  }
+
+  // A single event, chunk n - kStages being consumed, frees everything that round n fills.
+  DEVICE void run() const {
+    static_assert(kKeyStages == kStages + 1);
+    ptx::prefetch_map(parameters.q);
+    ptx::prefetch_map(parameters.k);
+    ptx::prefetch_map(parameters.v);
+    ptx::prefetch_map(parameters.output);
+    if (shared.await(0) == Pass::kEnd) return;
+    load_keys(0);
+    uint32_t chunks = 1;  // known so far
+    for (uint32_t n = 0; n < chunks + kStages; ++n) {
+      if (n >= kStages) shared.consumed.wait(n - kStages);
+      if (n < chunks) load_queries(n);
+      if (n >= kStages) store_outputs(n - kStages);
+      // The state warps may still be reading the newest consumed chunk's sinks.
+      if (n > kStages) ptx::arrive(shared.retired[n - kStages - 1]);
+      if (n >= chunks) continue;
+      if (n == 0) prefetch_state(args(), parameters.problem.plan, shared.chunk(0));
+      if (shared.await(n + 1) != Pass::kEnd) load_keys(chunks++);
+      load_values(n);
+      if (n > 0) prefetch_state(args(), parameters.problem.plan, shared.chunk(n));
+    }
+    ptx::tma_wait_stores();
+  }
+};
+
+// The inverters take chunks in turn, and compute gates one turn ahead.
+template <class Config>
+DEVICE void run_inverter(Shared& shared, const Args& args, uint32_t first) {
+  for (uint32_t ahead = first;; ahead += kInverseWarps) {
+    const bool more = shared.await_as_warp(ahead) != Pass::kEnd;
+    if (more) {
+      compute_gates(shared.gates(ahead), args, shared.chunk(ahead));
+      shared.gates_ready.arrive_warp(ahead);
+    }
+    if (ahead != first) {
+      const uint32_t n = ahead - kInverseWarps;
+      shared.gram_ready.wait(n);
+      invert_in_place<typename Config::Element>(shared.stage(n).t, shared.gates(n).beta);
+      ptx::fence_async_proxy();
+      shared.t_and_p_ready.arrive_warp(n);
+    }
+    if (!more) return;
+  }
+}
+
+}  // namespace gdn

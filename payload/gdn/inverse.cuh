@@ -1,0 +1,128 @@
+// Generated from tools/kernels/gdn/inverse.cuh. Do not edit.
+// T precompute: one warp turns N, strictly lower triangular, into T = (I - N)^-1 diag(beta).
+//
+// Blocks on the diagonal double from 2 x 2 to 16 x 16, and the rest follows by block substitution.
+// Both are exact methods: power series, though cheaper, explode on repeated keys. The work is in
+// fp16, where bf16 would be ten times less accurate; the entries are of order one.
+#pragma once
+
+#include "common/tile.cuh"
+
+namespace gdn {
+namespace inverse {
+
+// This lane's elements of an 8 x 8 matrix that lie in the lower left corner of a diagonal block
+// of 2 * size.
+DEVICE uint32_t corner_mask(int size) {
+  const int row = lane_index() / 4, column = lane_index() % 4 * 2;
+  auto inside = [&](int c) { return row / size % 2 == 1 && c / size == row / size - 1; };
+  return (inside(column) ? 0xffffu : 0) | (inside(column + 1) ? 0xffff0000u : 0);
+}
+
+DEVICE uint32_t identity() {
+  constexpr uint32_t kOne = 0x3c00;
+  const int row = lane_index() / 4;
+  return row / 2 == lane_index() % 4 ? kOne << (row % 2 * 16) : 0;
+}
+
+// Two 8 x 8 matrices: one instruction multiplies both.
+struct Two {
+  uint32_t first, second;
+};
+
+// sum + left middle right
+DEVICE Two add_product(Two sum, Two left, Two middle, Two right) {
+  const Block right_t = {ptx::transpose_matrix(right.first), 0, 0,
+                         ptx::transpose_matrix(right.second)};
+  Two inner_t{0, 0};
+  ptx::mma_fp16(inner_t.first, inner_t.second, right_t, middle.first, middle.second);
+  const Block outer = {left.first, 0, 0, left.second};
+  ptx::mma_fp16(sum.first, sum.second, outer, inner_t.first, inner_t.second);
+  return sum;
+}
+
+// sum += a b, given b's transpose.
+DEVICE void add_product(Block& sum, const Block& a, const Block& b_t) {
+  ptx::mma_fp16(sum[kTopLeft], sum[kBottomLeft], a, b_t[kTopLeft], b_t[kTopRight]);
+  ptx::mma_fp16(sum[kTopRight], sum[kBottomRight], a, b_t[kBottomLeft], b_t[kBottomRight]);
+}
+
+// The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
+DEVICE void invert_diagonal(Block (&x)[4][4], const Tile& tile) {
+  Block n[4];
+  Two eights[4];
+#pragma unroll
+  for (int b = 0; b < 4; ++b) {
+    load_block(n[b], tile, b, b);
+    eights[b] = {(n[b][kTopLeft] & corner_mask(1)) | identity(),
+                 (n[b][kBottomRight] & corner_mask(1)) | identity()};
+  }
+#pragma unroll
+  for (int size = 2; size < 8; size *= 2) {
+#pragma unroll
+    for (int b = 0; b < 4; ++b) {
+      const Two corners{n[b][kTopLeft] & corner_mask(size), n[b][kBottomRight] & corner_mask(size)};
+      eights[b] = add_product(eights[b], eights[b], corners, eights[b]);
+    }
+  }
+#pragma unroll
+  for (int b = 0; b < 4; b += 2) {
+    const Two corners = add_product({0, 0}, {eights[b].second, eights[b + 1].second},
+                                    {n[b][kBottomLeft], n[b + 1][kBottomLeft]},
+                                    {eights[b].first, eights[b + 1].first});
+    x[b][b][kBottomLeft] = corners.first;
+    x[b + 1][b + 1][kBottomLeft] = corners.second;
+  }
+#pragma unroll
+  for (int b = 0; b < 4; ++b) {
+    x[b][b][kTopLeft] = eights[b].first;
+    x[b][b][kTopRight] = 0;
+    x[b][b][kBottomRight] = eights[b].second;
+  }
+}
+
+// X_ij = (sum of X_im N_mj over j < m <= i) X_jj, for every i > j.
+DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
+  Block sums[4] = {};
+#pragma unroll
+  for (int m = j + 1; m < 4; ++m) {
+    Block n_t;
+    load_block<true>(n_t, tile, m, j);
+#pragma unroll
+    for (int i = m; i < 4; ++i) add_product(sums[i], x[i][m], n_t);
+  }
+  const Block diagonal_t = {ptx::transpose_matrix(x[j][j][kTopLeft]), 0,
+                            ptx::transpose_matrix(x[j][j][kBottomLeft]),
+                            ptx::transpose_matrix(x[j][j][kBottomRight])};
+#pragma unroll
+  for (int i = j + 1; i < 4; ++i) add_product(x[i][j], sums[i], diagonal_t);
+}
+
+}  // namespace inverse
+
+// N arrives in fp16 and T replaces it as Element. Nothing on or above the diagonal is read, and
+// blocks above it are not written.
+template <class Element>
+DEVICE void invert_in_place(Tile& tile, const ColumnVector& beta) {
+  Block x[4][4] = {};
+  inverse::invert_diagonal(x, tile);
+#pragma unroll
+  for (int j = 3; j >= 0; --j) {
+    if (j < 3) inverse::substitute_column(x, tile, j);
+    const ColumnVector::Share betas = beta.of_block(j);
+#pragma unroll
+    for (int i = j; i < 4; ++i) {
+      Block t;
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const ptx::Float2 value = ptx::unpack<ptx::Fp16>(x[i][j][quarter]);
+        const ptx::Float2 factor = betas.of_quarter(quarter);
+        t[quarter] = ptx::pack<Element>(value.x * factor.x, value.y * factor.y);
+      }
+      if (i == j) t[kTopRight] = 0;
+      store_block(t, tile, i, j);
+    }
+  }
+}
+
+}  // namespace gdn

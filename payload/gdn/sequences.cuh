@@ -1,0 +1,89 @@
+// Generated from tools/kernels/gdn/sequences.cuh. Do not edit.
+// Reads cu_seqlens on the device, and cuts each sequence into chunks and segments.
+#pragma once
+
+#include "common/access.cuh"
+#include "gdn/launch_plan.h"
+
+namespace gdn {
+
+struct Sequence {
+  int index;
+  int begin;   // token
+  int length;  // tokens
+  int chunks;
+  int segment_chunks;  // of every segment but the last
+  int segments;
+  int first_cut;  // the number of cuts in earlier sequences
+};
+
+// How many tokens came before this call. Chunks are aligned to the absolute position, so that
+// checkpoints fall between them.
+template <class Args>
+DEVICE int64_t prefix_length(const Args& args, int sequence) {
+  if (!args.prefix_lens.present) return 0;
+  return greater<int64_t>(load_integer(args.prefix_lens, sequence), 0);
+}
+
+// Walks the sequences with one warp, a batch at a time. Offsets count as their running maximum,
+// clamped to the tensor, so that no content of cu_seqlens makes sequences overlap.
+template <class Args>
+struct SequenceScan {
+  const Args& args;
+  int lane_shift;  // 1 << lane_shift neighbouring lanes get the same sequence
+  int next_index = 0;
+  int end = offset(0);  // of the sequences so far
+  int cuts = 0;
+
+  DEVICE int offset(int index) const {
+    if (!args.cu_seqlens.present) return index == 0 ? 0 : args.tokens;
+    return lesser(greater<int64_t>(load_integer(args.cu_seqlens, index), 0), args.tokens);
+  }
+
+  DEVICE bool done() const { return next_index >= args.sequences; }
+
+  // Lanes past the last sequence get one with no chunks.
+  DEVICE Sequence next() {
+    const int lanes = 1 << lane_shift;
+    Sequence s;
+    s.index = next_index + (lane_index() >> lane_shift);
+    const bool exists = s.index < args.sequences;
+    const int own_end = greater(exists ? offset(s.index + 1) : 0, end);
+    const int stop = warp_scan(own_end, [](int a, int b) { return greater(a, b); });
+    const int previous_stop = ptx::shuffle_up(stop, lanes);
+    s.begin = lane_index() < lanes ? end : previous_stop;
+    s.length = stop - s.begin;
+    // An empty chunk copies the initial state to the final one.
+    s.chunks = exists && args.write_empty;
+    if (s.length > 0) s.chunks = divide_up(s.length + prefix_length(args, s.index) % kChunk, kChunk);
+
+    s.segment_chunks = s.chunks;
+    s.segments = 1;
+    s.first_cut = 0;
+    if (args.segment_chunks > 0) cut(s);
+    end = ptx::shuffle(stop, 31);
+    next_index += 32 >> lane_shift;
+    return s;
+  }
+
+  DEVICE void cut(Sequence& s) {
+    const int limit = args.segment_chunks;
+    if (s.chunks > limit) {
+      s.segment_chunks = args.even_segments ? divide_up(s.chunks, divide_up(s.chunks, limit)) : limit;
+      s.segments = divide_up(s.chunks, s.segment_chunks);
+    }
+    const bool first_lane = lane_index() % (1 << lane_shift) == 0;
+    const int through = cuts + warp_running_sum(first_lane ? s.segments - 1 : 0);
+    s.first_cut = through - (s.segments - 1);
+    cuts = ptx::shuffle(through, 31);
+  }
+};
+
+DEVICE Sequence broadcast(const Sequence& s, int lane) {
+  return {ptx::shuffle(s.index, lane),          ptx::shuffle(s.begin, lane),
+          ptx::shuffle(s.length, lane),         ptx::shuffle(s.chunks, lane),
+          ptx::shuffle(s.segment_chunks, lane), ptx::shuffle(s.segments, lane),
+          ptx::shuffle(s.first_cut, lane)};
+}
+
+}  // namespace gdn

@@ -1,0 +1,63 @@
+// Reading small tensors whose dtype is known only at run time, and warp-wide scans.
+#pragma once
+
+#include "common/tensor.h"
+#include "ptx/number.cuh"
+
+template <class T>
+DEVICE T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+// A NaN in `a` comes through.
+template <class T>
+DEVICE T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+DEVICE int divide_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
+
+DEVICE int lane_index() { return ptx::thread_index() & 31; }
+
+// The shuffle tells the compiler that the value is the same in every lane.
+DEVICE int warp_index() { return ptx::shuffle(ptx::thread_index() / 32, 0); }
+
+DEVICE int element_bytes(DType dtype) {
+  if (dtype == DType::kFloat32) return 4;
+  return dtype == DType::kBFloat16 || dtype == DType::kFloat16 ? 2 : 1;
+}
+
+// int32 or int64.
+DEVICE int64_t load_integer(const Tensor<1>& tensor, int64_t index) {
+  const int64_t offset = index * tensor.stride[0];
+  if (tensor.dtype == DType::kInt64) return static_cast<const int64_t*>(tensor.data)[offset];
+  return static_cast<const int32_t*>(tensor.data)[offset];
+}
+
+// fp32, bf16 or fp16. Loading and decoding are apart so that several loads can be in flight.
+template <int kRank>
+DEVICE uint32_t load_bits(const Tensor<kRank>& tensor, int64_t offset) {
+  if (tensor.dtype == DType::kFloat32) return static_cast<const uint32_t*>(tensor.data)[offset];
+  return static_cast<const uint16_t*>(tensor.data)[offset];
+}
+
+DEVICE float decode(uint32_t bits, DType dtype) {
+  if (dtype == DType::kFloat16) return ptx::unpack<ptx::Fp16>(bits).x;
+  return ptx::from_bits(dtype == DType::kBFloat16 ? bits << 16 : bits);
+}
+
+// Combines each lane's value with those of all lower lanes.
+template <class T, class Combine>
+DEVICE T warp_scan(T value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T lower = ptx::shuffle_up(value, distance);
+    if (lane_index() >= distance) value = combine(lower, value);
+  }
+  return value;
+}
+
+template <class T>
+DEVICE T warp_running_sum(T value) {
+  return warp_scan(value, [](T a, T b) { return a + b; });
+}

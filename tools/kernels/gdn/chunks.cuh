@@ -1,0 +1,135 @@
+// Turns part of a job into chunks: the orders that the other warps of a block carry out.
+#pragma once
+
+#include "gdn/shares.cuh"
+
+namespace gdn {
+
+// Where a chunk's state comes from or goes to.
+struct StatePlace {
+  enum Kind : int32_t {
+    kRegisters,  // nothing to move
+    kZeros,
+    kIdentity,
+    kInitial,
+    kFinal,
+    kCheckpoint,
+    kWorkspace,
+    kHandOver,  // in the workspace too, guarded by a flag
+  };
+  Kind kind;
+  int32_t index;
+};
+
+struct alignas(16) Chunk {
+  Pass pass;
+  int32_t head;
+  StatePlace source;
+  StatePlace sinks[2];
+  int32_t token;
+  int32_t length;
+  int32_t q_head, k_head, v_head;
+  int32_t next_follows;  // the next chunk continues from this one, and this one has no sink
+};
+
+// Which half of V a block takes, when two share a head.
+template <class Args>
+DEVICE int value_half(const Args& args) {
+  return args.split_values ? ptx::block_index() % 2 : 0;
+}
+
+template <class Args>
+struct ChunkPlanner {
+  const Args& args;
+  const LaunchPlan& plan;
+  const Sequence& sequence;
+  const JobPart& part;
+
+  DEVICE static StatePlace in_pool(StatePlace::Kind kind, int64_t slot, int64_t slots,
+                                   StatePlace::Kind otherwise) {
+    if (slot < 0 || slot >= slots) return {otherwise, 0};
+    return {kind, static_cast<int>(slot)};
+  }
+
+  DEVICE int64_t slot(const Tensor<1>& indices) const {
+    return indices.present ? load_integer(indices, sequence.index) : sequence.index;
+  }
+
+  DEVICE StatePlace at_cut(int first_state, int cut, int head) const {
+    const int heads = args.heads;
+    return {StatePlace::kWorkspace, first_state + (sequence.first_cut + cut) * heads + head};
+  }
+
+  DEVICE StatePlace source(int head) const {
+    if (part.begin > 0) return {StatePlace::kHandOver, ptx::block_index() - plan.team_size};
+    if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
+    if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
+    if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1, head);
+    const Tensor<1>& mask = args.has_initial_state;
+    const bool fresh =
+        mask.present && !static_cast<const uint8_t*>(mask.data)[sequence.index * mask.stride[0]];
+    const int64_t slots = fresh || !args.initial_state.present ? 0 : args.initial_slots;
+    return in_pool(StatePlace::kInitial, slot(args.state_indices), slots, StatePlace::kZeros);
+  }
+
+  DEVICE StatePlace sink(int head) const {
+    if (part.end < part.chunks) return {StatePlace::kHandOver, ptx::block_index()};
+    if (plan.phase == Phase::kSummarise) {
+      const bool transition = part.pass == Pass::kTransition;
+      return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment, head);
+    }
+    if (part.segment < sequence.segments - 1 || !args.output_state.present) return {};
+    const bool apart = args.output_state_indices.present;
+    return in_pool(StatePlace::kFinal, slot(apart ? args.output_state_indices : args.state_indices),
+                   args.output_slots, StatePlace::kRegisters);
+  }
+
+  // The checkpoint, if any, that is due after the sequence's chunk `index`.
+  DEVICE StatePlace checkpoint(int index) const {
+    const uint32_t period = lesser<int64_t>(args.checkpoint_every / kChunk, 1 << 30);
+    const uint32_t earlier = lesser<int64_t>(prefix_length(args, sequence.index) / kChunk, 1 << 30);
+    const uint32_t done = earlier % period + index + 1;
+    if (done % period != 0) return {};
+    // Unsigned, so that a wild start wraps around instead of overflowing.
+    const uint64_t start = load_integer(args.checkpoint_cu_starts, sequence.index);
+    int64_t row = start + (done / period - 1);
+    if (args.checkpoint_state_indices.present) {
+      if (row < 0 || row >= args.checkpoint_entries) return {};
+      row = load_integer(args.checkpoint_state_indices, row);
+    }
+    return in_pool(StatePlace::kCheckpoint, row, args.checkpoint_slots, StatePlace::kRegisters);
+  }
+
+  template <class Emit>
+  DEVICE void for_each_chunk(Emit emit) const {
+    const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);
+    const uint32_t head = part.head_group * args.team_heads + (member >> args.split_values);
+    Chunk chunk;
+    chunk.pass = part.pass;
+    chunk.head = head;
+    const uint32_t heads = args.heads;
+    chunk.q_head = head * static_cast<uint32_t>(args.q_heads) / heads;
+    chunk.k_head = head * static_cast<uint32_t>(args.k_heads) / heads;
+    chunk.v_head = head * static_cast<uint32_t>(args.v_heads) / heads;
+    chunk.source = source(head);
+
+    const int skew = sequence.length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
+    const int first = part.segment * sequence.segment_chunks;
+    const int last = first + part.end - 1;
+    for (int index = first + part.begin; index <= last; ++index) {
+      const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
+      chunk.token = sequence.begin + begin;
+      chunk.length = lesser(end, sequence.length) - begin;
+      chunk.sinks[0] = chunk.sinks[1] = {};
+      if (index == last) chunk.sinks[0] = sink(head);
+      if (args.checkpoint_every > 0 && part.pass == Pass::kOutputs && end <= sequence.length) {
+        chunk.sinks[1] = checkpoint(index);
+      }
+      chunk.next_follows = index < last && chunk.sinks[1].kind == StatePlace::kRegisters;
+      emit(chunk);
+      chunk.source = {};
+    }
+  }
+};
+
+}  // namespace gdn

@@ -1,0 +1,45 @@
+// What a GDN prefill launch knows beside the call's arguments. Shared by host and device.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace gdn {
+
+constexpr int kChunk = 64;  // tokens
+constexpr int kHeadDim = 128;
+constexpr int kStateElements = kHeadDim * kHeadDim;
+constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
+
+// A sequence is cut into one or more segments, which two launches of the chunk kernel cover.
+enum class Phase : int32_t {
+  // The outputs of a cut sequence's first segment, and M and N of its middle segments.
+  kSummarise,
+  // The outputs of every other segment. The plain route is this phase alone, with no cuts.
+  kFinish,
+};
+
+struct LaunchPlan {
+  Phase phase;
+  int32_t teams;
+  int32_t team_size;    // blocks
+  int32_t head_groups;  // of the heads that a team takes together
+
+  // The workspace. `states` holds one hand-over state for each block, then for each cut and head
+  // the state at the cut (N until the fix-up has run), then as many M.
+  uint64_t* flags;  // [block][state warp]: equal to `token` while a hand-over state awaits its reader
+  uint64_t token;
+  float* states;
+  int32_t first_cut_state;
+  int32_t first_transition;
+};
+
+constexpr int kFixUpThreads = 256;
+constexpr int kFixUpRows = 32;
+constexpr int kFixUpBlocksPerHead = kHeadDim / kFixUpRows;
+
+struct alignas(16) FixUpShared {
+  using Rows = float[kFixUpRows][kHeadDim + 8];  // padded against bank conflicts
+  Rows rows[2];
+};
+
+}  // namespace gdn

@@ -1,0 +1,89 @@
+// The launcher's side of a plan: checks that it is safe for these tensors, and lays out the
+// workspace. flashinfer_like.dispatch sizes the workspace by the same rules.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+
+#include "gdn/launch_plan.h"
+#include "host/ffi.h"
+
+namespace gdn {
+
+template <class Args>
+void check_problem(const Args& args, DType element) {
+  using ffi::require;
+  for (const Tensor<3>* tensor : {&args.q, &args.k, &args.v, &args.output}) {
+    require(tensor->dtype == element, "q, k, v and output must all be ", element);
+  }
+  require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
+  for (const int64_t heads : {args.q_heads, args.k_heads, args.v_heads}) {
+    require(heads > 0 && args.heads > 0 && args.heads % heads == 0, heads, " heads do not divide ",
+            args.heads);
+  }
+  // The device counts tokens and costs in 32 bits.
+  require(args.tokens < (int64_t{1} << 31) - 2 * kChunk && args.heads <= 1 << 15 &&
+              (args.tokens / kChunk + args.sequences) * args.heads <= 1 << 25,
+          "the batch is too large");
+  require(std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
+          "a state pool has too many slots");
+  require(args.gate_mode != 2 || (args.a_log.present && args.dt_bias.present),
+          "raw gates need a_log and dt_bias");
+  require(args.checkpoint_every >= 0 && args.checkpoint_every % kChunk == 0,
+          "checkpoint_every must be a multiple of 64");
+  require(args.checkpoint_every == 0 || args.checkpoint_starts >= args.sequences,
+          "checkpoint_cu_starts needs an entry for each sequence");
+}
+
+// No cu_seqlens and prefix_lens can give more cuts. A prefix adds up to 63 tokens to a sequence.
+inline int64_t most_cuts(int64_t tokens, int64_t sequences, int64_t segment_chunks) {
+  if (segment_chunks == 0) return 0;
+  const int64_t segment = segment_chunks * kChunk;
+  const int64_t cut_sequences = std::min(sequences, tokens / (segment - kChunk + 2));
+  return (tokens + cut_sequences * (kChunk - 2)) / segment;
+}
+
+// Workspaces arrive uninitialised, so a raised flag is a value that nothing else leaves in memory:
+// it is new for each call, and each half is an unusual NaN or close to one.
+inline uint64_t fresh_token() {
+  static std::atomic<uint32_t> calls{0};
+  return 0xfff6d1e5'7fd3a96bull + calls.fetch_add(1, std::memory_order_relaxed);
+}
+
+template <class Args>
+LaunchPlan checked_plan(const Args& args) {
+  using ffi::require;
+  const int64_t team_size = args.team_heads * (args.split_values ? 2 : 1);
+  require(args.team_heads > 0 && args.heads % args.team_heads == 0 && args.blocks > 0 &&
+              args.blocks <= 1 << 16 && args.blocks % team_size == 0,
+          "the plan's teams do not fit the heads and blocks");
+  require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.fix_up_crews >= 0 &&
+              args.fix_up_crews * args.heads <= 1 << 24 && args.shortest_part >= 0 &&
+              (args.segment_chunks > 0 ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
+                                       : args.launches == 1),
+          "the plan's segments and launches disagree");
+  require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
+              args.job_cost + std::max(args.output_cost, args.summary_cost) <= 31,
+          "the plan's costs are out of range");
+
+  const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
+  const int64_t cut_states = most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
+  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kStateElements * sizeof(float);
+  const int64_t bytes = state_bytes + hand_overs * kStateWarps * sizeof(uint64_t);
+  require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
+          " bytes, but the plan needs ", bytes);
+
+  char* workspace = static_cast<char*>(args.workspace.data);
+  LaunchPlan plan{};
+  plan.teams = args.blocks / team_size;
+  plan.team_size = team_size;
+  plan.head_groups = args.heads / args.team_heads;
+  plan.flags = reinterpret_cast<uint64_t*>(workspace + state_bytes);
+  plan.token = fresh_token();
+  plan.states = reinterpret_cast<float*>(workspace);
+  plan.first_cut_state = hand_overs;
+  plan.first_transition = hand_overs + cut_states;
+  return plan;
+}
+
+}  // namespace gdn

@@ -1,0 +1,163 @@
+// Moves a warp's 16 rows of the state between its accumulators and global memory.
+#pragma once
+
+#include "gdn/chunks.cuh"
+#include "ptx/tma.cuh"
+
+namespace gdn {
+
+// Pair p holds row lane / 4 + 8 * (p % 2), columns 8 * (p / 2) + 2 * (lane % 4) and the next.
+using StateRows = float[kHeadDim / 2];
+
+struct StateView {
+  char* data;
+  int64_t row_stride, column_stride;  // in elements
+  DType dtype;
+};
+
+template <class Args>
+DEVICE StateView view_of(const Args& args, const LaunchPlan& plan, StatePlace place, int head) {
+  if (place.kind >= StatePlace::kWorkspace) {
+    float* state = plan.states + int64_t{place.index} * kStateElements;
+    return {reinterpret_cast<char*>(state), kHeadDim, 1, DType::kFloat32};
+  }
+  const Tensor<4>& pool = place.kind == StatePlace::kInitial ? args.initial_state
+                          : place.kind == StatePlace::kFinal ? args.output_state
+                                                             : args.checkpoints;
+  const int64_t offset = place.index * pool.stride[0] + head * pool.stride[1];
+  return {static_cast<char*>(pool.data) + offset * element_bytes(pool.dtype), pool.stride[2],
+          pool.stride[3], pool.dtype};
+}
+
+constexpr int kStatePairs = kHeadDim / 4;
+
+// Two neighbours of a row, as stored.
+template <class Bits>
+struct alignas(2 * sizeof(Bits)) StoredPair {
+  Bits x, y;
+};
+
+template <bool kStore, class T>
+DEVICE void move(T& in_register, T& in_memory) {
+  if constexpr (kStore) in_memory = in_register;
+  else in_register = in_memory;
+}
+
+template <bool kStore, class Bits>
+DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view,
+                       int first_row) {
+  const int lane = ptx::opaque(lane_index());
+  const int64_t down = view.row_stride, right = view.column_stride;
+  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) +
+                (first_row + lane / 4) * down + lane % 4 * 2 * right;
+  if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
+      reinterpret_cast<uint64_t>(view.data) % sizeof(pairs[0]) == 0) {
+#pragma unroll
+    for (int p = 0; p < kStatePairs; ++p) {
+      Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
+      move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
+    }
+  } else {
+#pragma unroll
+    for (int p = 0; p < kStatePairs; p += 2, upper += 8 * right) {
+      move<kStore>(pairs[p].x, upper[0]);
+      move<kStore>(pairs[p].y, upper[right]);
+      move<kStore>(pairs[p + 1].x, upper[8 * down]);
+      move<kStore>(pairs[p + 1].y, upper[8 * down + right]);
+    }
+  }
+}
+
+template <bool kStore, class T, class Bits>
+DEVICE void convert(StateRows& state, StoredPair<Bits> (&pairs)[kStatePairs]) {
+#pragma unroll
+  for (int p = 0; p < kStatePairs; ++p) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      move<kStore>(state[2 * p], pairs[p].x);
+      move<kStore>(state[2 * p + 1], pairs[p].y);
+    } else if constexpr (kStore) {
+      const uint32_t bits = ptx::pack<T>(state[2 * p], state[2 * p + 1]);
+      pairs[p] = {static_cast<Bits>(bits), static_cast<Bits>(bits >> 8 * sizeof(Bits))};
+    } else {
+      const ptx::Float2 wide = ptx::unpack<T>(pairs[p].x | uint32_t{pairs[p].y} << 8 * sizeof(Bits));
+      state[2 * p] = wide.x;
+      state[2 * p + 1] = wide.y;
+    }
+  }
+}
+
+// Formats of one width share the code that moves them, which is long.
+template <bool kStore, class Bits, class Format, class OtherFormat>
+DEVICE void move_rows_as(StateRows& state, const StateView& view, int first_row, bool other) {
+  StoredPair<Bits> pairs[kStatePairs];
+  if constexpr (!kStore) move_pairs<false>(pairs, view, first_row);
+  if (other) convert<kStore, OtherFormat>(state, pairs);
+  else convert<kStore, Format>(state, pairs);
+  if constexpr (kStore) move_pairs<true>(pairs, view, first_row);
+}
+
+template <bool kStore>
+DEVICE void move_rows(StateRows& state, const StateView& view, int first_row) {
+  using namespace ptx;
+  if (view.dtype == DType::kFloat32) {
+    move_rows_as<kStore, float, float, float>(state, view, first_row, false);
+  } else if (element_bytes(view.dtype) == 2) {
+    move_rows_as<kStore, uint16_t, Bf16, Fp16>(state, view, first_row, view.dtype == DType::kFloat16);
+  } else {
+    const bool e5m2 = view.dtype == DType::kFloat8E5M2;
+    move_rows_as<kStore, uint8_t, E4m3, E5m2>(state, view, first_row, e5m2);
+  }
+}
+
+DEVICE void set_diagonal(StateRows& state, float value, int first_row) {
+  const int lane = ptx::opaque(lane_index());
+  const int diagonal = first_row + lane / 4 - lane % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < kHeadDim / 2; ++i) {
+    state[i] = i / 4 * 8 + i % 2 - i / 2 % 2 * 8 == diagonal ? value : 0.0f;
+  }
+}
+
+DEVICE uint64_t* hand_over_flag(const LaunchPlan& plan, StatePlace place, int first_row) {
+  return plan.flags + place.index * kStateWarps + first_row / 16;
+}
+
+template <class Args>
+DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
+                       int head, int first_row) {
+  if (place.kind <= StatePlace::kIdentity) {
+    return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
+  }
+  if (place.kind == StatePlace::kHandOver) {
+    // The reader clears the flag, so that a replay of the same launch finds it clear.
+    uint64_t* flag = hand_over_flag(plan, place, first_row);
+    ptx::wait_acquire(flag, plan.token);
+    ptx::sync_warp();
+    if (lane_index() == 0) *flag = 0;
+  }
+  move_rows<false>(state, view_of(args, plan, place, head), first_row);
+}
+
+template <class Args>
+DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& plan,
+                        StatePlace place, int head, int first_row) {
+  move_rows<true>(state, view_of(args, plan, place, head), first_row);
+  if (place.kind == StatePlace::kHandOver) {
+    ptx::sync_warp();
+    if (lane_index() == 0) ptx::store_release(hand_over_flag(plan, place, first_row), plan.token);
+  }
+}
+
+// Starts fetching a chunk's initial state into L2, if it is dense.
+template <class Args>
+DEVICE void prefetch_state(const Args& args, const LaunchPlan& plan, const Chunk& chunk) {
+  if (chunk.source.kind != StatePlace::kInitial) return;
+  const StateView view = view_of(args, plan, chunk.source, chunk.head);
+  const bool dense = view.row_stride * view.column_stride == kHeadDim &&
+                     view.row_stride + view.column_stride == kHeadDim + 1;
+  if (!dense || reinterpret_cast<uint64_t>(view.data) % 16 != 0) return;
+  const int bytes = kStateElements * element_bytes(view.dtype) >> args.split_values;
+  ptx::prefetch_bytes(view.data + value_half(args) * bytes, bytes);
+}
+
+}  // namespace gdn

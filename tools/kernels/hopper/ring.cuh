@@ -1,0 +1,28 @@
+// The barriers of a circular buffer, addressed by the running number of the item.
+#pragma once
+
+#include "common/access.cuh"
+#include "ptx/barrier.cuh"
+
+namespace hopper {
+
+template <int kDepth>
+struct Ring {
+  ptx::Barrier barriers[kDepth];
+
+  DEVICE ptx::Barrier& operator[](uint32_t item) { return barriers[item % kDepth]; }
+
+  DEVICE void init(int arrivals) {
+    for (ptx::Barrier& barrier : barriers) ptx::init(barrier, arrivals);
+  }
+
+  DEVICE void wait(uint32_t item) { ptx::wait((*this)[item], item / kDepth % 2); }
+
+  // One arrival for the whole warp.
+  DEVICE void arrive_warp(uint32_t item) {
+    ptx::sync_warp();
+    if (ptx::elect_one()) ptx::arrive((*this)[item]);
+  }
+};
+
+}  // namespace hopper
