@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from flashinfer_like.dispatch import cpu, limits
+from flashinfer_like.dispatch import cpu, hopper, limits
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 __all__ = ["CHUNK", "Device", "PrefillPlan", "PrefillShape", "Stage", "UseCp", "plan_prefill"]
@@ -35,6 +35,4 @@ def plan_prefill(
         cp_chunk_len = None
     elif cp_chunk_len is not None:
         use_cp = True
-    from flashinfer_like.dispatch import hopper
-
     return hopper.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)

@@ -77,6 +77,12 @@ DEVICE Float2 unpack<E5m2>(uint32_t pair) {
   return unpack<Fp16>(halves);
 }
 
+// x, in a register of its own that no other instruction constrains.
+DEVICE float fresh_copy(float x) {
+  asm volatile("mul.rn.f32 %0, %0, 0f3F800000;" : "+f"(x));
+  return x;
+}
+
 DEVICE uint32_t to_bits(float x) { return __float_as_uint(x); }
 DEVICE float from_bits(uint32_t bits) { return __uint_as_float(bits); }
 

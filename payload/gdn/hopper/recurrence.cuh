@@ -147,6 +147,9 @@ struct Recurrence {
       if (pass == Pass::kEnd) break;
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
         load_state(s, args, problem.plan, first.source, first.head, first_row);
+        // Or the state lives where it was loaded, and moves to and from the accumulators each step.
+#pragma unroll
+        for (float& element : s) element = ptx::fresh_copy(element);
       }
 
       if (pass == Pass::kOutputs) {

@@ -1,0 +1,104 @@
+"""Plans for the Hopper kernel: the route, its launches and its workspace."""
+
+from typing import NamedTuple
+
+from flashinfer_like.dispatch import cost
+from flashinfer_like.dispatch.cost import Choice
+from flashinfer_like.dispatch.tuning import HOPPER, PrefillTuning
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
+
+_THREADS = 512
+_FIX_UP_THREADS = 256
+_STATE_BYTES = 128 * 128 * 4
+_FLAG_BYTES = 8 * 8
+_OUTPUT_COST = 10  # the device weighs jobs in tenths of a chunk with outputs
+
+
+class LaunchArgs(NamedTuple):
+    """The launcher's trailing arguments."""
+
+    launches: int  # 1 or 3; fewer stop the CP route early, to show a stage's result
+    blocks: int
+    team_heads: int
+    split_values: bool
+    segment_chunks: int  # the most that a segment may have; 0 for no cuts
+    even_segments: bool  # else cut at the multiples of segment_chunks
+    fix_up_crews: int  # sequences that are fixed up at the same time
+    shortest_part: int  # 0 for no hand-overs
+    job_cost: int
+    output_cost: int
+    summary_cost: int
+
+
+def plan(
+    shape: PrefillShape,
+    device: Device,
+    use_cp: UseCp,
+    cp_chunk_len: int | None,
+    batch_invariant: bool,
+) -> PrefillPlan:
+    """Take the choice with the lowest estimate among those that the caller allows."""
+    tuning, sms = HOPPER, device.processors
+    # Only cuts change a result's bits: hand-overs and the V split are exact.
+    routes = (False,) if batch_invariant else (False, True) if use_cp == "auto" else (use_cp,)
+    allowed = [choice for cp in routes for choice in cost.choices(shape, sms, tuning, cp)]
+    if cp_chunk_len and not batch_invariant:
+        allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]
+    best = min(allowed, key=lambda choice: cost.estimate(shape, sms, tuning, choice))
+    return build(shape, sms, tuning, best, even_segments=cp_chunk_len is None)
+
+
+def most_cuts(shape: PrefillShape, segment_chunks: int) -> int:
+    """No offsets give more cuts. A prefix that ends inside a chunk adds up to 63 tokens."""
+    if segment_chunks == 0:
+        return 0
+    segment = segment_chunks * CHUNK
+    cut_sequences = min(shape.sequences, shape.tokens // (segment - CHUNK + 2))
+    return (shape.tokens + cut_sequences * (CHUNK - 2)) // segment
+
+
+def build(
+    shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choice, even_segments: bool = True
+) -> PrefillPlan:
+    """The plan that carries out one choice."""
+    cp = choice.segment_chunks > 0
+    cuts = most_cuts(shape, choice.segment_chunks)
+    teams = sms // choice.team_size
+    blocks = teams * choice.team_size
+    most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
+    hands_over = most_jobs > teams and shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
+    crew = shape.heads * cost.FIX_UP_BLOCKS_PER_HEAD
+    crews = max(min(shape.sequences, cuts // 2, sms // crew), 1)
+
+    output, summary = cost.chunk_times(tuning, choice)
+    arguments = LaunchArgs(
+        launches=3 if cp else 1,
+        blocks=blocks,
+        team_heads=choice.team_heads,
+        split_values=choice.split_values,
+        segment_chunks=choice.segment_chunks,
+        even_segments=even_segments,
+        fix_up_crews=crews,
+        shortest_part=tuning.shortest_part if hands_over else 0,
+        job_cost=min(round(_OUTPUT_COST * tuning.job / output), 2 * _OUTPUT_COST),
+        output_cost=_OUTPUT_COST,
+        summary_cost=max(min(round(_OUTPUT_COST * summary / output), _OUTPUT_COST), 1),
+    )
+    workspace = 2 * cuts * shape.heads * _STATE_BYTES
+    if hands_over:
+        workspace += blocks * (_STATE_BYTES + _FLAG_BYTES)
+
+    # T is never stored: each launch of the chunk kernel computes it just ahead of its use.
+    stages = [Stage("T precompute", 0, (blocks,), _THREADS)]
+    if cp:
+        stages += [
+            Stage("MN precompute", 0, (blocks,), _THREADS),
+            Stage("state fix-up", 1, (crews * crew,), _FIX_UP_THREADS),
+            Stage("CP prefill", 2, (blocks,), _THREADS),
+        ]
+    else:
+        stages.append(Stage("prefill", 0, (blocks,), _THREADS))
+    route = "cp" if cp else "plain"
+    return PrefillPlan(
+        "gdn_prefill_hopper", shape.dtype, route, tuple(stages), workspace, arguments
+    )
