@@ -36,11 +36,12 @@ setup: $(SETUP)
 # A torch that the system already has is reused: it is large, and was chosen to suit the driver.
 # nvcc comes from pip if there is a GPU, or WITH_NVCC is set, and the machine has none.
 $(VENV)/.ready: pyproject.toml
-	test -x "$(PYTHON)" || python3 -m venv "$(VENV)" \
+	@echo "Setting up $(VENV). This can take a few minutes."
+	@test -x "$(PYTHON)" || python3 -m venv "$(VENV)" \
 	    $$(python3 -c 'import torch' 2>/dev/null && echo --system-site-packages)
-	"$(PYTHON)" -c 'import torch' 2>/dev/null || "$(PYTHON)" -m pip install '$(TORCH)'
+	@"$(PYTHON)" -c 'import torch' 2>/dev/null || "$(PYTHON)" -m pip install '$(TORCH)'
 	"$(PYTHON)" -m pip install --quiet --editable '.[test,lint]'
-	if { test -n "$(WITH_NVCC)" || nvidia-smi -L >/dev/null 2>&1; } && ! "$(PYTHON)" -c \
+	@if { test -n "$(WITH_NVCC)" || nvidia-smi -L >/dev/null 2>&1; } && ! "$(PYTHON)" -c \
 	    'from flashinfer_like.jit import toolchain; toolchain.find("sm_90a")' 2>/dev/null; \
 	then "$(PYTHON)" -m pip install --editable '.[nvcc]'; fi
-	touch "$@"
+	@touch "$@"
