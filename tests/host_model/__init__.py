@@ -7,6 +7,7 @@ from unittest import mock
 
 import tvm_ffi
 
+from flashinfer_like import dispatch, runtime
 from flashinfer_like.jit import manifest
 
 from . import build, report
@@ -43,8 +44,6 @@ def set_seed(seed):
 @contextlib.contextmanager
 def installed(sm_count=3, seed=0):
     """Inside, the library takes the CPU for a Hopper GPU with `sm_count` processors."""
-    from flashinfer_like import dispatch, runtime
-
     set_seed(seed)
     device = dispatch.Device("sm_90a", sm_count)
     with mock.patch.multiple(runtime, describe=lambda _: device, launcher=launcher):

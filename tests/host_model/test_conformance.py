@@ -24,8 +24,6 @@ def probe(request):
     torch.manual_seed(0)
     if request.param == "cpu":
         host_model.set_seed(0)
-    elif not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
     return functools.partial(probing.launch, "conformance", request.param)
 
 
@@ -109,8 +107,10 @@ def test_approximate_functions_flush_subnormals(probe):
     wide = x.double()
     expected = [flush((-wide).exp2()), flush(wide).rsqrt(), flush(1 / flush(wide))]
     expected = torch.stack([*expected, wide.log2(), wide.log1p()], 1).float()
-    actual = per_thread(probe, "probe_functions", x, 5).view(torch.float32)
-    torch.testing.assert_close(actual, expected, rtol=2**-21, atol=0)
+    actual = per_thread(probe, "probe_functions", x, 6).view(torch.float32)
+    torch.testing.assert_close(actual[:, :5], expected, rtol=2**-21, atol=0)
+    # Near 1, the approximate logarithm's error is absolute.
+    torch.testing.assert_close(actual[:, 5], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
 
 
 def test_matrix_loads_stores_and_transpose(probe):
@@ -204,7 +204,7 @@ def test_tma_store_is_clipped(probe, start, end):
 )
 def test_the_driver_refuses_a_bad_tensor_map(probe, offset, extents, strides):
     with pytest.raises(RuntimeError, match=r"must be|invalid argument"):
-        probe("probe_functions", torch.ones(32), 160, tensor_map=("in", offset, extents, strides))
+        probe("probe_functions", torch.ones(32), 192, tensor_map=("in", offset, extents, strides))
 
 
 def test_barriers_and_register_handover(probe):

@@ -7,8 +7,8 @@ namespace probe {
 template <int kIn, int kOut, int kThreads = 32>
 struct Rows {
   DEVICE explicit Rows(const Params& p) {
-    const int row = ptx::block_index() * kThreads + ptx::thread_index();
-    in = p.in + row * kIn;
+    const int row = ptx::block_index() * kThreads + ptx::opaque(ptx::thread_index());
+    in = ptx::in_global_memory(p.in) + row * kIn;
     out = p.out + row * kOut;
   }
   DEVICE uint32_t get() { return *in++; }
@@ -59,13 +59,14 @@ KERNEL(32, 1) probe_unpack(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_functions(GRID_CONSTANT Params p) {
-  Rows<1, 5> rows(p);
-  const float x = rows.get_float();
+  Rows<1, 6> rows(p);
+  const float x = ptx::fresh_copy(rows.get_float());
   rows.put(ptx::exp2(-x));
   rows.put(ptx::rsqrt(x));
   rows.put(ptx::reciprocal(x));
   rows.put(ptx::log2(x));
   rows.put(ptx::log1p(x));
+  rows.put(ptx::log2_approx(x));
 }
 
 // Lane l gives the address of row 5 l % 32. After each store it reads row l directly.
@@ -157,7 +158,6 @@ KERNEL(128, 1) probe_tma_load(GRID_CONSTANT Params p) {
   init_barriers(1, 1);
   if (ptx::thread_index() == 0) {
     ptx::prefetch_map(p.map);
-    ptx::prefetch_tile(p.map, coordinates(p));
     ptx::prefetch_bytes(p.in, 16);
     ptx::prefetch_element(p.in);
     ptx::arrive_expecting(shared().full, kTileBytes);
