@@ -19,7 +19,7 @@ _OPTIONS = (
 # A result that cancels to below this size per element is held to an absolute error instead.
 _SMALL = 1e-4
 # A long sequence would average one wrong row away, so each row has a wider bound of its own.
-_ROW_SLACK = 10
+_ROW_SLACK = 5
 
 
 def storage(tensor):

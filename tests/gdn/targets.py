@@ -69,6 +69,10 @@ class Target:
         """A size for this backend: the model is slow, and a GPU takes a lot to fill."""
         return by_backend.get(self.backend, default)
 
+    def synchronize(self):
+        if self.backend == "cuda":
+            torch.cuda.synchronize()
+
     def normal(self, *shape, dtype=torch.float32):
         return torch.randn(shape, dtype=dtype, device=self.device, generator=self._generator)
 
@@ -88,7 +92,8 @@ class Target:
 
     def pool(self, problem, slots, dtype=torch.float32):
         """Random states that suit a problem, with canaries."""
-        shape = (slots, *problem["output_state"].shape[1:])
+        (_, q_heads, key_dim), (_, v_heads, value_dim) = problem["q"].shape, problem["v"].shape
+        shape = (slots, max(q_heads, v_heads), value_dim, key_dim)
         return self.blank(*shape, dtype=dtype).copy_(self.normal(*shape))
 
     def problem(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0, sizes=(128, 128)):
@@ -128,6 +133,30 @@ class Target:
             "beta": self.normal(tokens, heads, dtype=dtype),
             "beta_is_logit": True,
         }
+
+    def engine_step(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0):
+        """A problem with every option on: fused gates, and states and checkpoints in one pool."""
+        problem = self.problem(lengths, heads, dtype, padding)
+        sequences = len(problem["initial_state"])
+        pool = self.pool(problem, 3 * sequences)
+        slots = self.tensor(range(3 * sequences)).view(sequences, 3)
+        entries = len(problem["q"]) // 64 + 1
+        table = self.tensor([[-1] * entries] * sequences)
+        table[:, 0] = slots[:, 2]
+        return (
+            problem
+            | self.raw_gates(problem)
+            | dict.fromkeys(("initial_state", "output_state", "state_checkpoints"), pool)
+            | {
+                "state_indices": slots[:, 0],
+                "output_state_indices": slots[:, 1],
+                "has_initial_state": slots[:, 0] != 3,
+                "checkpoint_every_n_tokens": 64,
+                "checkpoint_cu_starts": self.offsets([entries] * sequences),
+                "checkpoint_state_indices": table.flatten(),
+                "prefix_lens": 13 * slots[:, 1],
+            }
+        )
 
     def call(self, problem):
         with DirtyMemory():

@@ -1,0 +1,203 @@
+"""What a serving loop relies on: prepared calls, graphs, streams, no sync and no late compile."""
+
+import gc
+import subprocess
+import weakref
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import flashinfer_like
+from flashinfer_like import runtime
+from gdn import oracle
+from gdn.targets import EVERY_BACKEND, GPU_ROUTES, on
+
+
+def needing_copies(target, problem):
+    """The same problem, with an input, offsets and an output that the kernel cannot take."""
+    output = problem["output"]
+    return problem | {
+        "v": problem["v"].movedim(0, -1).contiguous().movedim(-1, 0),
+        "cu_seqlens": problem["cu_seqlens"].short(),
+        "output": target.blank(*output.shape, 2, dtype=output.dtype)[..., 0],
+    }
+
+
+def next_step(target, problem):
+    """Rewrite an engine step's values, lengths and slots in place."""
+    problem["v"].copy_(target.normal(*problem["v"].shape))
+    offsets = problem["cu_seqlens"]
+    offsets[1:] = (offsets.diff().roll(1) * 7 // 8).cumsum(0)
+    for name in ("state_indices", "output_state_indices", "has_initial_state", "prefix_lens"):
+        problem[name].copy_(problem[name].roll(1))
+    problem["output"].fill_(torch.nan)
+
+
+def test_every_option_in_one_call(target):
+    target.verify(target.engine_step())
+
+
+@pytest.mark.parametrize("copies", [False, True], ids=["in_place", "copied"])
+def test_a_prepared_call_reads_current_contents(target, copies):
+    problem = target.engine_step()
+    if copies:
+        problem = needing_copies(target, problem)
+    written = [oracle.storage(problem[name]) for name in ("output", "output_state")]
+    before = [buffer.clone() for buffer in written]
+    prepared = target.prepare(problem | {"cu_seqlens_cpu": problem["cu_seqlens"].tolist()})
+    oracle.assert_same_bits(written, before)
+    for _ in range(3):
+        target.verify(problem, prepared.run)
+        next_step(target, problem)
+
+
+class NewTensors(TorchFunctionMode):
+    """Lists the torch calls that return memory which was not among their arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and not any(result is x for x in args):
+            self.calls.append(function.__name__)
+        return result
+
+
+def test_a_prepared_run_allocates_nothing(target):
+    def gpu_allocations():
+        return target.backend == "cuda" and torch.cuda.memory_stats()["allocation.all.allocated"]
+
+    problem = needing_copies(target, target.problem()) | {"output_state": None}
+    with NewTensors() as preparing:
+        prepared = flashinfer_like.prepare_gdn_prefill(**problem | target.route)
+    before = gpu_allocations()
+    with NewTensors() as running:
+        first, second = prepared.run(), prepared.run()
+    assert preparing.calls and not running.calls
+    assert gpu_allocations() == before
+    assert first[1] is second[1]
+
+
+@on(*EVERY_BACKEND)
+def test_a_call_prepared_in_inference_mode_runs_outside_it(target):
+    problem = needing_copies(target, target.problem([20]))
+    problem["v"].requires_grad_()
+    with torch.inference_mode():
+        prepared = target.prepare(problem)
+    output, _ = target.verify(problem, prepared.run)
+    assert not output.requires_grad
+
+
+@on(*EVERY_BACKEND)
+def test_nothing_keeps_the_tensors_alive(target):
+    problem = target.engine_step([20, 3])
+    problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu()
+    target.call(problem)
+    target.prepare(problem).run()
+    alive = [weakref.ref(x) for x in problem.values() if isinstance(x, torch.Tensor)]
+    del problem
+    gc.collect()
+    assert [ref() for ref in alive] == [None] * len(alive)
+
+
+def test_a_new_shape_or_option_never_compiles(target, monkeypatch):
+    target.call(target.problem([1], heads=(1, 1)))
+    loaded = set()
+
+    def launcher(*key, real=runtime.launcher):
+        loaded.add(key)
+        return real(*key)
+
+    monkeypatch.setattr(runtime, "launcher", launcher)
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **_: pytest.fail(f"started {args}"))
+    target.call(target.problem([1], heads=(1, 1)))
+    target.call(target.problem([target.pick(200, cuda=9000)], heads=(3, 1)) | {"g": None})
+    target.call(target.engine_step([5, 70], heads=(1, 3)))
+    assert len(loaded) == 1
+
+
+@on(*GPU_ROUTES)
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_no_call_synchronises(target):
+    problem = target.engine_step()
+    problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu()
+    variants = [problem, needing_copies(target, problem), target.problem() | {"output_state": None}]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for variant in variants:
+            target.call(variant)
+            target.prepare(variant).run()
+        with pytest.raises(RuntimeError, match="synchroniz"):
+            problem["cu_seqlens"].tolist()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@on(*GPU_ROUTES)
+def test_the_launch_follows_the_current_stream_without_waiting_for_it(target):
+    """The sync debug mode sees only torch's own calls; a stream that is still busy covers ours."""
+    problem = target.problem() | target.route
+    expected = target.results(problem)
+    late_v = torch.zeros_like(problem["v"])
+    prepared = target.prepare(problem | {"v": late_v})
+    target.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        late_v.copy_(problem["v"])
+        slept = torch.cuda.current_stream().record_event()
+        result = prepared.run()
+        returned_early = not slept.query()
+    target.synchronize()
+    oracle.assert_same_bits(result, expected)
+    assert returned_early
+
+
+@on(*GPU_ROUTES)
+@pytest.mark.parametrize("how", ["eager", "prepared", "copied"])
+def test_a_graph_replays_with_other_lengths_and_slots(target, how):
+    problem = target.engine_step() | target.route
+    if how == "copied":
+        problem = needing_copies(target, problem)
+    prepared = target.prepare(problem)
+    prepared.run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        if how == "prepared":
+            result = prepared.run()
+        else:
+            result = flashinfer_like.chunk_gated_delta_rule(**problem)
+    for _ in range(3):
+        next_step(target, problem)
+        target.verify(problem, lambda: graph.replay() or result)
+
+
+@on(*GPU_ROUTES)
+def test_a_fused_call_runs_no_torch_operation_but_allocation(target):
+    problem = target.engine_step() | target.route | {"output": None}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        flashinfer_like.chunk_gated_delta_rule(**problem)
+    operations = {event.name for event in profile.events() if event.name.startswith("aten::")}
+    assert operations and all("empty" in name for name in operations)
+
+
+@on("cuda")
+@pytest.mark.parametrize("name", ["k", "cu_seqlens", "output_state"])
+def test_mixed_devices_are_refused(target, name):
+    problem = target.problem([5])
+    with pytest.raises(ValueError, match=f"{name} is on cpu"):
+        target.call(problem | {name: problem[name].cpu()})
+
+
+@on(*GPU_ROUTES)
+def test_tensors_on_a_device_that_is_not_current(target):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs a second GPU")
+    problem = target.problem()
+    moved = {name: x.to("cuda:1") for name, x in problem.items() if isinstance(x, torch.Tensor)}
+    target.verify(problem | moved)
+    assert torch.cuda.current_device() == 0
+    with pytest.raises(ValueError, match="v is on cuda:1"):
+        target.call(problem | {"v": moved["v"]})
