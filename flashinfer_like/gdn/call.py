@@ -43,12 +43,12 @@ class PreparedPrefill:
             ]
             device = runtime.describe(q.device)
             recipe = make_recipe(tuple(layouts), options, summary, device, torch.is_grad_enabled())
+            addresses = [0 if t is None else t.data_ptr() for t in tensors]
         except (AttributeError, TypeError, RuntimeError):
             # Types are looked at only once something has gone wrong, to name the culprit.
             checks.check_types(tensors, Options._make(options))
             raise
 
-        addresses = [0 if t is None else t.data_ptr() for t in tensors]
         copies = recipe.copies
         if (addresses[0] | addresses[1] | addresses[2] | addresses[3]) & recipe.alignment_mask:
             copies += tuple(i for i in range(len(TILED)) if addresses[i] & recipe.alignment_mask)

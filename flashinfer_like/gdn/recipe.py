@@ -22,6 +22,7 @@ class Recipe:
 
     layouts: Layouts
     options: Options
+    shape: PrefillShape
     plan: PrefillPlan
     output_shape: tuple[int, ...]
     state_shape: tuple[int, ...] | None  # of the final state, if the call allocates one
@@ -53,6 +54,7 @@ def make_recipe(
     return Recipe(
         layouts=layouts,
         options=options,
+        shape=shape,
         plan=plan,
         output_shape=(shape.tokens, shape.heads, shape.value_dim),
         state_shape=state_shape if allocates_state else None,

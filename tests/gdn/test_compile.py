@@ -1,0 +1,109 @@
+"""The call inside torch.compile(fullgraph=True)."""
+
+import pytest
+import torch
+
+import flashinfer_like
+from gdn.targets import on
+
+# Inductor takes seconds to start, so it gets one test. The others stop at the functional graph.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def layer(problem):
+    return flashinfer_like.chunk_gated_delta_rule(**problem)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def verify_compiled(target, problem, compiled=None):
+    compiled = compiled or torch.compile(layer, fullgraph=True, backend="aot_eager")
+    target.verify(problem, lambda: compiled(problem))
+
+
+@on("cpu")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"output": None, "output_state": None, "use_cp": True, "_cp_chunk_len": 64, "scale": 1},
+        {"output": None, "output_state": None, "output_final_state": False, "use_cp": False},
+        {"output_final_state": False, "cu_seqlens_cpu": [0, 70, 73], "max_seqlen": 70},
+        {"cu_seqlens_cpu": torch.tensor([0, 70, 73])},
+    ],
+    ids=["buffers", "allocated", "output_only", "host_list", "host_tensor"],
+)
+def test_results_and_writes_survive_tracing(target, change):
+    verify_compiled(target, target.problem([70, 3]) | change)
+
+
+@on("cpu")
+def test_one_graph_serves_every_length_and_batch_size(target):
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+
+    def problem(lengths):
+        allocated = {"output": None, "output_state": None, "max_seqlen": max(lengths)}
+        return target.problem(lengths, heads=(2, 4)) | allocated
+
+    verify_compiled(target, problem([70, 3, 9, 1, 5]), compiled)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        verify_compiled(target, problem([20, 100, 8]), compiled)
+
+
+@pytest.mark.heavy
+@on("cpu", "cuda")
+def test_inductor_updates_a_pool_in_place_without_copying_it(target, monkeypatch):
+    problem = target.engine_step([70, 3]) | {"output": None}
+    real, pools = flashinfer_like.runtime.launcher, []
+
+    def spy(*key):
+        def launch(*arguments):
+            pools.extend(x.data_ptr() for x in arguments if getattr(x, "ndim", 0) == 4)
+            real(*key)(*arguments)
+
+        return launch
+
+    monkeypatch.setattr(flashinfer_like.runtime, "launcher", spy)
+    verify_compiled(target, problem, torch.compile(layer, fullgraph=True))
+    assert pools == [problem["initial_state"].data_ptr()] * 3
+
+
+@on("cpu")
+def test_the_operator_declares_what_it_does(target):
+    problem = target.engine_step([70, 3])
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append((graph, inputs))
+        return graph
+
+    torch.compile(layer, fullgraph=True, backend=record)(problem | {"output": None})
+    ((graph, inputs),) = graphs
+    operator = torch.ops.flashinfer_like.gdn_prefill
+    (node,) = graph.graph.find_nodes(op="call_function", target=operator)
+    values = dict(zip(graph.graph.find_nodes(op="placeholder"), inputs, strict=True))
+    arguments = torch.fx.node.map_arg(node.args, values.get)
+    results = torch.library.opcheck(
+        operator, arguments, test_utils=("test_schema", "test_faketensor")
+    )
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@on("cpu")
+def test_mistakes_are_still_refused(target):
+    problem = target.problem([5])
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    with pytest.raises(ValueError, match="g has shape"):
+        compiled(problem | {"g": problem["g"][:4]})
+    problem["q"].requires_grad_()
+    with pytest.raises(Exception, match="q requires grad"):
+        compiled(problem)
+
+
+@on("cpu")
+def test_an_eager_call_bypasses_the_operator(target, monkeypatch):
+    monkeypatch.setattr(torch.ops.flashinfer_like, "gdn_prefill", None)
+    target.verify(target.problem([5]))

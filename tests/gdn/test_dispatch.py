@@ -1,0 +1,128 @@
+"""Planning, which needs no device."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
+from flashinfer_like.jit import manifest
+
+H100, CPU = Device("sm_90a", 132), Device("cpu", 6)
+MIB = 2**20
+
+
+def shape(tokens, sequences=1, heads=(16, 32), **changes):
+    q_heads, v_heads = heads
+    longest = -(-tokens // max(sequences, 1))
+    usual = PrefillShape(
+        tokens, sequences, longest, q_heads, min(heads), v_heads, 128, 128, "bf16", 8
+    )
+    return dataclasses.replace(usual, **changes)
+
+
+def test_auto_cuts_only_when_the_gpu_would_idle():
+    assert plan_prefill(shape(65_536, heads=(2, 4)), H100).route == "cp"
+    assert plan_prefill(shape(65_536, heads=(2, 4)), Device("sm_90a", 4)).route == "plain"
+    assert plan_prefill(shape(65_536, sequences=64), H100).route == "plain"
+    assert plan_prefill(shape(128, heads=(2, 4)), H100).route == "plain"
+
+
+def test_a_route_can_be_forced():
+    long, short = shape(65_536, heads=(2, 4)), shape(128)
+    assert plan_prefill(long, H100, use_cp=False).route == "plain"
+    assert plan_prefill(long, H100, use_cp=False, cp_chunk_len=64).route == "plain"
+    assert plan_prefill(short, H100, use_cp=True).route == "cp"
+    assert plan_prefill(short, H100, cp_chunk_len=64).route == "cp"
+
+
+def test_the_cp_plan_names_its_four_stages():
+    stages = plan_prefill(shape(8192), H100, use_cp=True).stages
+    names = ["T precompute", "MN precompute", "state fix-up", "CP prefill"]
+    assert [stage.name for stage in stages] == names
+    assert [stage.launch for stage in stages] == sorted(stage.launch for stage in stages)
+
+
+def test_batch_invariance_overrides_use_cp():
+    long = shape(65_536, heads=(2, 4))
+    plans = {plan_prefill(long, H100, cp, batch_invariant=True) for cp in ("auto", True, False)}
+    assert len(plans) == 1
+
+
+def test_the_cpu_has_one_route():
+    plan = plan_prefill(shape(100, key_dim=96, value_dim=192, dtype="fp32"), CPU, use_cp=True)
+    assert (plan.route, plan.workspace_bytes, plan.launch_args) == ("cpu", 0, (6,))
+
+
+def test_plans_are_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        plan_prefill(shape(100), H100).route = "cp"
+
+
+@pytest.mark.parametrize("use_cp", ["auto", True])
+def test_workspace_is_small_and_at_most_linear_in_length(use_cp):
+    def workspace(tokens):
+        return plan_prefill(shape(tokens, heads=(16, 16)), H100, use_cp).workspace_bytes
+
+    assert workspace(65_536) <= 64 * MIB
+    for factor in (2, 5, 10):
+        assert workspace(factor * 65_536) <= factor * workspace(65_536)
+
+
+@pytest.mark.parametrize("hint", [1, 64, 2049])
+def test_a_hint_that_is_too_small_does_not_inflate_the_workspace(hint):
+    hinted = shape(65_536, heads=(16, 16), max_seqlen=hint)
+    assert plan_prefill(hinted, H100, use_cp=True).workspace_bytes <= 179 * MIB
+
+
+@pytest.mark.parametrize("device", [H100, CPU], ids=["cuda", "cpu"])
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_plans_name_modules_of_the_payload(device, dtype):
+    plan = plan_prefill(shape(100, dtype=dtype), device)
+    assert manifest.verify().sources(plan.module, plan.variant, device.arch).files
+
+
+@given(
+    tokens=st.integers(0, 300) | st.integers(0, 10**6),
+    sequences=st.integers(0, 3) | st.integers(0, 70_000),
+    hint=st.floats(0, 1),
+    heads=st.sampled_from([(1, 1), (2, 8), (16, 48), (30, 30), (64, 16), (1, 200)]),
+    processors=st.sampled_from([1, 2, 7, 16, 114, 132]),
+    use_cp=st.sampled_from(["auto", True, False]),
+)
+def test_every_shape_has_a_launchable_plan(tokens, sequences, hint, heads, processors, use_cp):
+    given_shape = shape(tokens, sequences, heads, max_seqlen=int(hint * tokens))
+    plan = plan_prefill(given_shape, Device("sm_90a", processors), use_cp)
+    assert plan.route in {"auto": ("plain", "cp"), True: ("cp",), False: ("plain",)}[use_cp]
+    assert plan.workspace_bytes >= 0 and all(isinstance(x, int) for x in plan.launch_args)
+    for stage in plan.stages:
+        assert 1 <= stage.threads <= 1024 and all(1 <= size < 2**31 for size in stage.grid)
+
+
+@pytest.mark.parametrize(
+    ("last", "refused", "device", "message"),
+    [
+        (shape(2**31 - 129), shape(2**31 - 128), CPU, "2147483520 tokens"),
+        (shape(0), shape(-1), CPU, "-1 tokens"),
+        (shape(1, value_dim=256), shape(1, value_dim=257), CPU, "1 to 256"),
+        (shape(1, key_dim=1), shape(1, key_dim=0), CPU, "1 to 256"),
+        (shape(1), shape(1, key_dim=64), H100, "only 128"),
+        (shape(2**26 - 64), shape(2**26), H100, "split the batch"),
+        (shape(0, 2**20), shape(0, 2**20 + 1), H100, "split the batch"),
+        (shape(1, heads=(2, 6)), shape(1, heads=(2, 5)), H100, "whole multiple"),
+    ],
+)
+def test_limits_are_exact(last, refused, device, message):
+    assert plan_prefill(last, device).stages
+    with pytest.raises(ValueError, match=message):
+        plan_prefill(refused, device)
+
+
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [(Device("sm_80", 108), "the device is sm_80"), (Device("sm_90a", 0), "0 processors")],
+)
+def test_unsupported_devices(device, message):
+    with pytest.raises(ValueError, match=message):
+        plan_prefill(shape(100), device)
