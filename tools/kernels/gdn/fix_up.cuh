@@ -43,6 +43,22 @@ DEVICE void load_step(Transition& m, const float* matrix, int step) {
   }
 }
 
+DEVICE void load_diagonal(Float4& diagonal, const float* matrix) {
+#pragma unroll
+  for (int c = 0; c < 4; ++c) diagonal.v[c] = matrix[(own_column() + c) * (kHeadDim + 1)];
+}
+
+// own = N + own * (what TF32 drops from M's diagonal). Where little is forgotten, M is nearly the
+// identity and alike in every segment, so that rounding would add up linearly with the cuts.
+DEVICE void begin_sum(Rows& own, const Rows& n, const Float4& diagonal) {
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+    const float dropped = diagonal.v[c] - ptx::from_bits(ptx::to_tf32(diagonal.v[c]));
+#pragma unroll
+    for (int i = 0; i < 2 * kRowTiles; ++i) own[i].v[c] = n[i].v[c] + own[i].v[c] * dropped;
+  }
+}
+
 DEVICE void publish(FixUpShared::Rows& shared, const Rows& own) {
 #pragma unroll
   for (int i = 0; i < 2 * kRowTiles; ++i) {
@@ -81,16 +97,18 @@ DEVICE void walk(float* rows, const float* matrix, int64_t stride, int cuts) {
   FixUpShared& shared = ptx::shared_memory<FixUpShared>();
   Rows own, next;
   Transition m;
+  Float4 diagonal;
   load_rows(own, rows);
   load_rows(next, rows + stride);
+  load_diagonal(diagonal, matrix + stride);
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) load_step(m, matrix + stride, step);
   for (int cut = 1; cut < cuts; ++cut) {
     publish(shared.rows[cut % 2], own);
     const bool more = cut + 1 < cuts;
-#pragma unroll
-    for (int i = 0; i < 2 * kRowTiles; ++i) own[i] = next[i];
+    begin_sum(own, next, diagonal);
     if (more) load_rows(next, rows + (cut + 1) * stride);
+    if (more) load_diagonal(diagonal, matrix + (cut + 1) * stride);
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       multiply_step(own, shared.rows[cut % 2], m, step);
