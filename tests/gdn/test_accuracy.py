@@ -41,8 +41,7 @@ def check_against_flashinfer(target, case, lengths, heads):
 @on("cpu", "model-plain", "model-cut", *GPU_ROUTES)
 @pytest.mark.parametrize("case", FLASHINFER)
 def test_error_is_within_a_tenth_of_flashinfers(target, case):
-    lengths = target.pick([4001, 95], model=[353, 95])
-    check_against_flashinfer(target, case, lengths, target.pick((2, 8), model=(1, 4)))
+    check_against_flashinfer(target, case, [4001, 95], (2, 8))
 
 
 @pytest.mark.heavy
@@ -52,11 +51,51 @@ def test_error_does_not_grow_over_65536_tokens_with_no_decay(target, case):
     check_against_flashinfer(target, case, [65_536], (2, 8))
 
 
-@DTYPES
-@pytest.mark.parametrize(("noise", "beta"), [(0, 0.9), (0, 0.9997), (0.05, 0.9)], ids=str)
-def test_one_key_repeated_with_no_decay(target, dtype, noise, beta):
-    problem = target.problem([target.pick(16_384, model=320)], heads=(1, 1), dtype=dtype)
+def with_rounded_operands(problem):
+    """One head with no decay, by the usual chunked algorithm as tensor cores would run it.
+
+    Each product's operands are rounded to the input dtype, and all else is exact.
+    """
+
+    def rounded(x):
+        return x.to(problem["q"].dtype).double()
+
+    state, outputs = problem["initial_state"][0, 0].double().T, []
+    chunks = (problem[name][:, 0].double().split(64) for name in ("q", "k", "v", "beta"))
+    for q, k, v, beta in zip(*chunks, strict=True):
+        inverse = torch.linalg.solve_triangular(
+            beta[:, None] * (k @ k.T), beta.diag(), upper=False, unitriangular=True
+        )
+        update = rounded(rounded(inverse) @ rounded(v - k @ rounded(state)))
+        outputs.append(q @ rounded(state) + rounded((q @ k.T).tril()) @ update)
+        state = state + k.T @ update
+    return torch.cat(outputs)[:, None] * len(state) ** -0.5, state.T[None, None]
+
+
+def repeated_key(target, dtype, noise, beta):
+    problem = target.problem([16_384], heads=(1, 1), dtype=dtype)
     problem["k"] = near_one_key(target, problem["k"], noise)
     problem["g"].fill_(1)
     problem["beta"].fill_(beta)
-    target.verify(problem)
+    return problem
+
+
+@on("model", "cuda")
+def test_a_state_that_is_never_forgotten_survives_128_cuts(target):
+    """Every segment has the same transition, near the identity, so its rounding compounds."""
+    target.verify(repeated_key(target, torch.bfloat16, 0, 0.9997) | {"_cp_chunk_len": 128})
+
+
+@DTYPES
+@pytest.mark.parametrize(("noise", "beta"), [(0, 0.9), (0, 0.9997), (0.05, 0.9)], ids=str)
+def test_one_key_repeated_with_no_decay(target, dtype, noise, beta):
+    """Updates nearly cancel here, so rounding the operands can by itself pass the usual bound."""
+    problem = repeated_key(target, dtype, noise, beta)
+    if "_cp_chunk_len" in target.route:
+        problem["_cp_chunk_len"] = 1024
+    tolerance = target.tolerance(dtype)
+    if target.backend != "cpu":
+        inherent = map(relative_error, with_rounded_operands(problem), oracle.solve(problem))
+        tolerance = max(tolerance, ALLOWANCE * max(inherent))
+    expectation = oracle.Expectation(problem, tolerance)
+    expectation.check(target.call(problem))

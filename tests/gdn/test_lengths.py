@@ -17,7 +17,7 @@ def test_ragged_batch(target, dtype):
 
 
 def test_every_tail_length(target):
-    for length in target.pick(range(1, 130), model=(1, 2, 8, 17, 33, 48, 63, 64, 65, 128, 129)):
+    for length in range(1, 130):
         target.verify(target.problem([length, 1, 64], heads=(1, 1)))
 
 
@@ -72,7 +72,7 @@ def test_a_poisoned_neighbour_or_padding_changes_nothing(target, value, fused):
 @pytest.mark.parametrize("hint", [None, 0, 1, 2049, 10**9])
 def test_a_wrong_hint_is_still_a_right_answer(target, hint):
     problem = target.problem(
-        [target.pick(8192, model=320), 1, 1, 1], target.pick((1, 1), cuda=(2, 4))
+        [target.pick(8192, model=2500), 1, 1, 1], target.pick((1, 1), cuda=(2, 4))
     )
     target.verify(problem | {"max_seqlen": hint})
 
@@ -102,7 +102,7 @@ def test_a_long_sequence_among_short_ones(target):
 
 
 def test_more_jobs_than_processors(target):
-    lengths = target.pick([190, 129, 200], cuda=[1238, 1199, 1240, 1216, 1187, 1203, 519])
+    lengths = target.pick([500, 449, 640, 577, 260], cuda=[1238, 1199, 1240, 1216, 1187, 1203, 519])
     target.verify(target.problem(lengths, heads=target.pick((1, 3), cuda=(16, 48))))
 
 

@@ -12,7 +12,7 @@ def search(target, check):
     """Shrinking is left out on a GPU, where a fault makes every later call fail too."""
     phases = [Phase.generate] if target.backend == "cuda" else [Phase.generate, Phase.shrink]
 
-    @settings(max_examples=target.pick(40, model=15), phases=phases)
+    @settings(max_examples=40, phases=phases)
     @given(data=st.data(), seed=st.integers(0, 2**31))
     def run(data, seed):
         target.seed(seed)
@@ -22,7 +22,7 @@ def search(target, check):
 
 
 def draw_problem(target, draw):
-    longest = target.pick(260, cuda=2500)
+    longest = target.pick(260, model=700, cuda=2500)
     near_an_edge = st.builds(
         lambda chunks, offset: 64 * chunks + offset,
         st.integers(1, longest // 64),

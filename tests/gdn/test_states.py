@@ -66,7 +66,7 @@ def test_states_that_are_absent(target, change):
 
 
 def test_state_updated_in_place(target):
-    problem = target.problem(target.pick([330], cuda=[5000, 900]))
+    problem = target.problem(target.pick([900, 700], cuda=[5000, 900]))
     target.verify(problem | {"output_state": problem["initial_state"]})
 
 
