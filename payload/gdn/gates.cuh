@@ -11,11 +11,11 @@ namespace gdn {
 // With c_i the product of the chunk's gates through token i. L2 normalisation is a scaling of
 // the rows of Q and K, and is folded into these later.
 struct Gates {
-  ColumnVector log_decay;  // log2 c
-  ColumnVector beta;
+  ColumnVector row_log;     // log2 c
+  ColumnVector column_log;  // log2 (c / beta)
   ColumnVector key_read;    // c
   ColumnVector query_read;  // scale * c
-  ColumnVector key_write;   // c_last / c
+  ColumnVector key_write;   // beta * c_last / c
   float decay;              // c_last
   bool erases;              // the first gate is zero
 };
@@ -26,54 +26,65 @@ constexpr float kLog2E = 1.4426950408889634f;
 // Low enough that exp2 gives exactly zero, high enough that sums keep their precision.
 constexpr float kLogFloor = -150.0f;
 
-DEVICE int64_t gate_offset(const Tensor<2>& gate, const Chunk& chunk, int token) {
-  return (chunk.token + token) * gate.stride[0] + chunk.head * gate.stride[1];
+// Each lane takes two neighbouring tokens; this is the address for one of them.
+DEVICE const char* gate_address(const GateView& gate, const Chunk& chunk, int i) {
+  const uint32_t token = chunk.token + 2 * lane_index() + i, head = chunk.head;
+  return gate.data + uint64_t{head} * gate.head_bytes + uint64_t{token} * gate.token_bytes;
 }
 
-DEVICE void prefetch_gate(const Tensor<2>& gate, const Chunk& chunk) {
-  if (!gate.present) return;
-  for (int token = lane_index(); token < chunk.length; token += 32) {
-    const int64_t offset = gate_offset(gate, chunk, token) * element_bytes(gate.dtype);
-    ptx::prefetch_element(static_cast<const char*>(gate.data) + offset);
+DEVICE void prefetch_gates(const LaunchPlan& plan, const Chunk& chunk) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const bool inside = 2 * lane_index() + i < chunk.length;
+    if (inside && plan.g.data) ptx::prefetch_element(gate_address(plan.g, chunk, i));
+    if (inside && plan.beta.data) ptx::prefetch_element(gate_address(plan.beta, chunk, i));
   }
 }
 
-DEVICE float softplus(float x) {
-  return greater(x, 0.0f) + ptx::log1p(ptx::exp2(lesser(x, -x) * kLog2E));
+// log2(x), given x - 1 as well. The hardware's absolute error near 1 would add up over the
+// thousands of tokens that such a gate remembers.
+DEVICE float log2_near_one(float x, float excess) {
+  const float series = excess * (kLog2E + excess * (-kLog2E / 2 + excess * (kLog2E / 3)));
+  return excess * excess < 0x1p-12f ? series : ptx::log2(x);
 }
 
-// Each lane takes two neighbouring tokens. Those past the chunk's end neither decay nor write.
+// log2(1 + 2^x)
+DEVICE float softplus2(float x) {
+  const float small = ptx::exp2(lesser(x, -x));
+  return greater(x, 0.0f) + log2_near_one(1.0f + small, small);
+}
+
+// Tokens past the chunk's end neither decay nor write.
 template <class Args>
-DEVICE void compute_gates(Gates& gates, const Args& args, const Chunk& chunk) {
+DEVICE void compute_gates(Gates& gates, const Args& args, const LaunchPlan& plan,
+                          const Chunk& chunk) {
   const int lane = lane_index();
+  bool inside[2];
   uint32_t g_bits[2] = {}, beta_bits[2] = {};
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const int token = 2 * lane + i;
-    if (token >= chunk.length) continue;
-    if (args.g.present) g_bits[i] = load_bits(args.g, gate_offset(args.g, chunk, token));
-    if (args.beta.present) beta_bits[i] = load_bits(args.beta, gate_offset(args.beta, chunk, token));
-  }
-  float rate = 0.0f, bias = 0.0f;
-  if (args.gate_mode == kRawGate) {
-    const uint32_t a_log = load_bits(args.a_log, chunk.head * args.a_log.stride[0]);
-    const uint32_t dt_bias = load_bits(args.dt_bias, chunk.head * args.dt_bias.stride[0]);
-    rate = ptx::exp2(decode(a_log, args.a_log.dtype) * kLog2E);
-    bias = decode(dt_bias, args.dt_bias.dtype);
+    inside[i] = 2 * lane + i < chunk.length;
+    load_bits(g_bits[i], gate_address(plan.g, chunk, i), args.g.dtype, inside[i] && plan.g.data);
+    load_bits(beta_bits[i], gate_address(plan.beta, chunk, i), args.beta.dtype,
+              inside[i] && plan.beta.data);
   }
 
-  float logs[2], betas[2];
+  float logs[2] = {decode(g_bits[0], args.g.dtype), decode(g_bits[1], args.g.dtype)};
+  const int mode = args.gate_mode;
+  if (mode == kRawGate) {
+    const float rate = ptx::exp2(load_float(args.a_log, chunk.head) * kLog2E);
+    const float bias = load_float(args.dt_bias, chunk.head);
+    for (float& g : logs) g = -rate * softplus2((g + bias) * kLog2E);
+  } else {
+    for (float& g : logs) g = mode == kLogGate ? g * kLog2E : log2_near_one(g, g - 1.0f);
+  }
+  float betas[2];
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const bool inside = 2 * lane + i < chunk.length;
-    float g = decode(g_bits[i], args.g.dtype);
-    if (args.gate_mode == kRawGate) g = -rate * softplus(g + bias);
-    g = args.gate_mode == kLinearGate ? ptx::log2(g) : g * kLog2E;
-    logs[i] = inside && args.g.present ? greater(g, kLogFloor) : 0.0f;
-
+    logs[i] = inside[i] && plan.g.data ? greater(logs[i], kLogFloor) : 0.0f;
     float beta = decode(beta_bits[i], args.beta.dtype);
     if (args.beta_is_logit) beta = ptx::reciprocal(1.0f + ptx::exp2(-beta * kLog2E));
-    betas[i] = inside ? (args.beta.present ? beta : 1.0f) : 0.0f;
+    betas[i] = inside[i] ? (plan.beta.data ? beta : 1.0f) : 0.0f;
   }
 
   const float odd = warp_running_sum(logs[0] + logs[1]);
@@ -81,12 +92,12 @@ DEVICE void compute_gates(Gates& gates, const Args& args, const Chunk& chunk) {
   const float even = (lane > 0 ? before : 0.0f) + logs[0];
   const float total = ptx::shuffle(odd, 31);
   const ptx::Float2 c{ptx::exp2(even), ptx::exp2(odd)};
-  const float scale = args.scale;
-  gates.log_decay.pair(lane) = {even, odd};
-  gates.beta.pair(lane) = {betas[0], betas[1]};
+  gates.row_log.pair(lane) = {even, odd};
+  gates.column_log.pair(lane) = {even - ptx::log2(betas[0]), odd - ptx::log2(betas[1])};
   gates.key_read.pair(lane) = c;
-  gates.query_read.pair(lane) = {scale * c.x, scale * c.y};
-  gates.key_write.pair(lane) = {ptx::exp2(total - even), ptx::exp2(total - odd)};
+  gates.query_read.pair(lane) = {plan.scale * c.x, plan.scale * c.y};
+  gates.key_write.pair(lane) = {betas[0] * ptx::exp2(total - even),
+                                betas[1] * ptx::exp2(total - odd)};
   if (lane == 0) {
     gates.decay = ptx::exp2(total);
     gates.erases = c.x == 0.0f;

@@ -79,11 +79,4 @@ struct SequenceScan {
   }
 };
 
-DEVICE Sequence broadcast(const Sequence& s, int lane) {
-  return {ptx::shuffle(s.index, lane),          ptx::shuffle(s.begin, lane),
-          ptx::shuffle(s.length, lane),         ptx::shuffle(s.chunks, lane),
-          ptx::shuffle(s.segment_chunks, lane), ptx::shuffle(s.segments, lane),
-          ptx::shuffle(s.first_cut, lane)};
-}
-
 }  // namespace gdn

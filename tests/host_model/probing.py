@@ -10,7 +10,7 @@ from flashinfer_like.jit import loader, manifest
 
 from .build import HERE, read_folder
 
-ONE_TILE = ((64, 64, 1, 1), (128, 8192, 8192))
+ONE_TILE = ((64, 64, 1, 1, 1), (128, 8192, 8192, 8192))
 
 
 def sources(name):

@@ -98,6 +98,13 @@ def test_unpacking_every_code(probe):
         assert_same(actual, pairs.view(dtype)[:, :2])
 
 
+def test_predicated_loads(probe):
+    words = torch.randint(-(2**31), 2**31, (32,), dtype=torch.int32)
+    expected = torch.stack([words, words & 0xFFFF], 1)
+    expected[::2] = 7
+    assert_same(per_thread(probe, "probe_load_if", words, 2), expected)
+
+
 def test_approximate_functions_flush_subnormals(probe):
     x = torch.cat([torch.tensor([0, 1e-40, 1, 130, 2e38, math.inf]), torch.logspace(-8, 2, 58)])
 
@@ -106,11 +113,11 @@ def test_approximate_functions_flush_subnormals(probe):
 
     wide = x.double()
     expected = [flush((-wide).exp2()), flush(wide).rsqrt(), flush(1 / flush(wide))]
-    expected = torch.stack([*expected, wide.log2(), wide.log1p()], 1).float()
-    actual = per_thread(probe, "probe_functions", x, 6).view(torch.float32)
-    torch.testing.assert_close(actual[:, :5], expected, rtol=2**-21, atol=0)
+    expected = torch.stack(expected, 1).float()
+    actual = per_thread(probe, "probe_functions", x, 4).view(torch.float32)
+    torch.testing.assert_close(actual[:, :3], expected, rtol=2**-21, atol=0)
     # Near 1, the approximate logarithm's error is absolute.
-    torch.testing.assert_close(actual[:, 5], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
+    torch.testing.assert_close(actual[:, 3], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
 
 
 def test_matrix_loads_stores_and_transpose(probe):
@@ -160,21 +167,21 @@ def test_wgmma(probe, dtype, name):
 
 
 # A tensor [200 tokens, 3 heads, 128] under a map whose second and fourth axes both step by a token.
-# The base lies WINDOW tokens early, so the fourth coordinate says where the rows run out.
-WINDOW, TOKEN_BYTES = 2**20, 3 * 128 * 2
+# The fifth steps back by WINDOW tokens, so the fourth coordinate says where the rows run out.
+WINDOW, TOKEN_BYTES = 2**30, 3 * 128 * 2
 SEQUENCES = pytest.mark.parametrize(("start", "end"), [(7, 150), (90, 129), (130, 130), (140, 130)])
 
 
 def window(start, end, buffer, offset):
-    at = torch.tensor([64, WINDOW - (end - start), 1, end], dtype=torch.int32)
-    geometry = (128, WINDOW, 3, 201), (TOKEN_BYTES, 256, TOKEN_BYTES)
-    return at, (buffer, offset - WINDOW * TOKEN_BYTES, *geometry), min(max(end - start, 0), 64)
+    at = torch.tensor([64, WINDOW - (end - start), 1, end, WINDOW, 0, 0, 0], dtype=torch.int32)
+    geometry = (128, WINDOW, 3, 201, WINDOW + 1), (TOKEN_BYTES, 256, TOKEN_BYTES, 2**34 - TOKEN_BYTES)
+    return at, (buffer, offset, *geometry), min(max(end - start, 0), 64)
 
 
 @SEQUENCES
 def test_tma_load_swizzles_and_fills_with_zeros(probe, start, end):
     tensor = torch.randint(1, 2**15, (200, 3, 128), dtype=torch.int16)
-    at, tensor_map, rows = window(start, end, "in", 16)
+    at, tensor_map, rows = window(start, end, "in", 32)
     actual = probe("probe_tma_load", as_bytes(at, tensor), 2048, threads=128, tensor_map=tensor_map)
     expected = torch.zeros(64, 64)
     expected[:rows] = tensor[start : start + rows, 1, 64:]
@@ -203,8 +210,9 @@ def test_tma_store_is_clipped(probe, start, end):
     ],
 )
 def test_the_driver_refuses_a_bad_tensor_map(probe, offset, extents, strides):
+    tensor_map = ("in", offset, (*extents, 1), (*strides, 128))
     with pytest.raises(RuntimeError, match=r"must be|invalid argument"):
-        probe("probe_functions", torch.ones(32), 192, tensor_map=("in", offset, extents, strides))
+        probe("probe_functions", torch.ones(32), 192, tensor_map=tensor_map)
 
 
 def test_barriers_and_register_handover(probe):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.host_model
 # A pattern that matches one place in the module's sources, and its replacement.
 FAULTS = {
     "dropped_barrier_wait": (r"shared\.t_and_p_ready\.wait\(\w+\);", ";"),
-    "tail_mask_off_by_one": (r"(bool inside =[^;<]*)<( chunk\.length)", r"\1<=\2"),
+    "tail_mask_off_by_one": (r"(inside\[i\] =[^;<]*)<( chunk\.length)", r"\1<=\2"),
     "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4"),
 }
 

@@ -25,12 +25,19 @@ static void launch(const Args& args, DLDevice device) {
   Parameters parameters;
   Problem& problem = parameters.problem;
   problem = {args, checked_plan(args)};
+  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
 
   const cuda::Program<2>::Scope gpu(program, device);
-  cuda::encode_ragged_tiles(parameters.q, args.q, args.tokens, args.q_heads, kHeadDim);
-  cuda::encode_ragged_tiles(parameters.k, args.k, args.tokens, args.k_heads, kHeadDim);
-  cuda::encode_ragged_tiles(parameters.v, args.v, args.tokens, args.v_heads, kHeadDim);
-  cuda::encode_ragged_tiles(parameters.output, args.output, args.tokens, args.heads, kHeadDim);
+  auto encode = [&](TensorMap& map, Tensor<3> tensor, int64_t heads) {
+    // An empty tensor may have no address, yet a map needs a valid one.
+    const uintptr_t state = reinterpret_cast<uintptr_t>(args.output_state.data);
+    if (args.tokens == 0) tensor.data = reinterpret_cast<void*>(state / 16 * 16);
+    cuda::encode_ragged_tiles(map, tensor, args.tokens, heads, kHeadDim);
+  };
+  encode(parameters.q, args.q, args.q_heads);
+  encode(parameters.k, args.k, args.k_heads);
+  encode(parameters.v, args.v, args.v_heads);
+  encode(parameters.output, args.output, args.heads);
 
   problem.plan.phase = args.segment_chunks > 0 ? Phase::kSummarise : Phase::kFinish;
   gpu.launch(kChunks, args.blocks, parameters, false);

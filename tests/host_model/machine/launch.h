@@ -32,9 +32,9 @@ struct TileMap {
   static constexpr uint64_t kEncoded = 0x74696c65206d6170;
   uint64_t mark;
   uint64_t base;
-  uint64_t extent[4];
-  uint64_t byte_stride[4];
-  uint32_t box[4];
+  uint64_t extent[5];
+  uint64_t byte_stride[5];
+  uint32_t box[5];
 };
 
 }  // namespace model

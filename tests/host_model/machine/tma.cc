@@ -11,7 +11,7 @@ namespace {
 constexpr int kRowBytes = 128;
 
 int size_of(const TileCopy& copy) {
-  return kRowBytes * copy.map.box[1] * copy.map.box[2] * copy.map.box[3];
+  return kRowBytes * copy.map.box[1] * copy.map.box[2] * copy.map.box[3] * copy.map.box[4];
 }
 
 uint8_t* tile_of(const TileCopy& copy) { return shared_at(copy.address, size_of(copy), 128); }
@@ -27,11 +27,11 @@ TileCopy describe_copy(const void* shared, const TensorMap& map, ptx::Coordinate
 template <class Visit>
 void for_each_piece(const TileCopy& copy, Visit visit) {
   const TileMap& map = copy.map;
-  const int64_t origin[4] = {copy.at.x, copy.at.y, copy.at.z, copy.at.w};
+  const int64_t origin[5] = {copy.at.x, copy.at.y, copy.at.z, copy.at.w, copy.at.u};
   for (int row = 0; row < size_of(copy) / kRowBytes; ++row) {
     uint64_t global = map.base;  // Sums wrap around, as on the hardware.
     bool inside = true;
-    for (uint32_t axis = 1, rest = row; axis < 4; rest /= map.box[axis++]) {
+    for (uint32_t axis = 1, rest = row; axis < 5; rest /= map.box[axis++]) {
       const uint64_t index = origin[axis] + rest % map.box[axis];
       inside &= index < map.extent[axis];
       global += index * map.byte_stride[axis];
@@ -98,7 +98,7 @@ void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barri
 
 void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
   TileCopy store = describe_copy(shared, map, at);
-  if ((at.x | at.y | at.z | at.w) < 0) fail("a TMA store has a negative coordinate");
+  if ((at.x | at.y | at.z | at.w | at.u) < 0) fail("a TMA store has a negative coordinate");
   const uint8_t* tile = tile_of(store);
   if (std::memcmp(tile, fenced_copy(tile), size_of(store)))
     fail_tile(store, "is stored with no fence_async_proxy since it was written");

@@ -39,6 +39,14 @@ KERNEL(32, 1) probe_warp(GRID_CONSTANT Params p) {
   rows.put(uint32_t(ptx::block_count()));
 }
 
+KERNEL(32, 1) probe_load_if(GRID_CONSTANT Params p) {
+  Rows<1, 2> rows(p);
+  uint32_t loaded[2] = {7, 7};
+  ptx::load_if<uint32_t>(loaded[0], rows.in, ptx::thread_index() % 2);
+  ptx::load_if<uint16_t>(loaded[1], rows.in, ptx::thread_index() % 2);
+  rows.put(loaded);
+}
+
 KERNEL(32, 1) probe_pack(GRID_CONSTANT Params p) {
   Rows<2, 5> rows(p);
   const float x = rows.get_float(), y = rows.get_float();
@@ -59,14 +67,12 @@ KERNEL(32, 1) probe_unpack(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_functions(GRID_CONSTANT Params p) {
-  Rows<1, 6> rows(p);
+  Rows<1, 4> rows(p);
   const float x = ptx::fresh_copy(rows.get_float());
   rows.put(ptx::exp2(-x));
   rows.put(ptx::rsqrt(x));
   rows.put(ptx::reciprocal(x));
   rows.put(ptx::log2(x));
-  rows.put(ptx::log1p(x));
-  rows.put(ptx::log2_approx(x));
 }
 
 // Lane l gives the address of row 5 l % 32. After each store it reads row l directly.
@@ -168,7 +174,7 @@ KERNEL(128, 1) probe_tma_load(GRID_CONSTANT Params p) {
 }
 
 KERNEL(128, 1) probe_tma_store(GRID_CONSTANT Params p) {
-  copy_tile(shared().tiles[1], p.in + 4);
+  copy_tile(shared().tiles[1], p.in + 8);
   ptx::fence_async_proxy();
   ptx::sync_block();
   if (ptx::thread_index() == 0) {

@@ -1,4 +1,4 @@
-// run(kernel, blocks, threads, in, out, map's base, its four extents, its three byte strides)
+// run(kernel, blocks, threads, in, out, map's base, its five extents, its four byte strides)
 #include "host/driver_api.h"
 #include "probes/params.h"
 
@@ -27,10 +27,10 @@ void run(ffi::Unpacker unpack) {
     *buffer = static_cast<uint32_t*>(unpack.tensor(rule, {&bytes}).data);
   }
   void* base = reinterpret_cast<void*>(unpack.integer("base"));
-  uint64_t extents[4], strides[3];
+  uint64_t extents[5], strides[4];
   for (uint64_t& extent : extents) extent = unpack.integer("extent");
   for (uint64_t& stride : strides) stride = unpack.integer("stride");
-  const uint32_t box[4] = {64, 64, 1, 1}, steps[4] = {1, 1, 1, 1};
+  const uint32_t box[5] = {64, 64, 1, 1, 1}, steps[5] = {1, 1, 1, 1, 1};
 
   const int ordinal = unpack.device(cuda::kDeviceType).device_id;
   config.stream = cuda::current_stream(ordinal);
@@ -49,7 +49,7 @@ void run(ffi::Unpacker unpack) {
   cuda::Function kernel;
   check(driver.module_get_function(&kernel, module, std::string(name.data, name.size).c_str()));
   check(driver.function_set_attribute(kernel, cuda::kMaxDynamicSharedBytes, kSharedBytes));
-  check(driver.tensor_map_encode_tiled(&params.map, cuda::kTensorMapUint16, 4, base, extents,
+  check(driver.tensor_map_encode_tiled(&params.map, cuda::kTensorMapUint16, 5, base, extents,
                                        strides, box, steps, 0, cuda::kTensorMapSwizzle128,
                                        cuda::kTensorMapPromoteL2To256, 0));
   void* parameters[] = {&params};
@@ -59,7 +59,7 @@ void run(ffi::Unpacker unpack) {
 }  // namespace
 
 FFI_EXPORT(run) {
-  return ffi::guarded([&] { run(ffi::Unpacker(values, count, 13)); });
+  return ffi::guarded([&] { run(ffi::Unpacker(values, count, 15)); });
 }
 
 FFI_EXPORT(attach) {

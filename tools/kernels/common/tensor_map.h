@@ -6,3 +6,6 @@
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };
+
+// The rows in the window of a ragged map: see host/tensor_map.h.
+constexpr int32_t kRaggedWindow = 1 << 30;

@@ -22,7 +22,7 @@ DEVICE uint32_t block_address(const Tile& tile, int row, int column) {
   const int lower = (kTranspose ? lane / 16 : lane / 8) % 2;
   const int right = (kTranspose ? lane / 8 : lane / 16) % 2;
   const uint32_t in_block = (lower * 8 + lane % 8) * 128 + (right ^ (lane % 8)) * 16;
-  return ptx::shared_address(&tile) + row * 16 * 128 + (in_block ^ (column * 32));
+  return ((ptx::shared_address(&tile) + in_block) ^ (column * 32)) + row * 16 * 128;
 }
 
 template <bool kTranspose = false>
@@ -57,9 +57,11 @@ struct ColumnVector {
   DEVICE Share of_block(int column) const { return shares[column][lane_index() % 4]; }
 
   // Columns 2 * index and the next.
-  DEVICE ptx::Float2& pair(int index) { return shares[index / 8][index % 4].halves[index / 4 % 2]; }
+  DEVICE ptx::Float2& pair(uint32_t index) {
+    return shares[index / 8][index % 4].halves[index / 4 % 2];
+  }
 
-  DEVICE float& operator[](int column) {
+  DEVICE float& operator[](uint32_t column) {
     return reinterpret_cast<float*>(&pair(column / 2))[column % 2];
   }
 };

@@ -34,12 +34,13 @@ DEVICE void load_rows(Rows& own, float* rows) {
   for (int i = 0; i < 2 * kRowTiles; ++i) own[i] = in_rows(rows, i);
 }
 
-DEVICE void load_step(Transition& m, const float* matrix, int step) {
-  const int column = ptx::thread_index() / 32 * 16 + lane_index() / 4 * 2;
+DEVICE void load_transition(Transition& m, const float* matrix) {
+  const float* own = matrix + lane_index() % 4 * 2 * kHeadDim + ptx::thread_index() / 32 * 16 +
+                     lane_index() / 4 * 2;
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int row = 8 * step + lane_index() % 4 * 2 + i;
-    m[step][i] = *reinterpret_cast<const ptx::Float2*>(matrix + row * kHeadDim + column);
+  for (int row = 0; row < 2 * kSteps; ++row) {
+    const float* at = own + (row / 2 * 8 + row % 2) * kHeadDim;
+    m[row / 2][row % 2] = *reinterpret_cast<const ptx::Float2*>(at);
   }
 }
 
@@ -70,11 +71,9 @@ DEVICE void publish(FixUpShared::Rows& shared, const Rows& own) {
   ptx::sync_block();
 }
 
-// own += shared M, for one step of eight.
-DEVICE void multiply_step(Rows& own, const FixUpShared::Rows& shared, const Transition& m,
+// own += shared M, for one step of eight. b holds M's even columns, then its odd ones.
+DEVICE void multiply_step(Rows& own, const FixUpShared::Rows& shared, const uint32_t (&b)[2][2],
                           int step) {
-  const uint32_t b[2][2] = {{ptx::to_tf32(m[step][0].x), ptx::to_tf32(m[step][1].x)},
-                            {ptx::to_tf32(m[step][0].y), ptx::to_tf32(m[step][1].y)}};
 #pragma unroll
   for (int tile = 0; tile < kRowTiles; ++tile) {
     const int column = 8 * step + lane_index() % 4 * 2;
@@ -101,19 +100,25 @@ DEVICE void walk(float* rows, const float* matrix, int64_t stride, int cuts) {
   load_rows(own, rows);
   load_rows(next, rows + stride);
   load_diagonal(diagonal, matrix + stride);
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) load_step(m, matrix + stride, step);
+  load_transition(m, matrix + stride);
+#pragma unroll 1
   for (int cut = 1; cut < cuts; ++cut) {
     publish(shared.rows[cut % 2], own);
-    const bool more = cut + 1 < cuts;
-    begin_sum(own, next, diagonal);
-    if (more) load_rows(next, rows + (cut + 1) * stride);
-    if (more) load_diagonal(diagonal, matrix + (cut + 1) * stride);
+    uint32_t b[kSteps][2][2];
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      multiply_step(own, shared.rows[cut % 2], m, step);
-      if (more) load_step(m, matrix + (cut + 1) * stride, step);
+    for (int row = 0; row < 2 * kSteps; ++row) {
+      b[row / 2][0][row % 2] = ptx::to_tf32(m[row / 2][row % 2].x);
+      b[row / 2][1][row % 2] = ptx::to_tf32(m[row / 2][row % 2].y);
     }
+    begin_sum(own, next, diagonal);
+    // All at once: loads between the products would each be waited for.
+    if (cut + 1 < cuts) {
+      load_rows(next, rows + (cut + 1) * stride);
+      load_transition(m, matrix + (cut + 1) * stride);
+      load_diagonal(diagonal, matrix + (cut + 1) * stride);
+    }
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) multiply_step(own, shared.rows[cut % 2], b[step], step);
 #pragma unroll
     for (int i = 0; i < 2 * kRowTiles; ++i) in_rows(rows + cut * stride, i) = own[i];
   }
@@ -136,12 +141,13 @@ DEVICE void run_fix_up(const Args& args, const LaunchPlan& plan) {
     for (uint32_t lanes = ptx::ballot(own.segments > 2); lanes; lanes &= lanes - 1) {
       if (turn-- > 0) continue;
       turn = crews - 1;
-      const Sequence s = broadcast(own, ptx::lowest_bit(lanes));
-      float* first = plan.states + (int64_t{s.first_cut} * heads + head) * kStateElements;
+      const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
+      const int cuts = ptx::shuffle(own.segments - 1, ptx::lowest_bit(lanes));
+      float* first = plan.states + (int64_t{first_cut} * heads + head) * kStateElements;
       ptx::wait_previous_kernel();
       fix_up::walk(first + int64_t{plan.first_cut_state} * kStateElements + first_row * kHeadDim,
                    first + int64_t{plan.first_transition} * kStateElements,
-                   int64_t{heads} * kStateElements, s.segments - 1);
+                   int64_t{heads} * kStateElements, cuts);
     }
   }
   // The next launch waits for this one alone, so this one must outlast the one before.

@@ -1,4 +1,4 @@
-// T precompute: one warp turns N, strictly lower triangular, into T = (I - N)^-1 diag(beta).
+// T precompute: one warp turns N, strictly lower triangular, into T = (I - N)^-1.
 //
 // Blocks on the diagonal double from 2 x 2 to 16 x 16, and the rest follows by block substitution.
 // Both are exact methods: power series, though cheaper, explode on repeated keys. The work is in
@@ -97,26 +97,30 @@ DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
   for (int i = j + 1; i < 4; ++i) add_product(x[i][j], sums[i], diagonal_t);
 }
 
+DEVICE uint32_t from_fp16(uint32_t pair, ptx::Fp16) { return pair; }
+
+DEVICE uint32_t from_fp16(uint32_t pair, ptx::Bf16) {
+  const ptx::Float2 wide = ptx::unpack<ptx::Fp16>(pair);
+  return ptx::pack<ptx::Bf16>(wide.x, wide.y);
+}
+
 }  // namespace inverse
 
 // N arrives in fp16 and T replaces it as Element. Nothing on or above the diagonal is read, and
 // blocks above it are not written.
 template <class Element>
-DEVICE void invert_in_place(Tile& tile, const ColumnVector& beta) {
+DEVICE void invert_in_place(Tile& tile) {
   Block x[4][4] = {};
   inverse::invert_diagonal(x, tile);
 #pragma unroll
   for (int j = 3; j >= 0; --j) {
     if (j < 3) inverse::substitute_column(x, tile, j);
-    const ColumnVector::Share betas = beta.of_block(j);
 #pragma unroll
     for (int i = j; i < 4; ++i) {
       Block t;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 value = ptx::unpack<ptx::Fp16>(x[i][j][quarter]);
-        const ptx::Float2 factor = betas.of_quarter(quarter);
-        t[quarter] = ptx::pack<Element>(value.x * factor.x, value.y * factor.y);
+        t[quarter] = inverse::from_fp16(x[i][j][quarter], Element{});
       }
       if (i == j) t[kTopRight] = 0;
       store_block(t, tile, i, j);

@@ -18,7 +18,16 @@ enum class Phase : int32_t {
   kFinish,
 };
 
+// g or beta, in the form that takes the fewest instructions to address. Null if absent.
+struct GateView {
+  const char* data;
+  uint32_t token_bytes, head_bytes;
+};
+
 struct LaunchPlan {
+  GateView g, beta;
+  float scale;
+
   Phase phase;
   int32_t teams;
   int32_t team_size;    // blocks

@@ -51,6 +51,16 @@ inline uint64_t fresh_token() {
 }
 
 template <class Args>
+GateView view_gate(const Tensor<2>& gate, const Args& args) {
+  const int bytes = ffi::info(gate.dtype).bits / 8;
+  const uint64_t token_bytes = args.tokens > 1 ? gate.stride[0] * bytes : 0;
+  const uint64_t head_bytes = args.heads > 1 ? gate.stride[1] * bytes : 0;
+  ffi::require((token_bytes | head_bytes) >> 32 == 0, "a gate's strides must be below 4 GiB");
+  return {static_cast<const char*>(gate.data), static_cast<uint32_t>(token_bytes),
+          static_cast<uint32_t>(head_bytes)};
+}
+
+template <class Args>
 LaunchPlan checked_plan(const Args& args) {
   using ffi::require;
   const int64_t team_size = args.team_heads * (args.split_values ? 2 : 1);
@@ -75,6 +85,9 @@ LaunchPlan checked_plan(const Args& args) {
 
   char* workspace = static_cast<char*>(args.workspace.data);
   LaunchPlan plan{};
+  plan.g = view_gate(args.g, args);
+  plan.beta = view_gate(args.beta, args);
+  plan.scale = args.scale;
   plan.teams = args.blocks / team_size;
   plan.team_size = team_size;
   plan.head_groups = args.heads / args.team_heads;

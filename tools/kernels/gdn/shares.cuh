@@ -41,6 +41,7 @@ template <class Args>
 struct Shares {
   const Args& args;
   const LaunchPlan& plan;
+  Sequence (&batch)[32];  // in shared memory: registers are scarce
 
   DEVICE bool summarising() const { return plan.phase == Phase::kSummarise; }
   DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0}; }
@@ -135,6 +136,8 @@ struct Shares {
     auto sequences = scan();
     while (!sequences.done()) {
       const Sequence own = sequences.next();
+      batch[lane_index()] = own;
+      ptx::sync_warp();
       const JobRun own_run = run_of(own, lane_index());
       const bool in_line = (own_run.cost > share.dear_above) == share.dear;
       const uint32_t extent = in_line ? own_run.jobs * (share.dear ? 1 : own_run.cost) : 0;
@@ -145,8 +148,9 @@ struct Shares {
       uint32_t lanes = ptx::ballot(extent > 0 && own_start < share.end && stop > share.begin);
       for (; lanes; lanes &= lanes - 1) {
         const int lane = ptx::lowest_bit(lanes);
-        visit_run(broadcast(own, lane), lane, ptx::shuffle(own_start, lane), share, visit);
+        visit_run(batch[lane], lane, ptx::shuffle(own_start, lane), share, visit);
       }
+      ptx::sync_warp();
     }
     return sequences.end;
   }

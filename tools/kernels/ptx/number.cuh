@@ -78,8 +78,9 @@ DEVICE Float2 unpack<E5m2>(uint32_t pair) {
 
 // x, in a register of its own that no other instruction constrains.
 DEVICE float fresh_copy(float x) {
-  asm volatile("mul.rn.f32 %0, %0, 0f3F800000;" : "+f"(x));
-  return x;
+  float copy;
+  asm volatile("mul.rn.f32 %0, %1, 0f3F800000;" : "=f"(copy) : "f"(x));
+  return copy;
 }
 
 DEVICE uint32_t to_bits(float x) { return __float_as_uint(x); }
@@ -98,7 +99,7 @@ DEVICE float exp2(float x) {
   return x;
 }
 
-DEVICE float log2_approx(float x) {
+DEVICE float log2(float x) {
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -112,9 +113,5 @@ DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-
-// Accurate near 1 and 0, where a gate that hardly decays would otherwise drift.
-DEVICE float log2(float x) { return log2f(x); }
-DEVICE float log1p(float x) { return log1pf(x); }
 
 }  // namespace ptx

@@ -30,7 +30,7 @@ DEVICE uint32_t shared_address(const void* pointer) {
 
 // Hides where a value comes from. What is derived from it is then computed here, instead of
 // once and kept in registers through the loops around.
-DEVICE int opaque(int value) {
+DEVICE uint32_t opaque(uint32_t value) {
   asm volatile("" : "+r"(value));
   return value;
 }
@@ -39,6 +39,20 @@ template <class T>
 DEVICE T* in_global_memory(T* pointer) {
   __builtin_assume(__isGlobal(pointer));
   return pointer;
+}
+
+// A predicated load of 16 or 32 bits from global memory, where the compiler would branch.
+template <class Bits>
+DEVICE void load_if(uint32_t& bits, const void* address, bool wanted) {
+  if constexpr (sizeof(Bits) == 4) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
+                 : "+r"(bits)
+                 : "l"(address), "r"(int{wanted}));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
+                 : "+r"(bits)
+                 : "l"(address), "r"(int{wanted}));
+  }
 }
 
 DEVICE void sync_block() { __syncthreads(); }

@@ -1,4 +1,4 @@
-// The tensor memory accelerator: asynchronous tile copies through rank-4 tensor maps.
+// The tensor memory accelerator: asynchronous tile copies through rank-5 tensor maps.
 #pragma once
 
 #include "common/tensor_map.h"
@@ -8,22 +8,24 @@ namespace ptx {
 
 // Innermost first. Elements outside the map's extents load as zeros and are not stored.
 struct Coordinates {
-  int32_t x, y, z, w;
+  int32_t x, y, z, w, u;
 };
 
 DEVICE void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier))
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(at.u),
+      "r"(shared_address(&barrier))
       : "memory");
 }
 
 DEVICE void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
-               ::"r"(shared_address(shared)),
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+      " [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(at.u)
+      : "memory");
 }
 
 DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
@@ -37,11 +39,6 @@ DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" 
 // Hints: they change no result.
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
-}
-
-DEVICE void prefetch_tile(const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w));
 }
 
 // `global` and `bytes` are multiples of 16.

@@ -21,13 +21,13 @@ inline const char* encode_tiled(TensorMap* out, int dtype, uint32_t rank, void* 
                                 const uint64_t* extents, const uint64_t* byte_strides,
                                 const uint32_t* box, const uint32_t* steps, int interleave,
                                 int swizzle, int l2_promotion, int fill) {
-  if (dtype != cuda::kTensorMapUint16 || rank != 4 || interleave || fill || box[0] != 64 ||
+  if (dtype != cuda::kTensorMapUint16 || rank != 5 || interleave || fill || box[0] != 64 ||
       swizzle != cuda::kTensorMapSwizzle128 || l2_promotion < 0 || l2_promotion > 3)
     return "the host model has no tensor map of this kind";
   TileMap map = {TileMap::kEncoded, reinterpret_cast<uint64_t>(base)};
   if (reinterpret_cast<uint64_t>(out) % 64) return "a tensor map must be 64-aligned";
   if (!base || map.base % 16) return "a tensor map's base must be 16-aligned and not null";
-  for (int axis = 0; axis < 4; ++axis) {
+  for (int axis = 0; axis < 5; ++axis) {
     map.extent[axis] = extents[axis];
     map.box[axis] = box[axis];
     map.byte_stride[axis] = axis ? byte_strides[axis - 1] : 0;

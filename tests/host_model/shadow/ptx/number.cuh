@@ -77,8 +77,6 @@ inline uint32_t to_tf32(float x) { return x != x ? 0x7fffe000 : (to_bits(x) + 0x
 inline float exp2(float x) { return model::flush(__builtin_exp2f(x)); }
 inline float rsqrt(float x) { return 1 / __builtin_sqrtf(model::flush(x)); }
 inline float reciprocal(float x) { return model::flush(1 / model::flush(x)); }
-inline float log2_approx(float x) { return __builtin_log2f(model::flush(x)); }
-inline float log2(float x) { return __builtin_log2f(x); }
-inline float log1p(float x) { return __builtin_log1pf(x); }
+inline float log2(float x) { return __builtin_log2f(model::flush(x)); }
 
 }  // namespace ptx

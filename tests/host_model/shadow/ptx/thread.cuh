@@ -36,11 +36,19 @@ Layout& shared_memory() {
 
 uint32_t shared_address(const void* pointer);
 
-inline int opaque(int value) { return value; }
+inline uint32_t opaque(uint32_t value) { return value; }
 
 template <class T>
 T* in_global_memory(T* pointer) {
   return pointer;
+}
+
+template <class Bits>
+void load_if(uint32_t& bits, const void* address, bool wanted) {
+  if (!wanted) return;
+  Bits loaded;
+  __builtin_memcpy(&loaded, address, sizeof loaded);
+  bits = loaded;
 }
 
 void sync_block();

@@ -7,7 +7,7 @@
 namespace ptx {
 
 struct Coordinates {
-  int32_t x, y, z, w;
+  int32_t x, y, z, w, u;
 };
 
 void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier);

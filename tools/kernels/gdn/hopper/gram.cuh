@@ -1,8 +1,8 @@
 // The Gram warpgroup. With D_ij = c_i / c_j on and below the diagonal and 0 above it:
 //
-//   N = -diag(beta) (D * K K^T)        P = scale * (D * Q K^T)
+//   N = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
 //
-// Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
+// One piece of code makes both. Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
 #pragma once
 
 #include "gdn/hopper/shared.cuh"
@@ -18,29 +18,32 @@ struct Gram {
 
   Shared& shared;
   const Args& args;
+  const LaunchPlan& plan;
   int warp;
 
   DEVICE int row(int lower) const { return 16 * warp + 8 * lower + lane_index() / 4; }
 
   // The reciprocal L2 norms of this lane's rows.
   DEVICE void measure(float (&factors)[2], const Tile (&tiles)[2]) const {
+    const int lane = ptx::opaque(lane_index());
     float sums[4] = {};
+#pragma unroll 1
+    for (int column = 0; column < 4; ++column) {
+      Block blocks[2];
+      load_block(blocks[0], tiles[0], warp, column);
+      load_block(blocks[1], tiles[1], warp, column);
 #pragma unroll
-    for (int column = 0; column < 8; ++column) {
-      Block block;
-      load_block(block, tiles[column / 4], warp, column % 4);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 value = ptx::unpack<Element>(block[quarter]);
-        sums[quarter] += value.x * value.x;
-        sums[quarter] += value.y * value.y;
+      for (int i = 0; i < 8; ++i) {
+        const ptx::Float2 value = ptx::unpack<Element>(blocks[i / 4][i % 4]);
+        sums[i % 4] += value.x * value.x;
+        sums[i % 4] += value.y * value.y;
       }
     }
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       float sum = sums[lower] + sums[lower + 2];
-      sum += ptx::shuffle(sum, lane_index() ^ 1);
-      sum += ptx::shuffle(sum, lane_index() ^ 2);
+      sum += ptx::shuffle(sum, lane ^ 1);
+      sum += ptx::shuffle(sum, lane ^ 2);
       factors[lower] = ptx::rsqrt(sum + kNormEpsilon);
     }
   }
@@ -48,7 +51,7 @@ struct Gram {
   DEVICE void normalise_in_place(Tile (&tiles)[2]) const {
     float factors[2];
     measure(factors, tiles);
-#pragma unroll
+#pragma unroll 1
     for (int column = 0; column < 8; ++column) {
       Block block;
       load_block(block, tiles[column / 4], warp, column % 4);
@@ -64,44 +67,63 @@ struct Gram {
     ptx::sync_threads(kBarrier, kWarpgroup);
   }
 
-  // What belongs to this lane's two rows.
-  struct Rows {
-    float log_decay[2], factor[2];
-  };
-
-  // Folds the rows' norms into `rows`, and returns the factor of row lane % 2.
-  DEVICE float fold_norms(Rows& rows, const Tile (&tiles)[2]) const {
-    float factors[2];
-    measure(factors, tiles);
-    rows.factor[0] *= factors[0];
-    rows.factor[1] *= factors[1];
-    return lane_index() % 2 ? factors[1] : factors[0];
+  // The keys' squared norms are the diagonal of K K^T.
+  DEVICE void read_norms(float (&factors)[2], const float (&kk)[32]) const {
+    const uint32_t upper_row = ptx::opaque(lane_index()) / 4;
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      float pair[2] = {};
+#pragma unroll
+      for (int column = 0; column < 4; ++column) {
+        if (column != warp) continue;
+        pair[0] = kk[8 * column + 6 * lower];
+        pair[1] = kk[8 * column + 6 * lower + 1];
+      }
+      const float sum = ptx::shuffle(upper_row % 2 ? pair[1] : pair[0], 4 * upper_row + upper_row / 2);
+      factors[lower] = ptx::rsqrt(sum + kNormEpsilon);
+    }
   }
 
-  DEVICE static bool owns_row() { return lane_index() % 4 < 2; }
+  DEVICE void fold_norms(Gates& gates, const float (&factors)[2], bool keys) const {
+    const uint32_t lane = ptx::opaque(lane_index());
+    const uint32_t lower = lane % 2, own = 16 * warp + 8 * lower + lane / 4;
+    const float factor = lower ? factors[1] : factors[0];
+    if (lane % 4 < 2) {
+      (keys ? gates.key_read : gates.query_read)[own] *= factor;
+      if (keys) {
+        gates.column_log[own] -= ptx::log2(factor);
+        gates.key_write[own] *= factor;
+      }
+    }
+    if (keys) ptx::sync_threads(kBarrier, kWarpgroup);
+  }
 
-  // tile = diag(rows.factor) (D * products)
-  template <class T>
-  DEVICE void store_decayed(Tile& tile, const float (&products)[32], const Rows& rows,
-                            const Gates& gates) const {
-    const int diagonal = row(0) - lane_index() % 4 * 2;
+  // tile = diag(factors) (D * products) diag(beta)
+  DEVICE void store_decayed(Tile& tile, const float (&products)[32], const float (&factors)[2],
+                            Gates& gates, bool as_fp16) const {
+    const float row_logs[2] = {gates.row_log[row(0)], gates.row_log[row(1)]};
+    const int below = lane_index() / 4 - lane_index() % 4 * 2;
+    const uint32_t triangle = below > 0 ? ~0u : below == 0 ? 0xffffu : 0;
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
-      if (column > warp) break;
-      const ColumnVector::Share logs = gates.log_decay.of_block(column);
+      const ColumnVector::Share column_logs = gates.column_log.of_block(column);
       Block block;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const int lower = quarter % 2, i = 8 * column + 2 * quarter;
-        const int first = 16 * column + 8 * (quarter / 2 - lower);
-        const ptx::Float2 log = logs.of_quarter(quarter);
-        const float x = products[i] * ptx::exp2(rows.log_decay[lower] - log.x);
-        const float y = products[i + 1] * ptx::exp2(rows.log_decay[lower] - log.y);
-        const bool below = quarter == kBottomLeft;
-        block[quarter] = ptx::pack<T>(below || first <= diagonal ? x * rows.factor[lower] : 0.0f,
-                                      below || first < diagonal ? y * rows.factor[lower] : 0.0f);
+        const ptx::Float2 logs = column_logs.of_quarter(quarter);
+        const float x = products[i] * factors[lower] * ptx::exp2(row_logs[lower] - logs.x);
+        const float y = products[i + 1] * factors[lower] * ptx::exp2(row_logs[lower] - logs.y);
+        block[quarter] = as_fp16 ? ptx::pack<ptx::Fp16>(x, y) : ptx::pack<Element>(x, y);
+      }
+      const bool diagonal = column == 3 || column == warp;
+      if (diagonal) {
+        block[kTopLeft] &= triangle;
+        block[kTopRight] = 0;
+        block[kBottomRight] &= triangle;
       }
       store_block(block, tile, warp, column);
+      if (diagonal) break;
     }
   }
 
@@ -113,35 +135,22 @@ struct Gram {
     if (Config::kNormaliseKeysInPlace && args.l2norm) normalise_in_place(shared.k(n));
     shared.gates_ready.wait(n);
 
-    float products[32];
-    hopper::start_abt<Element>(products, shared.k(n), shared.k(n));
-    Rows rows{{gates.log_decay[row(0)], gates.log_decay[row(1)]},
-              {-gates.beta[row(0)], -gates.beta[row(1)]}};
-    if (!Config::kNormaliseKeysInPlace && args.l2norm) {
-      const float factor = fold_norms(rows, shared.k(n));
-      const int own = row(lane_index() % 2);
-      if (owns_row()) {
-        gates.log_decay[own] -= ptx::log2_approx(factor);  // as a column of D from here on
-        gates.key_read[own] *= factor;
-        gates.key_write[own] *= factor;
-      }
-      ptx::sync_threads(kBarrier, kWarpgroup);
-    }
-    hopper::finish(products);
-    if (n >= kStages) shared.consumed.wait(n - kStages);
-    store_decayed<ptx::Fp16>(stage.t, products, rows, gates);
-    shared.gram_ready.arrive_warp(n);
-
-    if (outputs) {
-      shared.queries_loaded.wait(n);
-      hopper::start_abt<Element>(products, stage.q, shared.k(n));
-      rows.factor[0] = rows.factor[1] = args.scale;
-      if (args.l2norm) {
-        const float factor = fold_norms(rows, stage.q);
-        if (owns_row()) gates.query_read[row(lane_index() % 2)] *= factor;
-      }
+#pragma unroll 1
+    for (bool keys = true;; keys = false) {
+      float products[32], factors[2] = {1.0f, 1.0f};
+      hopper::start_abt<Element>(products, keys ? shared.k(n) : stage.q, shared.k(n));
+      if (args.l2norm && !keys) measure(factors, stage.q);
+      if (keys && n >= kStages) shared.consumed.wait(n - kStages);
       hopper::finish(products);
-      store_decayed<Element>(stage.p, products, rows, gates);
+      if (args.l2norm && !(keys && Config::kNormaliseKeysInPlace)) {
+        if (keys) read_norms(factors, products);
+        fold_norms(gates, factors, keys);
+      }
+      for (float& factor : factors) factor *= keys ? -1.0f : plan.scale;
+      store_decayed(keys ? stage.t : stage.p, products, factors, gates, keys);
+      if (keys) shared.gram_ready.arrive_warp(n);
+      if (!keys || !outputs) break;
+      shared.queries_loaded.wait(n);
     }
     ptx::fence_async_proxy();
     shared.t_and_p_ready.arrive_warp(n);
@@ -150,7 +159,9 @@ struct Gram {
   DEVICE void run() const {
     // The blocks above the diagonal are never written again.
     const Block zeros = {};
+#pragma unroll 1
     for (Stage& stage : shared.stages) {
+#pragma unroll 1
       for (int column = warp + 1; column < 4; ++column) {
         store_block(zeros, stage.t, warp, column);
         store_block(zeros, stage.p, warp, column);

@@ -42,11 +42,11 @@ DEVICE void run_chunks(const Parameters& parameters) {
     Recurrence<Config>{shared, problem, group, warp}.run();
   } else if (group == 2) {
     ptx::shrink_registers<kGramRegisters>();
-    Gram<Config>{shared, problem.args, warp}.run();
+    Gram<Config>{shared, problem.args, problem.plan, warp}.run();
   } else {
     ptx::shrink_registers<kSupportRegisters>();
     // The inverters share their schedulers with the Gram warps that have the shortest rows.
-    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, problem.args, warp);
+    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, problem, warp);
     else if (warp == 2) run_planner(shared, problem);
     else if (ptx::elect_one()) Loader{shared, parameters}.run();
   }

@@ -3,7 +3,7 @@
 //   R = V^T - S K^T diag(c)
 //   U = R T^T
 //   O = scale * S Q^T diag(c) + U P^T
-//   S = c_last * S + U diag(c_last / c) K
+//   S = c_last * S + U diag(beta c_last / c) K
 //
 // Everything is transposed, with tokens as columns, so that each result is the next product's
 // A operand and never leaves the registers.
@@ -145,10 +145,11 @@ struct Recurrence {
       const Pass pass = shared.await_as_warp(n);
       if (pass == Pass::kEnd) break;
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
-        load_state(s, args, problem.plan, first.source, first.head, first_row);
+        StateRows loaded;
+        load_state(loaded, args, problem.plan, first.source, first.head, first_row);
         // Or the state lives where it was loaded, and moves to and from the accumulators each step.
 #pragma unroll
-        for (float& element : s) element = ptx::fresh_copy(element);
+        for (int i = 0; i < kHeadDim / 2; ++i) s[i] = ptx::fresh_copy(loaded[i]);
       }
 
       if (pass == Pass::kOutputs) {

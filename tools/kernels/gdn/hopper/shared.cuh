@@ -17,7 +17,7 @@ struct Stage {
   Tile q[2];
   Tile v[2];  // the output replaces it
   Tile t;     // N, then T
-  Tile p;     // scale * D * Q K^T
+  Tile p;     // P
 };
 
 struct Shared {
@@ -25,6 +25,7 @@ struct Shared {
   Stage stages[kStages];
   Gates gate_slots[kPlanDepth];
   Chunk chunk_slots[kPlanDepth];
+  Sequence sequences[32];
   int32_t first_token, end_token;  // of all sequences; set before the end is planned
 
   // In the order of a chunk's life.

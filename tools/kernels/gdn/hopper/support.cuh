@@ -15,12 +15,11 @@ DEVICE void run_planner(Shared& shared, const Problem& problem) {
     if (lane_index() == 0) shared.chunk(n) = chunk;
     shared.planned.arrive_warp(n++);
   };
-  const Shares<Args> shares{args, problem.plan};
+  const Shares<Args> shares{args, problem.plan, shared.sequences};
   const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
     ChunkPlanner<Args>{args, problem.plan, sequence, part}.for_each_chunk([&](const Chunk& chunk) {
       emit(chunk);
-      prefetch_gate(args.g, chunk);
-      prefetch_gate(args.beta, chunk);
+      prefetch_gates(problem.plan, chunk);
     });
   });
   if (lane_index() == 0) {
@@ -28,6 +27,7 @@ DEVICE void run_planner(Shared& shared, const Problem& problem) {
     shared.end_token = end_token;
   }
   // Each inverter sees only every other chunk.
+#pragma unroll 1
   for (uint32_t i = 0; i < kInverseWarps; ++i) emit(Chunk{Pass::kEnd});
 }
 
@@ -36,16 +36,15 @@ struct Loader {
   Shared& shared;
   const Parameters& parameters;
 
-  // The tile starts so far down the map's 64-row window that the chunk's end is the window's.
   DEVICE static ptx::Coordinates tile_of(const Chunk& chunk, int head, int half) {
-    return {64 * half, kChunk - chunk.length, head, chunk.token + chunk.length};
+    return {64 * half, kRaggedWindow - chunk.length, head, chunk.token + chunk.length, kRaggedWindow};
   }
 
   DEVICE static void load(Tile* tiles, int count, const TensorMap& map, ptx::Coordinates at,
                           ptx::Barrier& loaded) {
     ptx::arrive_expecting(loaded, count * sizeof(Tile));
     if (count > 0) ptx::tma_load(&tiles[0], map, at, loaded);
-    if (count > 1) ptx::tma_load(&tiles[1], map, {64, at.y, at.z, at.w}, loaded);
+    if (count > 1) ptx::tma_load(&tiles[1], map, {64, at.y, at.z, at.w, at.u}, loaded);
   }
 
   DEVICE const Args& args() const { return parameters.problem.args; }
@@ -65,7 +64,7 @@ struct Loader {
   DEVICE void load_values(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     ptx::Coordinates at = tile_of(chunk, chunk.v_head, value_half(args()));
-    if (chunk.pass == Pass::kTransition) at.y = kChunk;  // outside the window: V = 0
+    if (chunk.pass == Pass::kTransition) at.y = kRaggedWindow;  // outside the window: V = 0
     ptx::tma_wait_stores();
     load(shared.stage(n).v, value_halves(), parameters.v, at, shared.values_loaded[n]);
   }
@@ -73,10 +72,9 @@ struct Loader {
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     if (chunk.pass != Pass::kOutputs) return;
-    for (int i = 0; i < value_halves(); ++i) {
-      ptx::tma_store(&shared.stage(n).v[i], parameters.output,
-                     tile_of(chunk, chunk.head, value_half(args()) + i));
-    }
+    const Tile(&tiles)[2] = shared.stage(n).v;
+    ptx::tma_store(&tiles[0], parameters.output, tile_of(chunk, chunk.head, value_half(args())));
+    if (value_halves() > 1) ptx::tma_store(&tiles[1], parameters.output, tile_of(chunk, chunk.head, 1));
     ptx::tma_commit_stores();
   }
 
@@ -90,6 +88,7 @@ struct Loader {
     if (shared.await(0) == Pass::kEnd) return;
     load_keys(0);
     uint32_t chunks = 1;  // known so far
+#pragma unroll 1
     for (uint32_t n = 0; n < chunks + kStages; ++n) {
       if (n >= kStages) shared.consumed.wait(n - kStages);
       if (n < chunks) load_queries(n);
@@ -97,10 +96,9 @@ struct Loader {
       // The state warps may still be reading the newest consumed chunk's sinks.
       if (n > kStages) ptx::arrive(shared.retired[n - kStages - 1]);
       if (n >= chunks) continue;
-      if (n == 0) prefetch_state(args(), parameters.problem.plan, shared.chunk(0));
       if (shared.await(n + 1) != Pass::kEnd) load_keys(chunks++);
       load_values(n);
-      if (n > 0) prefetch_state(args(), parameters.problem.plan, shared.chunk(n));
+      prefetch_state(args(), parameters.problem.plan, shared.chunk(n));
     }
     ptx::tma_wait_stores();
   }
@@ -108,17 +106,17 @@ struct Loader {
 
 // The inverters take chunks in turn, and compute gates one turn ahead.
 template <class Config>
-DEVICE void run_inverter(Shared& shared, const Args& args, uint32_t first) {
+DEVICE void run_inverter(Shared& shared, const Problem& problem, uint32_t first) {
   for (uint32_t ahead = first;; ahead += kInverseWarps) {
     const bool more = shared.await_as_warp(ahead) != Pass::kEnd;
     if (more) {
-      compute_gates(shared.gates(ahead), args, shared.chunk(ahead));
+      compute_gates(shared.gates(ahead), problem.args, problem.plan, shared.chunk(ahead));
       shared.gates_ready.arrive_warp(ahead);
     }
     if (ahead != first) {
       const uint32_t n = ahead - kInverseWarps;
       shared.gram_ready.wait(n);
-      invert_in_place<typename Config::Element>(shared.stage(n).t, shared.gates(n).beta);
+      invert_in_place<typename Config::Element>(shared.stage(n).t);
       ptx::fence_async_proxy();
       shared.t_and_p_ready.arrive_warp(n);
     }
