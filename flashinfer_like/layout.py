@@ -1,7 +1,7 @@
 """Questions about where a tensor's elements lie, answered from shapes and strides alone."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -16,7 +16,21 @@ class Layout(NamedTuple):
     stride: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
-    requires_grad: bool
+    needs_grad: bool  # it requires grad, and grad mode is on
+
+    @classmethod
+    def from_key(
+        cls,
+        shape: tuple[int, ...],
+        stride: tuple[int, ...] | Literal[True],
+        dtype: torch.dtype,
+        device: torch.device,
+        needs_grad: bool,
+    ) -> "Layout":
+        """From a memo key, where True stands for contiguous strides: quicker to get and to hash."""
+        if stride is True:
+            stride = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(tuple(shape), stride, dtype, device, needs_grad)
 
     def steps(self) -> list[tuple[int, int]]:
         """(stride in bytes, size) of each dimension longer than 1, by rising stride."""

@@ -1,6 +1,6 @@
 """The gated delta rule in float64 PyTorch, to check the kernels against. It is not a backend."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ def gated_delta_rule(
             raise ValueError("use_gate_in_kernel=True needs A_log and dt_bias")
         log_alpha = -A_log.double().exp() * torch.logaddexp(g.double() + dt_bias.double(), ones - 1)
     else:
-        log_alpha = {"linear": torch.log, "log": torch.clone}[gate_domain](g.double())
+        log_alpha = {"linear": g.double().log(), "log": g.double()}[gate_domain]
     log_alpha = log_alpha.clamp(min=_LOG_FLOOR)
     beta = ones if beta is None else beta.double().sigmoid() if beta_is_logit else beta.double()
 
@@ -57,6 +57,7 @@ def gated_delta_rule(
     if initial_state is not None:
         states.copy_(initial_state)
 
+    solve: Callable[..., tuple[Tensor, Tensor]] = _chunked if chunked else _recurrent
     for batch, width in _batches(lengths, heads * max(key_dim, value_dim, _CHUNK) ** 2):
         position = torch.arange(width)
         live = (position < lengths[batch, None]).to(q.device)
@@ -64,7 +65,7 @@ def gated_delta_rule(
         padded = [_gather(x, rows, live, heads) for x in (q, k, v, log_alpha, beta)]
         if use_qk_l2norm_in_kernel:
             padded[:2] = [x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in padded[:2]]
-        result, states[batch] = (_chunked if chunked else _recurrent)(*padded, states[batch])
+        result, states[batch] = solve(*padded, states[batch])
         output[rows[live]] = result.transpose(1, 2)[live]
     return output.mul_(scale or key_dim**-0.5), states
 

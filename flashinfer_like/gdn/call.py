@@ -34,15 +34,18 @@ class PreparedPrefill:
     def __init__(
         self, tensors: tuple[Any, ...], options: tuple[Any, ...], host_offsets: HostOffsets | None
     ) -> None:
-        q = tensors[0]
+        q, grad = tensors[0], torch.is_grad_enabled()
         summary = None if host_offsets is None else summarise(host_offsets)
         try:
-            layouts = [
-                t if t is None else (t.shape, t.stride(), t.dtype, t.device, t.requires_grad)
+            # The arguments of Layout.from_key. Reading these is half of a call's host time.
+            keys = [
+                t if t is None
+                else (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.device,
+                      grad and t.requires_grad)
                 for t in tensors
-            ]
+            ]  # fmt: skip
             device = runtime.describe(q.device)
-            recipe = make_recipe(tuple(layouts), options, summary, device, torch.is_grad_enabled())
+            recipe = make_recipe(tuple(keys), options, summary, device)
             addresses = [0 if t is None else t.data_ptr() for t in tensors]
         except (AttributeError, TypeError, RuntimeError):
             # Types are looked at only once something has gone wrong, to name the culprit.
@@ -51,24 +54,26 @@ class PreparedPrefill:
 
         copies = recipe.copies
         if (addresses[0] | addresses[1] | addresses[2] | addresses[3]) & recipe.alignment_mask:
-            copies += tuple(i for i in range(len(TILED)) if addresses[i] & recipe.alignment_mask)
+            copies += _unaligned(addresses, recipe.alignment_mask)
         for written, other, low, high, may_coincide in recipe.hazards:
-            distance = addresses[other] - addresses[written]
-            meet = low < distance < high and (distance or not may_coincide)
-            if meet and aliasing.must_stage_output(recipe.layouts, written, other, distance):
-                copies += (OUTPUT,)
+            if low < (distance := addresses[other] - addresses[written]) < high:
+                if may_coincide and not distance:
+                    continue
+                if aliasing.must_stage_output(recipe.layouts, written, other, distance):
+                    copies += (OUTPUT,)
 
         plan = recipe.plan
         self._launch = runtime.launcher(plan.module, plan.variant, device.arch)
         size = plan.workspace_bytes
         workspace = q.new_empty(size, dtype=torch.uint8) if size else None
-        self._arguments = arguments = [*tensors, workspace, *recipe.scalars]
+        arguments: list[Any] = [*tensors, workspace, *recipe.scalars]
         output, state = tensors[OUTPUT], tensors[OUTPUT_STATE]
         if output is None:
             output = arguments[OUTPUT] = q.new_empty(recipe.output_shape)
         if recipe.state_shape:
             state = arguments[OUTPUT_STATE] = q.new_empty(recipe.state_shape, dtype=torch.float32)
         self._result: Result = (output, state) if recipe.options.output_final_state else output
+        self._arguments = arguments
         self._recipe = recipe
         self._host_offsets = host_offsets
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -105,3 +110,7 @@ class PreparedPrefill:
                 self._staged_output = original
             else:
                 self._copies.append((stand_in, original))
+
+
+def _unaligned(addresses: list[int], mask: int) -> tuple[int, ...]:
+    return tuple(index for index in range(len(TILED)) if addresses[index] & mask)

@@ -82,12 +82,12 @@ def check_options(options: Options) -> None:
         )
 
 
-def check_tensors(layouts: Layouts, options: Options, grad_enabled: bool) -> None:
+def check_tensors(layouts: Layouts, options: Options) -> None:
     """Refuse tensors that do not fit each other or the options."""
     for name, layout in zip(TENSORS, layouts, strict=True):
         if layout is not None:
             _check_tensor(name, layout, layouts.q)
-            if grad_enabled and layout.requires_grad:
+            if layout.needs_grad:
                 raise no_backward(name)
     _check_companions(layouts, options)
     _check_shapes(layouts)

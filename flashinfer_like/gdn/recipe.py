@@ -34,17 +34,16 @@ class Recipe:
 
 @lru_cache(maxsize=512)
 def make_recipe(
-    raw_layouts: tuple[tuple[Any, ...] | None, ...],
+    layout_keys: tuple[tuple[Any, ...] | None, ...],
     raw_options: tuple[Any, ...],
     host_offsets: Summary | None,
     device: Device,
-    grad_enabled: bool,
 ) -> Recipe:
     """Check and plan a call. The layers of a model repeat one shape, so most calls hit the memo."""
-    layouts = Layouts._make(raw and Layout._make(raw) for raw in raw_layouts)
+    layouts = Layouts._make(key and Layout.from_key(*key) for key in layout_keys)
     options = Options._make(raw_options)
     checks.check_options(options)
-    checks.check_tensors(layouts, options, grad_enabled)
+    checks.check_tensors(layouts, options)
     allocates_state = bool(options.output_final_state) and layouts.output_state is None
     shape = _shape(layouts, options, host_offsets, allocates_state)
     cp_chunk_len = None if options.cp_chunk_len is None else int(options.cp_chunk_len)

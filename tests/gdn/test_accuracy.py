@@ -48,7 +48,9 @@ def test_error_is_within_a_tenth_of_flashinfers(target, case):
 @on(*GPU_ROUTES)
 @pytest.mark.parametrize("case", [case for case in FLASHINFER if case.startswith("none")])
 def test_error_does_not_grow_over_65536_tokens_with_no_decay(target, case):
-    check_against_flashinfer(target, case, [65_536], (2, 8))
+    if "_cp_chunk_len" in target.route:
+        target.route["_cp_chunk_len"] = 1024
+    check_against_flashinfer(target, case, [65_536, 95], (2, 8))
 
 
 def with_rounded_operands(problem):

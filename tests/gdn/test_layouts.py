@@ -113,6 +113,24 @@ def test_the_stride_of_a_dimension_of_one_does_not_matter(target):
     assert in_place_only(target.prepare(problem), problem)
 
 
+@on(*EVERY_BACKEND)
+def test_the_strides_of_an_empty_tensor_do_not_matter(target):
+    problem = target.problem([0])
+    for name in ("q", "k", "v", "output"):
+        problem[name] = problem[name].as_strided(problem[name].shape, (1, 3, 7))
+    target.verify(problem | {"output_state": None})
+
+
+@on("cpu")
+def test_the_stride_of_a_head_size_of_one_does_not_matter(target):
+    problem = target.problem(sizes=(1, 1))
+    for name in ("q", "k", "v", "output"):
+        problem[name] = problem[name].as_strided(
+            problem[name].shape, (*problem[name].stride()[:2], 5)
+        )
+    target.verify(problem)
+
+
 @pytest.mark.parametrize("shift", [0, 3])
 def test_the_output_may_overwrite_an_input(target, shift):
     problem = target.problem([200], heads=(1, 1))
