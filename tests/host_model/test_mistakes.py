@@ -26,6 +26,7 @@ def run(mistake, wrong, seed=0):
         ("just_past_the_end", "wrote out of bounds"),
         ("far_past_the_end", "access is out of bounds"),
         ("matrix_address", "16 bytes at shared offset 65024 are out of bounds"),
+        ("barrier_unfenced", "no fence_async_proxy since its init"),
         ("write_during_load", "written while TMA was loading"),
         ("exit_during_load", "still being copied"),
         ("store_unfenced", "stored with no fence_async_proxy"),

@@ -1,4 +1,4 @@
-"""The suite can fail: each fault, planted in a copy of the Hopper kernel, fails one of its tests."""
+"""The suite can fail: each fault, planted in a copy of the Hopper kernel, fails a test."""
 
 import dataclasses
 import re
@@ -7,18 +7,29 @@ import pytest
 import torch
 
 import host_model
-from flashinfer_like import runtime
 from flashinfer_like.jit import manifest
 from gdn import test_lengths
 from gdn.targets import Target
+from host_model import test_schedules
 
 pytestmark = pytest.mark.host_model
 
-# A pattern that matches one place in the module's sources, and its replacement.
+
+def ragged_batch():
+    with host_model.installed():
+        test_lengths.test_ragged_batch(Target("model-plain", seed=0), torch.bfloat16)
+
+
+def hand_overs():
+    test_schedules.test_every_schedule_gives_the_same_bits("model-plain")
+
+
+# A pattern that matches one place in the module's sources, its replacement, and a test to fail.
 FAULTS = {
-    "dropped_barrier_wait": (r"shared\.t_and_p_ready\.wait\(\w+\);", ";"),
-    "tail_mask_off_by_one": (r"(inside\[i\] =[^;<]*)<( chunk\.length)", r"\1<=\2"),
-    "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4"),
+    "dropped_barrier_wait": (r"shared\.t_and_p_ready\.wait\(\w+\);", ";", ragged_batch),
+    "tail_mask_off_by_one": (r"(bool inside =[^;<]*)<( chunk\.length)", r"\1<=\2", ragged_batch),
+    "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4", ragged_batch),
+    "dropped_wait_for_a_block": (r"ptx::wait_acquire\([^;]*;", ";", hand_overs),
 }
 
 
@@ -32,17 +43,12 @@ def plant(sources, pattern, replacement):
     return dataclasses.replace(sources, files={name: text for name, (text, _) in edits.items()})
 
 
-def run_a_test_of_the_suite():
-    test_lengths.test_ragged_batch(Target("model-plain", seed=0), torch.bfloat16)
-
-
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_fails_the_suite(fault):
+def test_a_planted_fault_fails_the_suite(fault, monkeypatch):
+    pattern, replacement, test = FAULTS[fault]
     sources = manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a")
-    faulty = host_model.load(plant(sources, *FAULTS[fault]))
-    with host_model.installed():
-        run_a_test_of_the_suite()
-    with host_model.installed():
-        runtime.launcher = lambda *_: faulty  # Leaving the block puts the real one back.
-        with pytest.raises((AssertionError, host_model.ModelError)):
-            run_a_test_of_the_suite()
+    faulty = host_model.load(plant(sources, pattern, replacement))
+    test()
+    monkeypatch.setattr(host_model, "launcher", lambda *_: faulty)
+    with pytest.raises((AssertionError, host_model.ModelError)):
+        test()

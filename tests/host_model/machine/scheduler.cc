@@ -1,5 +1,6 @@
 // Runs a grid. Warps stand in one line and the first that can run does; now and then one is sent
-// to the front or the back, so a warp may race ahead or starve for as long as the barriers allow.
+// to the front or the back. Most launches also hold one block, or one warp of each block, back
+// throughout, so that the others race as far ahead as the barriers allow.
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <signal.h>
@@ -35,6 +36,7 @@ struct Grid {
   int blocks, threads, shared_bytes;
   int started = 0;
   std::vector<Warp*> line;
+  int held_block = -1, held_warp = -1;
   bool deadlocked = false;
   std::string failure;
 };
@@ -46,7 +48,7 @@ uint64_t random_state;
 Place scheduler, launch_failed;
 thread_local bool launching;
 
-// A turn runs each runnable lane of one warp until it next stops.
+// A turn runs runnable lanes of one warp, each until it next stops.
 uint32_t lanes_left;
 bool lanes_descend;
 
@@ -70,6 +72,8 @@ void run_thread() {
 void take_turn(Warp& warp) {
   current = warp.threads;
   lanes_left = warp.runnable;
+  // Now and then the warp diverges, and some lanes fall behind.
+  if (const uint32_t some = random_below(4) ? 0 : lanes_left & random_below(~0u)) lanes_left = some;
   lanes_descend = random_below(2);
   switch_places(scheduler, next_place());
   if (warp.fenced) std::memcpy(warp.block->fenced_shared, warp.block->shared, grid.shared_bytes);
@@ -201,7 +205,20 @@ void describe_deadlock() {
   }
 }
 
+Warp* next_warp() {
+  Warp* held = nullptr;
+  for (Warp* warp : grid.line) {
+    if (!warp->runnable) continue;
+    if (warp->block->index != grid.held_block && warp->index != grid.held_warp) return warp;
+    if (!held) held = warp;
+  }
+  return held;
+}
+
 void run_grid() {
+  const int hold = random_below(3);
+  if (hold == 1) grid.held_block = random_below(grid.blocks);
+  if (hold == 2) grid.held_warp = random_below(grid.threads / kLanes);
   const int resident = random_below(3) ? kMaxResidentBlocks : 1 + random_below(kMaxResidentBlocks);
   for (int i = 0; i < std::min(resident, grid.blocks); ++i) start_block(processors[i]);
   for (int turns_left = 0; !grid.line.empty(); --turns_left) {
@@ -209,12 +226,10 @@ void run_grid() {
       reorder_line();
       turns_left = 1 << random_below(9);
     }
-    const auto first = std::find_if(grid.line.begin(), grid.line.end(),
-                                    [](const Warp* warp) { return warp->runnable; });
-    if (first == grid.line.end()) return describe_deadlock();
-    Warp& warp = **first;
-    take_turn(warp);
-    if (!warp.alive) finish_warp(warp);
+    Warp* warp = next_warp();
+    if (!warp) return describe_deadlock();
+    take_turn(*warp);
+    if (!warp->alive) finish_warp(*warp);
   }
 }
 

@@ -88,6 +88,8 @@ using namespace model;
 
 void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
   TileCopy load = describe_copy(shared, map, at);
+  if (is_poisoned(fenced_copy(shared_at(shared_address(&barrier), 8, 8)), 8))
+    fail("TMA signals an mbarrier with no fence_async_proxy since its init");
   load.barrier = &barrier;
   std::memset(tile_of(load), kPoison, size_of(load));
   std::memset(fenced_copy(tile_of(load)), kPoison, size_of(load));

@@ -61,6 +61,15 @@ DEVICE void start_load(const Params& p) {
   ptx::sync_block();
 }
 
+KERNEL(128, 1) mistake_barrier_unfenced(GRID_CONSTANT Params p) {
+  if (ptx::thread_index() > 0) return;
+  ptx::init(shared().full, 1);
+  if (!wrong(p)) ptx::fence_async_proxy();
+  ptx::arrive_expecting(shared().full, kTileBytes);
+  ptx::tma_load(shared().tiles[0], p.map, {}, shared().full);
+  ptx::wait(shared().full, 0);
+}
+
 KERNEL(128, 1) mistake_write_during_load(GRID_CONSTANT Params p) {
   start_load(p);
   shared().tiles[!wrong(p)][0] = 0;

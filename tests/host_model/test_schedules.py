@@ -1,0 +1,21 @@
+"""The Hopper kernel under many schedules, on a batch whose jobs do not divide among the SMs."""
+
+import pytest
+
+import host_model
+from gdn import oracle
+from gdn.targets import MODEL_ROUTES, Target
+
+pytestmark = pytest.mark.host_model
+
+
+@pytest.mark.parametrize("route", MODEL_ROUTES)
+def test_every_schedule_gives_the_same_bits(route):
+    target = Target(route, seed=0)
+    # Five equal jobs divide among neither four blocks nor two pairs, so states are handed over.
+    problem = target.problem([380] * 5, heads=(1, 1))
+    problem |= target.raw_gates(problem)
+    with host_model.installed(sm_count=4):
+        expected = target.verify(problem)
+        for _ in range(24):
+            oracle.assert_same_bits(target.results(problem), expected)
