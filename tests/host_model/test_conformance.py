@@ -112,10 +112,9 @@ def test_approximate_functions_flush_subnormals(probe):
         return values * (values >= 2.0**-126)
 
     wide = x.double()
-    expected = [flush((-wide).exp2()), flush(wide).rsqrt(), flush(1 / flush(wide))]
-    expected = torch.stack(expected, 1).float()
+    expected = torch.stack([flush((-wide).exp2()), flush(wide).rsqrt(), flush(1 / flush(wide))], 1)
     actual = per_thread(probe, "probe_functions", x, 4).view(torch.float32)
-    torch.testing.assert_close(actual[:, :3], expected, rtol=2**-21, atol=0)
+    torch.testing.assert_close(actual[:, :3], expected.float(), rtol=2**-21, atol=0)
     # Near 1, the approximate logarithm's error is absolute.
     torch.testing.assert_close(actual[:, 3], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
 
@@ -174,8 +173,9 @@ SEQUENCES = pytest.mark.parametrize(("start", "end"), [(7, 150), (90, 129), (130
 
 def window(start, end, buffer, offset):
     at = torch.tensor([64, WINDOW - (end - start), 1, end, WINDOW, 0, 0, 0], dtype=torch.int32)
-    geometry = (128, WINDOW, 3, 201, WINDOW + 1), (TOKEN_BYTES, 256, TOKEN_BYTES, 2**34 - TOKEN_BYTES)
-    return at, (buffer, offset, *geometry), min(max(end - start, 0), 64)
+    extents = (128, WINDOW, 3, 201, WINDOW + 1)
+    strides = (TOKEN_BYTES, 256, TOKEN_BYTES, 2**34 - TOKEN_BYTES)
+    return at, (buffer, offset, extents, strides), min(max(end - start, 0), 64)
 
 
 @SEQUENCES
@@ -212,7 +212,7 @@ def test_tma_store_is_clipped(probe, start, end):
 def test_the_driver_refuses_a_bad_tensor_map(probe, offset, extents, strides):
     tensor_map = ("in", offset, (*extents, 1), (*strides, 128))
     with pytest.raises(RuntimeError, match=r"must be|invalid argument"):
-        probe("probe_functions", torch.ones(32), 192, tensor_map=tensor_map)
+        probe("probe_functions", torch.ones(32), 128, tensor_map=tensor_map)
 
 
 def test_barriers_and_register_handover(probe):

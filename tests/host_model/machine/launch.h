@@ -27,7 +27,7 @@ template <auto kKernel>
 // Runs the grid to its end. Returns null, or what went wrong.
 const char* launch(const Kernel&, int blocks, int threads, int shared_bytes, const void* parameter);
 
-// What the model keeps in a TensorMap: rank 4, 16-bit elements, 128-byte swizzle.
+// What the model keeps in a TensorMap: rank 5, 16-bit elements, 128-byte swizzle.
 struct TileMap {
   static constexpr uint64_t kEncoded = 0x74696c65206d6170;
   uint64_t mark;

@@ -45,10 +45,7 @@ T* in_global_memory(T* pointer) {
 
 template <class Bits>
 void load_if(uint32_t& bits, const void* address, bool wanted) {
-  if (!wanted) return;
-  Bits loaded;
-  __builtin_memcpy(&loaded, address, sizeof loaded);
-  bits = loaded;
+  if (wanted) bits = *static_cast<const Bits*>(address);
 }
 
 void sync_block();
