@@ -49,6 +49,18 @@ def test_an_early_read_sees_nan(mistake):
     assert not run(mistake, False).any()
 
 
+def test_a_tensor_map_needs_a_base_in_memory_even_for_a_tile_outside_it():
+    outside = torch.tensor([0, 64, 0, 0, 0, 0, 0, 0], dtype=torch.int32)
+
+    def load(offset):
+        options = {"threads": 128, "tensor_map": ("in", offset, *probing.ONE_TILE)}
+        return probing.launch("conformance", "cpu", "probe_tma_load", outside, 2048, **options)
+
+    assert not load(0).any()
+    with pytest.raises(ModelError, match="access is out of bounds"):
+        load(2**60)
+
+
 def test_a_deadlock_says_who_waits_on_what_and_where():
     with pytest.raises(ModelError) as caught:
         run("deadlock", True)

@@ -20,6 +20,8 @@ TileCopy describe_copy(const void* shared, const TensorMap& map, ptx::Coordinate
   TileCopy copy = {reinterpret_cast<const TileMap&>(map), at, ptx::shared_address(shared)};
   if (copy.map.mark != TileMap::kEncoded) fail("the tensor map was never encoded");
   if (at.x % 8) fail("a tile does not start on a multiple of 16 bytes");
+  // The hardware touches the base for a tile that lies outside the map, so it must be mapped.
+  *reinterpret_cast<const volatile uint8_t*>(copy.map.base);
   return copy;
 }
 
