@@ -53,7 +53,7 @@ def assert_states_close(actual, expected, tolerance, name="state"):
     limits = torch.finfo(actual.dtype)
     if actual.itemsize == 1:
         expected = expected.clamp(limits.min, limits.max)
-    error = _energy(actual.double() - expected).sum(-1) / _energy(expected, _SMALL).sum(-1)
+    error = _energy(expected - actual.float()).sum(-1) / _energy(expected, _SMALL).sum(-1)
     _assert_below(error, tolerance + limits.eps / 2, f"{name}, head")
 
 
@@ -63,7 +63,7 @@ def assert_output_close(actual, expected, offsets, tolerance):
     padding = int((actual[:start] != 0).sum() + (actual[end:] != 0).sum())
     assert padding == 0, "rows outside every sequence must be zeros"
     tolerance += torch.finfo(actual.dtype).eps / 2
-    wrong = _energy(actual[start:end].double() - expected[start:end])
+    wrong = _energy(expected[start:end] - actual[start:end])
     right = _energy(expected[start:end], _SMALL)
     lengths = torch.tensor(offsets, device=actual.device).diff()
     owner = torch.repeat_interleave(lengths)
@@ -75,7 +75,7 @@ def assert_output_close(actual, expected, offsets, tolerance):
 
 
 def _energy(rows, floor=0.0):
-    return rows.square().sum(-1) + rows.shape[-1] * floor**2
+    return torch.linalg.vector_norm(rows, dim=-1) ** 2 + rows.shape[-1] * floor**2
 
 
 def _assert_below(squared_error, tolerance, what):
@@ -108,7 +108,8 @@ class Expectation:
         if "state_checkpoints" in given:
             self._writes["state_checkpoints"] = dict(self._checkpoints(initial))
         tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
-        self._before = {name: storage(x).clone() for name, x in tensors.items()}
+        one_name_per_buffer = {storage(x).data_ptr(): name for name, x in tensors.items()}
+        self._before = {name: storage(given[name]).clone() for name in one_name_per_buffer.values()}
 
     def check(self, result):
         given = self._given

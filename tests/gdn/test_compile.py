@@ -1,12 +1,15 @@
 """The call inside torch.compile(fullgraph=True)."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
 import flashinfer_like
 from gdn.targets import on
 
-# Inductor takes seconds to start, so it gets one test. The others stop at the functional graph.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -20,6 +23,7 @@ def fresh_compiler():
 
 
 def verify_compiled(target, problem, compiled=None):
+    """Inductor takes seconds to start, so most tests stop at the functional graph."""
     compiled = compiled or torch.compile(layer, fullgraph=True, backend="aot_eager")
     target.verify(problem, lambda: compiled(problem))
 
@@ -51,6 +55,31 @@ def test_one_graph_serves_every_length_and_batch_size(target):
     verify_compiled(target, problem([70, 3, 9, 1, 5]), compiled)
     with torch.compiler.set_stance("fail_on_recompile"):
         verify_compiled(target, problem([20, 100, 8]), compiled)
+
+
+@on("cpu")
+def test_views_of_one_pool_taken_inside_the_graph(target):
+    problem = target.engine_step([70, 3])
+    states = ("initial_state", "output_state", "state_checkpoints")
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def sliced(arguments):
+        views = [arguments["output_state"][:6] for _ in states]
+        layer(arguments | dict(zip(states, views, strict=True)))
+        return arguments["output"], arguments["output_state"]
+
+    verify_compiled(target, problem, sliced)
+
+
+def test_the_first_use_of_the_package_may_be_inside_a_compiled_function():
+    script = """
+import torch, flashinfer_like
+call = torch.compile(
+    lambda x: flashinfer_like.chunk_gated_delta_rule(x, x, x), fullgraph=True, backend="eager"
+)
+assert call(torch.ones(1, 1, 4)).tolist() == [[[2.0] * 4]]
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.heavy

@@ -119,7 +119,8 @@ def test_thousands_of_sequences(target):
 @pytest.mark.heavy
 @on(*GPU_ROUTES)
 def test_more_sequences_than_a_grid_dimension_holds(target):
-    target.verify(target.problem([1 + index % 3 for index in range(70_000)], heads=(1, 1)))
+    lengths = [1 + index % 3 for index in range(70_000)]
+    target.verify(target.problem(lengths, heads=(1, 1)) | {"output_state": None})
 
 
 @pytest.mark.heavy

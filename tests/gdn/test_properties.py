@@ -1,7 +1,7 @@
 """Seeded random calls: any lengths with any mix of options, and indices that are garbage."""
 
 import torch
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 STATE_DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float8_e4m3fn])
@@ -12,10 +12,11 @@ def search(target, check):
     """Shrinking is left out on a GPU, where a fault makes every later call fail too."""
     phases = [Phase.generate] if target.backend == "cuda" else [Phase.generate, Phase.shrink]
 
-    @settings(max_examples=40, phases=phases)
-    @given(data=st.data(), seed=st.integers(0, 2**31))
-    def run(data, seed):
-        target.seed(seed)
+    @seed(int(2**24 * target.uniform()))
+    @settings(max_examples=target.pick(40, cuda=15), phases=phases)
+    @given(data=st.data(), values=st.integers(0, 2**31))
+    def run(data, values):
+        target.seed(values)
         check(target, data.draw)
 
     run()

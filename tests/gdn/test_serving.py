@@ -136,6 +136,7 @@ def test_no_call_synchronises(target):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@pytest.mark.heavy
 @on(*GPU_ROUTES)
 def test_the_launch_follows_the_current_stream_without_waiting_for_it(target):
     """The sync debug mode sees only torch's own calls; a stream that is still busy covers ours."""
@@ -174,7 +175,7 @@ def test_a_graph_replays_with_other_lengths_and_slots(target, how):
         target.verify(problem, lambda: graph.replay() or result)
 
 
-@on(*GPU_ROUTES)
+@on(*EVERY_BACKEND)
 def test_a_fused_call_runs_no_torch_operation_but_allocation(target):
     problem = target.engine_step() | target.route | {"output": None}
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
