@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from flashinfer_like import jit
+from flashinfer_like import jit, tuning_file
 from flashinfer_like.dispatch import Device
 
 _CPU = torch.device("cpu")
@@ -35,4 +35,5 @@ def _describe_accelerator(device: torch.device) -> Device:
         raise ValueError(f"the tensors are on {device}; they must be on the CPU or an NVIDIA GPU")
     card = torch.cuda.get_device_properties(device)
     suffix = "a" if card.major in (9, 10) else ""
-    return Device(f"sm_{card.major}{card.minor}{suffix}", card.multi_processor_count)
+    arch = f"sm_{card.major}{card.minor}{suffix}"
+    return Device(arch, card.multi_processor_count, card.name, tuning_file.load())

@@ -3,6 +3,7 @@
 import argparse
 import re
 
+from flashinfer_like import tuning_file
 from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, plan_prefill
 
 HELP = "Print the route, stages, grids and workspace for a shape. Needs no GPU."
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--use-cp", "auto", "context parallelism", {"choices": _USE_CP, "type": str.lower}),
     ):
         add(flag, default=default, help=f"{meaning} (default: {default})", **how)
+    add("--card", default="", help="such as 'NVIDIA H200', to use its figures and its tuning")
     add("--max-seqlen", type=int, help="the caller's hint (default: the longest length)")
     add("--cp-chunk-len", type=int, help="cut sequences at the multiples of this")
     add("--batch-invariant", action="store_true", help="as with batch_invariant=True")
@@ -53,7 +55,8 @@ def run(options: argparse.Namespace) -> int:
         dtype=options.dtype,
         state_bytes=_STATE_BYTES[options.state],
     )
-    device = Device(options.arch, options.processors)
+    winners = tuning_file.load() if options.card else None
+    device = Device(options.arch, options.processors, options.card, winners)
     try:
         plan = plan_prefill(
             shape, device, _USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant
@@ -66,7 +69,8 @@ def run(options: argparse.Namespace) -> int:
 
 def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan) -> None:
     unit = "threads" if device.arch == "cpu" else "SMs"
-    print(f"device     {device.arch}, {device.processors} {unit}")
+    card = f" ({device.card})" if device.card else ""
+    print(f"device     {device.arch}, {device.processors} {unit}{card}")
     print(
         f"batch      tokens {shape.tokens}, sequences {shape.sequences}, longest {shape.max_seqlen}"
     )

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import cost
+from flashinfer_like.dispatch import cost, winners
 from flashinfer_like.dispatch.cost import Choice
-from flashinfer_like.dispatch.tuning import HOPPER, PrefillTuning
+from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 _THREADS = 512
@@ -37,10 +37,13 @@ def plan(
     cp_chunk_len: int | None,
     batch_invariant: bool,
 ) -> PrefillPlan:
-    """Take the choice with the lowest estimate among those that the caller allows."""
-    tuning, sms = HOPPER, device.processors
+    """Among the choices that the caller allows, take the tuned one, else the lowest estimate."""
+    tuning, sms = for_device(device).prefill, device.processors
     # Only cuts change a result's bits: hand-overs and the V split are exact.
     routes = (False,) if batch_invariant else (False, True) if use_cp == "auto" else (use_cp,)
+    tuned = winners.tuned_choice(shape, device)
+    if tuned and (tuned.segment_chunks > 0) in routes and cp_chunk_len is None:
+        return build(shape, sms, tuning, tuned)
     allowed = [choice for cp in routes for choice in cost.choices(shape, sms, tuning, cp)]
     if cp_chunk_len and not batch_invariant:
         allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]

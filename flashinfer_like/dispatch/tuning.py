@@ -1,6 +1,8 @@
 """Measured figures that steer planning. They affect speed and never correctness."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from flashinfer_like.dispatch.types import Device
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,33 @@ HOPPER = PrefillTuning(
     shortest_part=2,
     team_heads=4,
 )
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The figures for one card: an entry for each operation that has choices to make."""
+
+    prefill: PrefillTuning
+
+
+@dataclass(frozen=True)
+class Table:
+    """The figures for one architecture."""
+
+    default: Tuning
+    cards: dict[str, Tuning]  # those that differ, by a whole word of their name
+
+
+TABLES = {
+    "sm_90a": Table(
+        default=Tuning(prefill=HOPPER),  # an H100 SXM, whose SMs every Hopper card shares
+        cards={"H200": Tuning(prefill=replace(HOPPER, bytes_per_us=4.0e6))},
+    ),
+}
+
+
+def for_device(device: Device) -> Tuning:
+    """The card's own figures, else its architecture's."""
+    table = TABLES[device.arch]
+    own = (table.cards[word] for word in device.card.split() if word in table.cards)
+    return next(own, table.default)

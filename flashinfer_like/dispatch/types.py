@@ -1,5 +1,6 @@
 """What goes into planning and what comes out. All are immutable and hashable."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,11 +10,46 @@ CHUNK = 64
 UseCp = Literal["auto"] | bool
 
 
+class TuningKey(NamedTuple):
+    """The calls that share a tuned choice: one whole geometry, and one bucket of batch sizes."""
+
+    card: str
+    arch: str
+    processors: int
+    q_heads: int
+    k_heads: int
+    v_heads: int
+    key_dim: int
+    value_dim: int
+    dtype: str
+    # The bucket's upper ends, which are powers of two.
+    tokens: int
+    sequences: int
+    longest: int
+
+
+class Winner(NamedTuple):
+    """A choice that was measured to beat the cost model's, in a form that suits any length."""
+
+    team_heads: int
+    split_values: bool
+    segments: int  # of the longest sequence; 1 is the plain route
+
+
+@dataclass(frozen=True, eq=False)
+class Winners:
+    """A tuning file's contents. Hashed by identity, so that their size costs a call nothing."""
+
+    prefill: Mapping[TuningKey, Winner]
+
+
 class Device(NamedTuple):
     """Where a call runs. A tuple, because every eager call hashes one."""
 
     arch: str  # "cpu", or a CUDA architecture such as "sm_90a"
     processors: int  # threads or SMs
+    card: str = ""  # the driver's name for it, such as "NVIDIA H200"
+    winners: Winners | None = None
 
 
 @dataclass(frozen=True)

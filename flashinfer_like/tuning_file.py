@@ -1,0 +1,82 @@
+"""The file of winners that tools/tune.py writes and planning reads. See docs/tuning.md."""
+
+import json
+import logging
+import os
+import uuid
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, get_type_hints
+
+from flashinfer_like.dispatch.types import TuningKey, Winner, Winners
+from flashinfer_like.jit.cache import default_root
+from flashinfer_like.jit.pin import MANIFEST_SHA256
+
+FORMAT = 1
+_SETTING = "FLASHINFER_LIKE_TUNING_FILE"
+_FIELDS = get_type_hints(TuningKey) | get_type_hints(Winner)
+_log = logging.getLogger("flashinfer_like.tuning")
+
+
+def location() -> Path:
+    """Where the file is looked for."""
+    chosen = os.environ.get(_SETTING)
+    return Path(os.path.expanduser(chosen)) if chosen else default_root() / "tuning.json"
+
+
+@cache
+def load() -> Winners | None:
+    """The process's winners, read once. A file that cannot be used costs a warning, no more."""
+    path = location()
+    if not os.environ.get(_SETTING) and not os.path.exists(path):
+        return None
+    try:
+        return Winners(MappingProxyType(read(path)))
+    except ValueError as error:
+        _log.warning(
+            "flashinfer_like: %s. Using the defaults; tools/tune.py makes a new one.", error
+        )
+        return None
+
+
+def read(path: Path) -> dict[TuningKey, Winner]:
+    """All of a file's winners, or a ValueError that says what is wrong with it."""
+    try:
+        if not path.is_file():  # Reading a pipe or a device might never end.
+            raise ValueError("there is no such file")
+        return _parse(json.loads(path.read_bytes()))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ValueError(f"the tuning file {path} cannot be used: {error}") from error
+
+
+def write(path: Path, winners: Mapping[TuningKey, Winner]) -> None:
+    """Replace the file in one step: a process that starts meanwhile sees the old or the new."""
+    entries = [key._asdict() | winner._asdict() for key, winner in sorted(winners.items())]
+    document = {"format": FORMAT, "payload": MANIFEST_SHA256, "gdn_prefill": entries}
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_text(json.dumps(document, indent=2) + "\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _parse(document: Any) -> dict[TuningKey, Winner]:
+    version = document.get("format") if isinstance(document, dict) else None
+    if version != FORMAT:
+        raise ValueError(f"its format is {version!r:.20}, and this release reads {FORMAT}")
+    if document.get("payload") != MANIFEST_SHA256:
+        raise ValueError("it was measured on another release's kernels")
+    entries = document.get("gdn_prefill")
+    if not isinstance(entries, list):
+        raise ValueError("it has no list gdn_prefill")
+    winners = {}
+    for number, entry in enumerate(entries, 1):
+        for name, kind in _FIELDS.items():
+            if not isinstance(entry, dict) or type(entry.get(name)) is not kind:
+                raise ValueError(f"entry {number} has no {kind.__name__} {name}")
+        key = TuningKey._make(entry[name] for name in TuningKey._fields)
+        winners[key] = Winner._make(entry[name] for name in Winner._fields)
+    return winners
