@@ -38,7 +38,7 @@ def check_against_flashinfer(target, case, lengths, heads):
     assert state_error <= ALLOWANCE * FLASHINFER[case][1]
 
 
-@on("cpu", "model-plain", "model-cut", *GPU_ROUTES)
+@on("cpu", "model-plain", "model-cp", *GPU_ROUTES)
 @pytest.mark.parametrize("case", FLASHINFER)
 def test_error_is_within_a_tenth_of_flashinfers(target, case):
     check_against_flashinfer(target, case, [4001, 95], (2, 8))

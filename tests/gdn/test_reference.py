@@ -89,7 +89,7 @@ FAULTS = {
 @on("cpu")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_oracle_notices(target, fault):
-    problem = target.engine_step(padding=5)
+    problem = target.engine_step(padding=5) | {"has_initial_state": None}
     expectation = oracle.Expectation(problem, tolerance=1e-2)
     result = target.call(problem)
     expectation.check(result)
