@@ -105,6 +105,7 @@ def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choic
     time = tuning.launch + max(last_longest, last_work * waves, last_bytes / tuning.bytes_per_us)
     if choice.segment_chunks:
         steps = max(fix_up_steps, fix_ups * shape.heads * FIX_UP_BLOCKS_PER_HEAD / sms)
-        time += tuning.launch + max(first_longest, first_work * waves)
+        first_transfer = first_chunks * chunk_bytes / tuning.bytes_per_us
+        time += tuning.launch + max(first_longest, first_work * waves, first_transfer)
         time += tuning.fix_up_launch + steps * tuning.fix_up_step
     return time
