@@ -24,6 +24,7 @@ class LaunchArgs(NamedTuple):
     segment_chunks: int  # the most that a segment may have; 0 for no cuts
     even_segments: bool  # else cut at the multiples of segment_chunks
     fix_up_crews: int  # sequences that are fixed up at the same time
+    fix_up_rows: int  # of a state, in one block
     shortest_part: int  # 0 for no hand-overs
     job_cost: int
     output_cost: int
@@ -70,7 +71,10 @@ def build(
     blocks = teams * choice.team_size
     most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
     hands_over = most_jobs > teams and shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
-    crew = shape.heads * cost.FIX_UP_BLOCKS_PER_HEAD
+    # The thinnest slices of the state with which the long sequences still go at once.
+    long_sequences = max(min(shape.sequences, shape.tokens // max(shape.max_seqlen, 1)), 1)
+    rows = next((r for r in (16, 32) if long_sequences * shape.heads * 128 // r <= sms), 64)
+    crew = shape.heads * 128 // rows
     crews = max(min(shape.sequences, cuts // 2, sms // crew), 1)
 
     output, summary = cost.chunk_times(tuning, choice)
@@ -82,6 +86,7 @@ def build(
         segment_chunks=choice.segment_chunks,
         even_segments=even_segments,
         fix_up_crews=crews,
+        fix_up_rows=rows,
         shortest_part=tuning.shortest_part if hands_over else 0,
         job_cost=min(round(_OUTPUT_COST * tuning.job / output), 2 * _OUTPUT_COST),
         output_cost=_OUTPUT_COST,

@@ -30,7 +30,7 @@ struct alignas(16) Chunk {
   int32_t token;
   int32_t length;
   int32_t q_head, k_head, v_head;
-  int32_t next_follows;  // the next chunk continues from this one, and this one has no sink
+  int32_t follows;  // it continues from the previous chunk, which has no sink
 };
 
 // Which half of V a block takes, when two share a head.
@@ -101,6 +101,7 @@ struct ChunkPlanner {
     return in_pool(StatePlace::kCheckpoint, row, args.checkpoint_slots, StatePlace::kRegisters);
   }
 
+  // Calls emit(chunk, the tokens from its start to the end of the sequence).
   template <class Emit>
   DEVICE void for_each_chunk(Emit emit) const {
     const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);
@@ -113,6 +114,7 @@ struct ChunkPlanner {
     chunk.k_head = head * static_cast<uint32_t>(args.k_heads) / heads;
     chunk.v_head = head * static_cast<uint32_t>(args.v_heads) / heads;
     chunk.source = source(head);
+    chunk.follows = false;
 
     const int skew = sequence.length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
     const int first = part.segment * sequence.segment_chunks;
@@ -126,8 +128,8 @@ struct ChunkPlanner {
       if (args.checkpoint_every > 0 && part.pass == Pass::kOutputs && end <= sequence.length) {
         chunk.sinks[1] = checkpoint(index);
       }
-      chunk.next_follows = index < last && chunk.sinks[1].kind == StatePlace::kRegisters;
-      emit(chunk);
+      emit(chunk, sequence.length - begin);
+      chunk.follows = chunk.sinks[1].kind == StatePlace::kRegisters;
       chunk.source = {};
     }
   }

@@ -16,8 +16,12 @@ struct Gates {
   ColumnVector key_read;    // c
   ColumnVector query_read;  // scale * c
   ColumnVector key_write;   // beta * c_last / c
-  float decay;              // c_last
   bool erases;              // the first gate is zero
+
+  struct alignas(8) Step {
+    float decay;        // c_last
+    int32_t continues;  // from the state in the registers, as it is
+  } step;
 };
 
 enum GateMode { kLinearGate, kLogGate, kRawGate };
@@ -26,19 +30,37 @@ constexpr float kLog2E = 1.4426950408889634f;
 // Low enough that exp2 gives exactly zero, high enough that sums keep their precision.
 constexpr float kLogFloor = -150.0f;
 
-// Each lane takes two neighbouring tokens; this is the address for one of them.
-DEVICE const char* gate_address(const GateView& gate, const Chunk& chunk, int i) {
-  const uint32_t token = chunk.token + 2 * lane_index() + i, head = chunk.head;
-  return gate.data + uint64_t{head} * gate.head_bytes + uint64_t{token} * gate.token_bytes;
+// Each lane takes two neighbouring tokens.
+struct RawGates {
+  uint32_t g[2], beta[2];
+};
+
+DEVICE void load_gate(uint32_t (&bits)[2], const GateView& gate, DType dtype, const Chunk& chunk,
+                      int tokens_left) {
+  constexpr int kAhead = 2 * kChunk;
+  if (!gate.data) return;
+  const uint32_t first = 2 * lane_index(), head = chunk.head;
+  const char* at = gate.data + uint64_t{head} * gate.head_bytes +
+                   uint64_t{chunk.token + first} * gate.token_bytes;
+  const char* addresses[2] = {at, at + gate.token_bytes};
+  const int length = chunk.length - first, ahead = tokens_left - first - kAhead;
+  if (dtype == DType::kFloat32) {
+    for (int i = 0; i < 2; ++i) ptx::load_if<uint32_t>(bits[i], addresses[i], i < length);
+  } else {
+    for (int i = 0; i < 2; ++i) ptx::load_if<uint16_t>(bits[i], addresses[i], i < length);
+  }
+  for (int i = 0; i < 2; ++i) {
+    if (i < ahead) ptx::prefetch_element(addresses[i] + uint64_t{kAhead} * gate.token_bytes);
+  }
 }
 
-DEVICE void prefetch_gates(const LaunchPlan& plan, const Chunk& chunk) {
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const bool inside = 2 * lane_index() + i < chunk.length;
-    if (inside && plan.g.data) ptx::prefetch_element(gate_address(plan.g, chunk, i));
-    if (inside && plan.beta.data) ptx::prefetch_element(gate_address(plan.beta, chunk, i));
-  }
+template <class Args>
+DEVICE RawGates load_gates(const Args& args, const LaunchPlan& plan, const Chunk& chunk,
+                           int tokens_left) {
+  RawGates raw{};
+  load_gate(raw.g, plan.g, args.g.dtype, chunk, tokens_left);
+  load_gate(raw.beta, plan.beta, args.beta.dtype, chunk, tokens_left);
+  return raw;
 }
 
 // log2(x), given x - 1 as well. The hardware's absolute error near 1 would add up over the
@@ -57,19 +79,9 @@ DEVICE float softplus2(float x) {
 // Tokens past the chunk's end neither decay nor write.
 template <class Args>
 DEVICE void compute_gates(Gates& gates, const Args& args, const LaunchPlan& plan,
-                          const Chunk& chunk) {
+                          const Chunk& chunk, const RawGates& raw) {
   const int lane = lane_index();
-  bool inside[2];
-  uint32_t g_bits[2] = {}, beta_bits[2] = {};
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    inside[i] = 2 * lane + i < chunk.length;
-    load_bits(g_bits[i], gate_address(plan.g, chunk, i), args.g.dtype, inside[i] && plan.g.data);
-    load_bits(beta_bits[i], gate_address(plan.beta, chunk, i), args.beta.dtype,
-              inside[i] && plan.beta.data);
-  }
-
-  float logs[2] = {decode(g_bits[0], args.g.dtype), decode(g_bits[1], args.g.dtype)};
+  float logs[2] = {decode(raw.g[0], args.g.dtype), decode(raw.g[1], args.g.dtype)};
   const int mode = args.gate_mode;
   if (mode == kRawGate) {
     const float rate = ptx::exp2(load_float(args.a_log, chunk.head) * kLog2E);
@@ -81,10 +93,11 @@ DEVICE void compute_gates(Gates& gates, const Args& args, const LaunchPlan& plan
   float betas[2];
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    logs[i] = inside[i] && plan.g.data ? greater(logs[i], kLogFloor) : 0.0f;
-    float beta = decode(beta_bits[i], args.beta.dtype);
+    const bool inside = 2 * lane + i < chunk.length;
+    logs[i] = inside && plan.g.data ? greater(logs[i], kLogFloor) : 0.0f;
+    float beta = decode(raw.beta[i], args.beta.dtype);
     if (args.beta_is_logit) beta = ptx::reciprocal(1.0f + ptx::exp2(-beta * kLog2E));
-    betas[i] = inside[i] ? (plan.beta.data ? beta : 1.0f) : 0.0f;
+    betas[i] = inside ? (plan.beta.data ? beta : 1.0f) : 0.0f;
   }
 
   const float odd = warp_running_sum(logs[0] + logs[1]);
@@ -99,8 +112,8 @@ DEVICE void compute_gates(Gates& gates, const Args& args, const LaunchPlan& plan
   gates.key_write.pair(lane) = {betas[0] * ptx::exp2(total - even),
                                 betas[1] * ptx::exp2(total - odd)};
   if (lane == 0) {
-    gates.decay = ptx::exp2(total);
     gates.erases = c.x == 0.0f;
+    gates.step = {ptx::exp2(total), chunk.follows && c.x != 0.0f};
   }
 }
 

@@ -43,13 +43,9 @@ struct LaunchPlan {
   int32_t first_transition;
 };
 
-constexpr int kFixUpThreads = 256;
-constexpr int kFixUpRows = 32;
-constexpr int kFixUpBlocksPerHead = kHeadDim / kFixUpRows;
-
-struct alignas(16) FixUpShared {
-  using Rows = float[kFixUpRows][kHeadDim + 8];  // padded against bank conflicts
-  Rows rows[2];
-};
+constexpr int kFixUpGroups = 2;
+constexpr int kFixUpThreads = 128 * kFixUpGroups;
+constexpr int kFixUpMostRows = 64;  // of a state, in one block
+constexpr int kFixUpSharedBytes = 137 * 1024;
 
 }  // namespace gdn

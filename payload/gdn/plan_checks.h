@@ -73,6 +73,8 @@ LaunchPlan checked_plan(const Args& args) {
               (args.segment_chunks > 0 ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
                                        : args.launches == 1),
           "the plan's segments and launches disagree");
+  require(args.fix_up_rows == 16 || args.fix_up_rows == 32 || args.fix_up_rows == kFixUpMostRows,
+          "the fix-up takes 16, 32 or 64 rows in a block");
   require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
               args.job_cost + std::max(args.output_cost, args.summary_cost) <= 31,
           "the plan's costs are out of range");

@@ -55,6 +55,7 @@ struct Args {
   int64_t segment_chunks;
   bool even_segments;
   int64_t fix_up_crews;
+  int64_t fix_up_rows;
   int64_t shortest_part;
   int64_t job_cost;
   int64_t output_cost;

@@ -12,7 +12,7 @@ namespace gdn {
 
 FFI_EXPORT(run) {
   return ffi::guarded([&] {
-    ffi::Unpacker unpack(values, count, 36);
+    ffi::Unpacker unpack(values, count, 37);
     ffi::Dim tokens{"tokens"};
     ffi::Dim q_heads{"q_heads"};
     ffi::Dim key_dim{"key_dim"};
@@ -100,6 +100,7 @@ FFI_EXPORT(run) {
     args.segment_chunks = unpack.integer("segment_chunks");
     args.even_segments = unpack.boolean("even_segments");
     args.fix_up_crews = unpack.integer("fix_up_crews");
+    args.fix_up_rows = unpack.integer("fix_up_rows");
     args.shortest_part = unpack.integer("shortest_part");
     args.job_cost = unpack.integer("job_cost");
     args.output_cost = unpack.integer("output_cost");

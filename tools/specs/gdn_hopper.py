@@ -16,6 +16,7 @@ SPEC = ModuleSpec(
         Scalar("segment_chunks", int),
         Scalar("even_segments", bool),
         Scalar("fix_up_crews", int),
+        Scalar("fix_up_rows", int),
         Scalar("shortest_part", int),
         Scalar("job_cost", int),
         Scalar("output_cost", int),

@@ -3,7 +3,7 @@
 //
 //   N = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
 //
-// One piece of code makes both. Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
+// Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
 #pragma once
 
 #include "gdn/hopper/shared.cuh"
@@ -17,6 +17,8 @@ struct Gram {
   static constexpr int kBarrier = 1, kWarpgroup = 128;
   static constexpr float kNormEpsilon = 1e-6f;
 
+  using Factors = float[2];  // of this lane's rows
+
   Shared& shared;
   const Args& args;
   const LaunchPlan& plan;
@@ -25,7 +27,7 @@ struct Gram {
   DEVICE int row(int lower) const { return 16 * warp + 8 * lower + lane_index() / 4; }
 
   // The reciprocal L2 norms of this lane's rows.
-  DEVICE void measure(float (&factors)[2], const Tile (&tiles)[2]) const {
+  DEVICE void measure(Factors& factors, const Tile (&tiles)[2]) const {
     const int lane = ptx::opaque(lane_index());
     float sums[4] = {};
 #pragma unroll 1
@@ -50,7 +52,7 @@ struct Gram {
   }
 
   DEVICE void normalise_in_place(Tile (&tiles)[2]) const {
-    float factors[2];
+    Factors factors;
     measure(factors, tiles);
 #pragma unroll 1
     for (int column = 0; column < 8; ++column) {
@@ -69,7 +71,7 @@ struct Gram {
   }
 
   // The keys' squared norms are the diagonal of K K^T.
-  DEVICE void read_norms(float (&factors)[2], const float (&kk)[32]) const {
+  DEVICE void read_norms(Factors& factors, const float (&kk)[32]) const {
     const uint32_t upper_row = ptx::opaque(lane_index()) / 4;
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
@@ -85,76 +87,94 @@ struct Gram {
     }
   }
 
-  DEVICE void fold_norms(Gates& gates, const float (&factors)[2], bool keys) const {
+  // What this lane's rows bring to N and P.
+  struct Rows {
+    Factors log;    // of what they share
+    Factors query;  // P's further factor
+  };
+
+  DEVICE void fold_norms(Rows& rows, Gates& gates, const Factors& keys,
+                         const Factors& queries) const {
+    const Factors logs = {ptx::log2(keys[0]), ptx::log2(keys[1])};
+    for (int lower = 0; lower < 2; ++lower) {
+      rows.log[lower] += logs[lower];
+      rows.query[lower] *= queries[lower] * ptx::reciprocal(keys[lower]);
+    }
+    // Each row belongs to four lanes; one of them updates its gates.
     const uint32_t lane = ptx::opaque(lane_index());
     const uint32_t lower = lane % 2, own = 16 * warp + 8 * lower + lane / 4;
-    const float factor = lower ? factors[1] : factors[0];
     if (lane % 4 < 2) {
-      (keys ? gates.key_read : gates.query_read)[own] *= factor;
-      if (keys) {
-        gates.column_log[own] -= ptx::log2(factor);
-        gates.key_write[own] *= factor;
-      }
+      const float key = lower ? keys[1] : keys[0];
+      gates.column_log[own] -= lower ? logs[1] : logs[0];
+      gates.key_read[own] *= key;
+      gates.key_write[own] *= key;
+      gates.query_read[own] *= lower ? queries[1] : queries[0];
     }
-    if (keys) ptx::sync_threads(kBarrier, kWarpgroup);
+    ptx::sync_threads(kBarrier, kWarpgroup);
   }
 
-  // tile = diag(factors) (D * products) diag(beta)
-  DEVICE void store_decayed(Tile& tile, const float (&products)[32], const float (&factors)[2],
-                            Gates& gates, bool as_fp16) const {
-    const float row_logs[2] = {gates.row_log[row(0)], gates.row_log[row(1)]};
+  // Every warp does all four blocks, with no branch between them: the last warp has to anyway,
+  // and it is quicker when their latencies overlap. Blocks above the diagonal go first, to the
+  // diagonal block's place, and are overwritten there.
+  template <bool kOutputs>
+  DEVICE void store_decayed(Stage& stage, const Gates& gates, const Rows& rows,
+                            const float (&kk)[32], const float (&qk)[32]) const {
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const uint32_t triangle = below > 0 ? ~0u : below == 0 ? 0xffffu : 0;
+    ColumnVector::Share next = gates.column_log.of_block(3);
 #pragma unroll
-    for (int column = 0; column < 4; ++column) {
-      const ColumnVector::Share column_logs = gates.column_log.of_block(column);
-      Block block;
+    for (int column = 3; column >= 0; --column) {
+      const ColumnVector::Share column_logs = next;
+      if (column > 0) next = gates.column_log.of_block(column - 1);
+      Block n, p;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const int lower = quarter % 2, i = 8 * column + 2 * quarter;
         const ptx::Float2 logs = column_logs.of_quarter(quarter);
-        const float x = products[i] * factors[lower] * ptx::exp2(row_logs[lower] - logs.x);
-        const float y = products[i + 1] * factors[lower] * ptx::exp2(row_logs[lower] - logs.y);
-        block[quarter] = as_fp16 ? ptx::pack<ptx::Fp16>(x, y) : ptx::pack<Element>(x, y);
+        const float x = ptx::exp2(rows.log[lower] - logs.x), y = ptx::exp2(rows.log[lower] - logs.y);
+        n[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * x, -kk[i + 1] * y);
+        if constexpr (kOutputs) {
+          const float factor = rows.query[lower];
+          p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
+        }
       }
-      const bool diagonal = column == 3 || column == warp;
-      if (diagonal) {
-        block[kTopLeft] &= triangle;
-        block[kTopRight] = 0;
-        block[kBottomRight] &= triangle;
+      // The inverse ignores the upper part of N's diagonal blocks.
+      store_block(n, stage.t, warp, lesser(column, warp));
+      if constexpr (kOutputs) {
+        const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
+        p[kTopLeft] &= triangle | whole;
+        p[kTopRight] &= whole;
+        p[kBottomRight] &= triangle | whole;
+        store_block(p, stage.p, warp, lesser(column, warp));
       }
-      store_block(block, tile, warp, column);
-      if (diagonal) break;
     }
   }
 
-  DEVICE void process(uint32_t n, bool outputs) const {
+  template <bool kOutputs>
+  DEVICE void process(uint32_t n) const {
     Stage& stage = shared.stage(n);
     Gates& gates = shared.gates(n);
     shared.keys_loaded.wait(n);
     // Folding a tiny or huge key's norm into U would leave fp16's range.
     if (Config::kNormaliseKeysInPlace && args.l2norm) normalise_in_place(shared.k(n));
-    shared.gates_ready.wait(n);
 
-#pragma unroll 1
-    for (bool keys = true;; keys = false) {
-      float products[32], factors[2] = {1.0f, 1.0f};
-      hopper::start_abt<Element>(products, keys ? shared.k(n) : stage.q, shared.k(n));
-      if (args.l2norm && !keys) measure(factors, stage.q);
-      if (keys && n >= kStages) shared.consumed.wait(n - kStages);
-      hopper::finish(products);
-      if (args.l2norm && !(keys && Config::kNormaliseKeysInPlace)) {
-        if (keys) read_norms(factors, products);
-        fold_norms(gates, factors, keys);
-      }
-      for (float& factor : factors) factor *= keys ? -1.0f : plan.scale;
-      store_decayed(keys ? stage.t : stage.p, products, factors, gates, keys);
-      if (keys) shared.gram_ready.arrive_warp(n);
-      if (!keys || !outputs) break;
-      shared.queries_loaded.wait(n);
+    float kk[32], qk[32];
+    Factors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f};
+    hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
+    shared.queries_loaded.wait(n);
+    if constexpr (kOutputs) {
+      hopper::start_abt<Element>(qk, stage.q, shared.k(n));
+      if (args.l2norm) measure(queries, stage.q);
     }
-    ptx::fence_async_proxy();
-    shared.t_and_p_ready.arrive_warp(n);
+    Rows rows{{gates.row_log[row(0)], gates.row_log[row(1)]}, {plan.scale, plan.scale}};
+    hopper::finish(kk);
+    if constexpr (kOutputs) ptx::pin(qk);
+    if (args.l2norm) {
+      if constexpr (!Config::kNormaliseKeysInPlace) read_norms(keys, kk);
+      fold_norms(rows, gates, keys, queries);
+    }
+    store_decayed<kOutputs>(stage, gates, rows, kk, qk);
+    shared.gram_ready.arrive_warp(n);
   }
 
   DEVICE void run() const {
@@ -169,9 +189,10 @@ struct Gram {
       }
     }
     for (uint32_t n = 0;; ++n) {
-      const Pass pass = shared.await_as_warp(n);
+      const Pass pass = shared.await(n);
       if (pass == Pass::kEnd) return;
-      process(n, pass == Pass::kOutputs);
+      if (pass == Pass::kOutputs) process<true>(n);
+      else process<false>(n);
     }
   }
 };

@@ -13,7 +13,7 @@ enum KernelIndex { kChunks, kFixUp };
 
 constexpr cuda::Kernel kKernels[] = {
     {"gdn_prefill_chunks", kThreads, kSharedBytes},
-    {"gdn_prefill_fix_up", kFixUpThreads, sizeof(FixUpShared)},
+    {"gdn_prefill_fix_up", kFixUpThreads, kFixUpSharedBytes},
 };
 
 static cuda::Program<2> program(kKernels);
@@ -42,7 +42,7 @@ static void launch(const Args& args, DLDevice device) {
   problem.plan.phase = args.segment_chunks > 0 ? Phase::kSummarise : Phase::kFinish;
   gpu.launch(kChunks, args.blocks, parameters, false);
   if (args.launches < 2) return;
-  gpu.launch(kFixUp, args.fix_up_crews * args.heads * kFixUpBlocksPerHead, problem, true);
+  gpu.launch(kFixUp, args.fix_up_crews * args.heads * (kHeadDim / args.fix_up_rows), problem, true);
   if (args.launches < 3) return;
   problem.plan.phase = Phase::kFinish;
   gpu.launch(kChunks, args.blocks, parameters, true);

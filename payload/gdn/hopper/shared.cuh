@@ -3,9 +3,9 @@
 // n uses slot n % depth of each ring.
 #pragma once
 
+#include "common/ring.cuh"
 #include "gdn/gates.cuh"
 #include "gdn/hopper/parameters.h"
-#include "hopper/ring.cuh"
 
 namespace gdn {
 
@@ -29,16 +29,16 @@ struct Shared {
   Sequence sequences[32];
   int32_t first_token, end_token;  // of all sequences; set before the end is planned
 
-  // In the order of a chunk's life.
-  hopper::Ring<kPlanDepth> planned;
-  hopper::Ring<kPlanDepth> gates_ready;
-  hopper::Ring<kKeyStages> keys_loaded;
-  hopper::Ring<kStages> queries_loaded;
-  hopper::Ring<kStages> values_loaded;
-  hopper::Ring<kStages> gram_ready;  // N, and the gates with the keys' norms folded in
-  hopper::Ring<kStages> t_and_p_ready;
-  hopper::Ring<kStages> consumed;
-  hopper::Ring<kPlanDepth> retired;
+  // In the order of a chunk's life. An inverter must see every phase of the barriers it waits on.
+  static_assert(kKeyStages % kInverseWarps == 0 && kPlanDepth % kInverseWarps == 0);
+  Ring<kPlanDepth> planned;
+  Ring<kPlanDepth> gates_ready;
+  Ring<kKeyStages> keys_loaded;
+  Ring<kKeyStages> queries_loaded;  // also: the stage's t and p are free
+  Ring<kKeyStages> gram_ready;      // N, P and the gates with the norms folded in; also V
+  Ring<kKeyStages> inverse_ready;
+  Ring<kKeyStages> consumed;
+  Ring<kPlanDepth> retired;
 
   using Keys = Tile[2];
   DEVICE Keys& k(uint32_t n) { return keys[n % kKeyStages]; }
@@ -46,15 +46,11 @@ struct Shared {
   DEVICE Gates& gates(uint32_t n) { return gate_slots[n % kPlanDepth]; }
   DEVICE Chunk& chunk(uint32_t n) { return chunk_slots[n % kPlanDepth]; }
 
-  // Waits until chunk n is planned.
+  // Waits for chunk n's orders and gates. The shuffle lets the compiler keep what depends on the
+  // pass in uniform registers.
   DEVICE Pass await(uint32_t n) {
-    planned.wait(n);
-    return chunk(n).pass;
-  }
-
-  // The shuffle lets the compiler keep what depends on the pass in uniform registers.
-  DEVICE Pass await_as_warp(uint32_t n) {
-    return static_cast<Pass>(ptx::shuffle(static_cast<int>(await(n)), 0));
+    gates_ready.wait(n);
+    return static_cast<Pass>(ptx::shuffle(static_cast<int>(chunk(n).pass), 0));
   }
 
   DEVICE void init_barriers(int state_warps) {
@@ -62,9 +58,8 @@ struct Shared {
     gates_ready.init(1);
     keys_loaded.init(1);
     queries_loaded.init(1);
-    values_loaded.init(1);
-    gram_ready.init(4);
-    t_and_p_ready.init(1 + 4);
+    gram_ready.init(4 + 1);
+    inverse_ready.init(1);
     consumed.init(state_warps);
     retired.init(1);
   }

@@ -34,22 +34,16 @@ DEVICE int64_t load_integer(const Tensor<1>& tensor, int64_t index) {
   return static_cast<const int32_t*>(tensor.data)[offset];
 }
 
-// fp32, bf16 or fp16. Loading and decoding are apart so that several loads can be in flight.
-DEVICE void load_bits(uint32_t& bits, const void* address, DType dtype, bool wanted) {
-  ptx::load_if<uint32_t>(bits, address, wanted && dtype == DType::kFloat32);
-  ptx::load_if<uint16_t>(bits, address, wanted && dtype != DType::kFloat32);
-}
-
+// fp32, bf16 or fp16.
 DEVICE float decode(uint32_t bits, DType dtype) {
   const float wide = ptx::from_bits(bits << (dtype == DType::kBFloat16 ? 16 : 0));
   return dtype == DType::kFloat16 ? ptx::unpack<ptx::Fp16>(bits).x : wide;
 }
 
 DEVICE float load_float(const Tensor<1>& tensor, uint32_t index) {
-  const int64_t offset = index * tensor.stride[0] << (tensor.dtype == DType::kFloat32 ? 2 : 1);
-  uint32_t bits = 0;
-  load_bits(bits, static_cast<const char*>(tensor.data) + offset, tensor.dtype, true);
-  return decode(bits, tensor.dtype);
+  const int64_t offset = index * tensor.stride[0];
+  if (tensor.dtype == DType::kFloat32) return static_cast<const float*>(tensor.data)[offset];
+  return decode(static_cast<const uint16_t*>(tensor.data)[offset], tensor.dtype);
 }
 
 // Combines each lane's value with those of all lower lanes.

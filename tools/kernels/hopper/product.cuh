@@ -46,13 +46,13 @@ DEVICE void start_abt(float (&d)[32], const Block (&a)[4], const Tile& b, bool a
   ptx::wgmma_commit();
 }
 
-// d = a b or d += a b, with a in registers.
+// d += a b, with a in registers.
 template <class T>
-DEVICE void start_ab(float (&d)[64], const Block (&a)[4], const Tile (&b)[2], bool add) {
+DEVICE void start_ab(float (&d)[64], const Block (&a)[4], const Tile (&b)[2]) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    ptx::wgmma<T, true>(d, a[step], describe(b, step * 16 * 128), add || step > 0);
+    ptx::wgmma<T, true>(d, a[step], describe(b, step * 16 * 128), true);
   }
   ptx::wgmma_commit();
 }

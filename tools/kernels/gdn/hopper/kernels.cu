@@ -1,10 +1,10 @@
 // GDN prefill on Hopper: one persistent block for each SM, with a chunk of 64 tokens passing
 // through five roles.
 //
-//   planner    1 warp     finds the block's share of the work and lists its chunks
+//   planner    1 warp     finds the block's share of the work, lists its chunks and their gates
 //   loader     1 thread   copies K, Q and V in and the outputs out, by TMA
 //   Gram       4 warps    N and P, from K K^T and Q K^T
-//   inverters  2 warps    the gates' running products, and T from N
+//   inverters  2 warps    T from N
 //   state      8 warps    the recurrence itself
 //
 // Only the last depends on the previous chunk; the others run up to three chunks ahead of it.
@@ -23,7 +23,7 @@ struct Variant {
 };
 
 // Per thread. The four warpgroups have 512 between them.
-constexpr int kStateRegisters = 192, kGramRegisters = 64, kSupportRegisters = 64;
+constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
 
 template <class Config>
 DEVICE void run_chunks(const Parameters& parameters) {
@@ -46,7 +46,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
   } else {
     ptx::shrink_registers<kSupportRegisters>();
     // The inverters share their schedulers with the Gram warps that have the shortest rows.
-    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, problem, warp);
+    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, warp);
     else if (warp == 2) run_planner(shared, problem);
     else if (ptx::elect_one()) Loader{shared, parameters}.run();
   }

@@ -44,65 +44,60 @@ struct Recurrence {
     hopper::pin(blocks);
   }
 
-  DEVICE void load_values(Block (&values)[4], const Tile& v) const {
+  // Without the branch the compiler moves these down to the last product, where nothing hides them.
+  DEVICE static void decay_half(StateRows& s, int half, float decay) {
+    if (decay == 1.0f) return;
 #pragma unroll
-    for (int column = 0; column < 4; ++column) load_block<true>(values[column], v, column, warp);
+    for (int i = 0; i < 32; ++i) s[32 * half + i] *= decay;
   }
 
-  DEVICE void subtract_from_values(Block (&r)[4], const float (&sk)[32], const Gates& gates,
-                                   const Tile& v) const {
-    load_values(r, v);
+  DEVICE void subtract_from_values(float (&sk)[32], const Gates& gates, const Tile& v) const {
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
+      Block values;
+      load_block<true>(values, v, column, warp);
       const ColumnVector::Share decays = gates.key_read.of_block(column);
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 value = ptx::unpack<Element>(r[column][quarter]);
+        const ptx::Float2 value = ptx::unpack<Element>(values[quarter]);
         const ptx::Float2 c = decays.of_quarter(quarter);
         const int i = 8 * column + 2 * quarter;
-        r[column][quarter] = ptx::pack<Element>(value.x - c.x * sk[i], value.y - c.y * sk[i + 1]);
+        sk[i] = value.x - c.x * sk[i];
+        sk[i + 1] = value.y - c.y * sk[i + 1];
       }
     }
   }
 
-  // Returns whether the next chunk follows at once, with no state to store or load between.
+  // Returns what the next chunk needs to start.
   template <bool kOutputs>
-  DEVICE bool step(StateRows& s, uint32_t n) const {
+  DEVICE Gates::Step step(StateRows& s, uint32_t n, float decay) const {
     Stage& stage = shared.stage(n);
     const Gates& gates = shared.gates(n);
     shared.gram_ready.wait(n);
-    if constexpr (kOutputs) shared.queries_loaded.wait(n);
 
-    // By halves of K, so that R can take the first half's registers while the last product runs.
+    // By halves of K. With outputs there are registers for one rounded half at a time.
     Block left[4], right[4];
     float sk[32], o[32];
     pack(left, s, 0);
     hopper::start_abt<Element>(sk, left, shared.k(n)[0], false);
-    pack(right, s, 4);
-    hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
     if constexpr (kOutputs) {
       hopper::start_abt<Element>(o, left, stage.q[0], false);
-      hopper::start_abt<Element>(o, right, stage.q[1], true);
+      decay_half(s, 0, decay);
+      hopper::finish(o);
     }
-    // Without the branch the compiler moves these down to the last product, where nothing hides them.
-    if (const float decay = gates.decay; decay != 1.0f) {
-#pragma unroll
-      for (float& element : s) element *= decay;
-    }
-    // An erased state is dropped: its products may have overflowed, and zero times that is NaN.
-    const bool remembers = ptx::ballot(!gates.erases) != 0;
-    const bool follows = ptx::ballot(shared.chunk(n).next_follows) != 0;
-    shared.values_loaded.wait(n);
+    pack(right, s, 4);
+    hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
+    if constexpr (kOutputs) hopper::start_abt<Element>(o, right, stage.q[1], true);
+    else decay_half(s, 0, decay);
+    decay_half(s, 1, decay);
+    shared.inverse_ready.wait(n);
+    hopper::finish(sk);
+    if constexpr (kOutputs) ptx::pin(o);
 
     Block r[4];
-    hopper::finish<kOutputs ? 1 : 0>(sk);
-    subtract_from_values(r, sk, gates, stage.v[group]);
-    if (!remembers) load_values(r, stage.v[group]);
-    hopper::pin(r);
-    shared.t_and_p_ready.wait(n);
-    if constexpr (kOutputs) hopper::finish(o);
-
     float u[32];
+    subtract_from_values(sk, gates, stage.v[group]);
+    pack(r, sk);
     hopper::start_abt<Element>(u, r, stage.t, false);
     if constexpr (kOutputs) {
       scale_columns(o, gates.query_read);
@@ -113,11 +108,11 @@ struct Recurrence {
     Block plain[4], decayed[4];
     if constexpr (kOutputs) {
       pack(plain, u);
-      hopper::start_abt<Element>(o, plain, stage.p, remembers);
+      hopper::start_abt<Element>(o, plain, stage.p, true);
     }
     scale_columns(u, gates.key_write);
     pack(decayed, u);
-    hopper::start_ab<Element>(s, decayed, shared.k(n), remembers);
+    hopper::start_ab<Element>(s, decayed, shared.k(n));
 
     if constexpr (kOutputs) {
       hopper::finish<1>(o);
@@ -127,11 +122,22 @@ struct Recurrence {
         pack_block<Element>(outputs, o, column);
         store_block<true>(outputs, stage.v[group], column, warp);
       }
-      ptx::fence_async_proxy();
     }
+    shared.gates_ready.wait(n + 1);
+    Gates::Step next = shared.gates(n + 1).step;
+    next.continues = ptx::ballot(next.continues);
     hopper::finish(s);
     shared.consumed.arrive_warp(n);
-    return follows;
+    return next;
+  }
+
+  // Runs from chunk n until a state must be stored, loaded or erased. Returns the last chunk.
+  template <bool kOutputs>
+  DEVICE uint32_t run_steps(StateRows& s, uint32_t n) const {
+    for (Gates::Step next = shared.gates(n).step;; ++n) {
+      next = step<kOutputs>(s, n, next.decay);
+      if (!next.continues) return n;
+    }
   }
 
   DEVICE void run() const {
@@ -142,8 +148,7 @@ struct Recurrence {
 
     StateRows s = {};
     for (uint32_t n = 0;; ++n) {
-      const Pass pass = shared.await_as_warp(n);
-      if (pass == Pass::kEnd) break;
+      shared.planned.wait(n);
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
         StateRows loaded;
         load_state(loaded, args, problem.plan, first.source, first.head, first_row);
@@ -151,12 +156,12 @@ struct Recurrence {
 #pragma unroll
         for (int i = 0; i < kHeadDim / 2; ++i) s[i] = ptx::fresh_copy(loaded[i]);
       }
+      const Pass pass = shared.await(n);
+      if (pass == Pass::kEnd) break;
+      // Multiplying by zero would not erase a state whose products overflow.
+      if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
 
-      if (pass == Pass::kOutputs) {
-        while (step<true>(s, n)) ++n;
-      } else {
-        while (step<false>(s, n)) ++n;
-      }
+      n = pass == Pass::kOutputs ? run_steps<true>(s, n) : run_steps<false>(s, n);
 
       const Chunk& last = shared.chunk(n);
 #pragma unroll 1

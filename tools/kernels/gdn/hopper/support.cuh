@@ -10,16 +10,19 @@ namespace gdn {
 DEVICE void run_planner(Shared& shared, const Problem& problem) {
   const Args& args = problem.args;
   uint32_t n = 0;
-  auto emit = [&](const Chunk& chunk) {
+  auto publish = [&](const Chunk& chunk) {
     if (n >= kPlanDepth) shared.retired.wait(n - kPlanDepth);
     if (lane_index() == 0) shared.chunk(n) = chunk;
-    shared.planned.arrive_warp(n++);
+    shared.planned.arrive_warp(n);
   };
   const Shares<Args> shares{args, problem.plan, shared.sequences};
   const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
-    ChunkPlanner<Args>{args, problem.plan, sequence, part}.for_each_chunk([&](const Chunk& chunk) {
-      emit(chunk);
-      prefetch_gates(problem.plan, chunk);
+    const ChunkPlanner<Args> planner{args, problem.plan, sequence, part};
+    planner.for_each_chunk([&](const Chunk& chunk, int tokens_left) {
+      const RawGates raw = load_gates(args, problem.plan, chunk, tokens_left);
+      publish(chunk);
+      compute_gates(shared.gates(n), args, problem.plan, chunk, raw);
+      shared.gates_ready.arrive_warp(n++);
     });
   });
   if (lane_index() == 0) {
@@ -28,7 +31,11 @@ DEVICE void run_planner(Shared& shared, const Problem& problem) {
   }
   // Each inverter sees only every other chunk.
 #pragma unroll 1
-  for (uint32_t i = 0; i < kInverseWarps; ++i) emit(Chunk{Pass::kEnd});
+  for (uint32_t i = 0; i < kInverseWarps; ++i) {
+    publish(Chunk{Pass::kEnd});
+    if (lane_index() == 0) shared.gates(n).step.continues = false;
+    shared.gates_ready.arrive_warp(n++);
+  }
 }
 
 // One thread starts every copy.
@@ -50,6 +57,11 @@ struct Loader {
   DEVICE const Args& args() const { return parameters.problem.args; }
   DEVICE int value_halves() const { return args().split_values ? 1 : 2; }
 
+  DEVICE bool exists(uint32_t n) const {
+    shared.planned.wait(n);
+    return shared.chunk(n).pass != Pass::kEnd;
+  }
+
   DEVICE void load_keys(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     load(shared.k(n), 2, parameters.k, tile_of(chunk, chunk.k_head, 0), shared.keys_loaded[n]);
@@ -66,13 +78,14 @@ struct Loader {
     ptx::Coordinates at = tile_of(chunk, chunk.v_head, value_half(args()));
     if (chunk.pass == Pass::kTransition) at.y = kRaggedWindow;  // outside the window: V = 0
     ptx::tma_wait_stores();
-    load(shared.stage(n).v, value_halves(), parameters.v, at, shared.values_loaded[n]);
+    load(shared.stage(n).v, value_halves(), parameters.v, at, shared.gram_ready[n]);
   }
 
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     if (chunk.pass != Pass::kOutputs) return;
     const Tile(&tiles)[2] = shared.stage(n).v;
+    ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     ptx::tma_store(&tiles[0], parameters.output, tile_of(chunk, chunk.head, value_half(args())));
     if (value_halves() > 1) ptx::tma_store(&tiles[1], parameters.output, tile_of(chunk, chunk.head, 1));
     ptx::tma_commit_stores();
@@ -85,7 +98,7 @@ struct Loader {
     ptx::prefetch_map(parameters.k);
     ptx::prefetch_map(parameters.v);
     ptx::prefetch_map(parameters.output);
-    if (shared.await(0) == Pass::kEnd) return;
+    if (!exists(0)) return;
     load_keys(0);
     uint32_t chunks = 1;  // known so far
 #pragma unroll 1
@@ -96,7 +109,7 @@ struct Loader {
       // The state warps may still be reading the newest consumed chunk's sinks.
       if (n > kStages) ptx::arrive(shared.retired[n - kStages - 1]);
       if (n >= chunks) continue;
-      if (shared.await(n + 1) != Pass::kEnd) load_keys(chunks++);
+      if (exists(n + 1)) load_keys(chunks++);
       load_values(n);
       prefetch_state(args(), parameters.problem.plan, shared.chunk(n));
     }
@@ -104,23 +117,14 @@ struct Loader {
   }
 };
 
-// The inverters take chunks in turn, and compute gates one turn ahead.
+// The inverters take chunks in turn.
 template <class Config>
-DEVICE void run_inverter(Shared& shared, const Problem& problem, uint32_t first) {
-  for (uint32_t ahead = first;; ahead += kInverseWarps) {
-    const bool more = shared.await_as_warp(ahead) != Pass::kEnd;
-    if (more) {
-      compute_gates(shared.gates(ahead), problem.args, problem.plan, shared.chunk(ahead));
-      shared.gates_ready.arrive_warp(ahead);
-    }
-    if (ahead != first) {
-      const uint32_t n = ahead - kInverseWarps;
-      shared.gram_ready.wait(n);
-      invert_in_place<typename Config::Element>(shared.stage(n).t);
-      ptx::fence_async_proxy();
-      shared.t_and_p_ready.arrive_warp(n);
-    }
-    if (!more) return;
+DEVICE void run_inverter(Shared& shared, uint32_t first) {
+  for (uint32_t n = first; shared.await(n) != Pass::kEnd; n += kInverseWarps) {
+    shared.gram_ready.wait(n);
+    invert_in_place<typename Config::Element>(shared.stage(n).t);
+    ptx::fence_async_proxy();  // for P too
+    shared.inverse_ready.arrive_warp(n);
   }
 }
 

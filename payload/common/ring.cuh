@@ -1,10 +1,9 @@
+// Generated from tools/kernels/common/ring.cuh. Do not edit.
 // The barriers of a circular buffer, addressed by the running number of the item.
 #pragma once
 
 #include "common/access.cuh"
 #include "ptx/barrier.cuh"
-
-namespace hopper {
 
 template <int kDepth>
 struct Ring {
@@ -24,5 +23,3 @@ struct Ring {
     if (ptx::elect_one()) ptx::arrive((*this)[item]);
   }
 };
-
-}  // namespace hopper

@@ -1,11 +1,8 @@
-// Generated from tools/kernels/hopper/ring.cuh. Do not edit.
 // The barriers of a circular buffer, addressed by the running number of the item.
 #pragma once
 
 #include "common/access.cuh"
 #include "ptx/barrier.cuh"
-
-namespace hopper {
 
 template <int kDepth>
 struct Ring {
@@ -25,5 +22,3 @@ struct Ring {
     if (ptx::elect_one()) ptx::arrive((*this)[item]);
   }
 };
-
-}  // namespace hopper
