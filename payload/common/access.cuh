@@ -20,6 +20,8 @@ DEVICE int divide_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
 DEVICE int lane_index() { return ptx::thread_index() & 31; }
 
+DEVICE int half_warp() { return lane_index() / 16; }
+
 // The shuffle tells the compiler that the value is the same in every lane.
 DEVICE int warp_index() { return ptx::shuffle(ptx::thread_index() / 32, 0); }
 
@@ -47,18 +49,18 @@ DEVICE float load_float(const Tensor<1>& tensor, uint32_t index) {
   return decode(static_cast<const uint16_t*>(tensor.data)[offset], tensor.dtype);
 }
 
-// Combines each lane's value with those of all lower lanes.
-template <class T, class Combine>
+// Combines each lane's value with those of all lower lanes in its group of kLanes.
+template <int kLanes = 32, class T, class Combine>
 DEVICE T warp_scan(T value, Combine combine) {
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
+  for (int distance = 1; distance < kLanes; distance *= 2) {
     const T lower = ptx::shuffle_up(value, distance);
-    if (lane_index() >= distance) value = combine(lower, value);
+    if (lane_index() % kLanes >= distance) value = combine(lower, value);
   }
   return value;
 }
 
-template <class T>
+template <int kLanes = 32, class T>
 DEVICE T warp_running_sum(T value) {
-  return warp_scan(value, [](T a, T b) { return a + b; });
+  return warp_scan<kLanes>(value, [](T a, T b) { return a + b; });
 }

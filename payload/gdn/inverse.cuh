@@ -1,5 +1,5 @@
 // Generated from tools/kernels/gdn/inverse.cuh. Do not edit.
-// T precompute: one warp turns N, strictly lower triangular, into T = (I - N)^-1.
+// T precompute: T = (I - N)^-1, with N strictly lower triangular.
 //
 // Blocks on the diagonal double from 2 x 2 to 16 x 16, and the rest follows by block substitution.
 // Both are exact methods: power series, though cheaper, explode on repeated keys. The work is in
@@ -32,10 +32,9 @@ struct Two {
 
 // sum + left middle right
 DEVICE Two add_product(Two sum, Two left, Two middle, Two right) {
-  const Block right_t = {ptx::transpose_matrix(right.first), 0, 0,
-                         ptx::transpose_matrix(right.second)};
+  const Block inner = {ptx::transpose_matrix(right.first), 0, 0, ptx::transpose_matrix(right.second)};
   Two inner_t{0, 0};
-  ptx::mma_fp16(inner_t.first, inner_t.second, right_t, middle.first, middle.second);
+  ptx::mma_fp16(inner_t.first, inner_t.second, inner, middle.first, middle.second);
   const Block outer = {left.first, 0, 0, left.second};
   ptx::mma_fp16(sum.first, sum.second, outer, inner_t.first, inner_t.second);
   return sum;
@@ -47,55 +46,25 @@ DEVICE void add_product(Block& sum, const Block& a, const Block& b_t) {
   ptx::mma_fp16(sum[kTopRight], sum[kBottomRight], a, b_t[kBottomLeft], b_t[kBottomRight]);
 }
 
-// The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
-DEVICE void invert_diagonal(Block (&x)[4][4], const Tile& tile) {
-  Block n[4];
-  Two eights[4];
-#pragma unroll
-  for (int b = 0; b < 4; ++b) {
-    load_block(n[b], tile, b, b);
-    eights[b] = {(n[b][kTopLeft] & corner_mask(1)) | identity(),
-                 (n[b][kBottomRight] & corner_mask(1)) | identity()};
-  }
-#pragma unroll
-  for (int size = 2; size < 8; size *= 2) {
-#pragma unroll
-    for (int b = 0; b < 4; ++b) {
-      const Two corners{n[b][kTopLeft] & corner_mask(size), n[b][kBottomRight] & corner_mask(size)};
-      eights[b] = add_product(eights[b], eights[b], corners, eights[b]);
-    }
-  }
-#pragma unroll
-  for (int b = 0; b < 4; b += 2) {
-    const Two corners = add_product({0, 0}, {eights[b].second, eights[b + 1].second},
-                                    {n[b][kBottomLeft], n[b + 1][kBottomLeft]},
-                                    {eights[b].first, eights[b + 1].first});
-    x[b][b][kBottomLeft] = corners.first;
-    x[b + 1][b + 1][kBottomLeft] = corners.second;
-  }
-#pragma unroll
-  for (int b = 0; b < 4; ++b) {
-    x[b][b][kTopLeft] = eights[b].first;
-    x[b][b][kTopRight] = 0;
-    x[b][b][kBottomRight] = eights[b].second;
-  }
-}
-
 // X_ij = (sum of X_im N_mj over j < m <= i) X_jj, for every i > j.
 DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
   Block sums[4] = {};
 #pragma unroll
-  for (int m = j + 1; m < 4; ++m) {
+  for (int m = 1; m < 4; ++m) {
+    if (m <= j) continue;
     Block n_t;
     load_block<true>(n_t, tile, m, j);
 #pragma unroll
-    for (int i = m; i < 4; ++i) add_product(sums[i], x[i][m], n_t);
+    for (int i = 1; i < 4; ++i) {
+      if (i >= m) add_product(sums[i], x[i][m], n_t);
+    }
   }
-  const Block diagonal_t = {ptx::transpose_matrix(x[j][j][kTopLeft]), 0,
-                            ptx::transpose_matrix(x[j][j][kBottomLeft]),
-                            ptx::transpose_matrix(x[j][j][kBottomRight])};
+  Block diagonal_t;
+  load_block<true>(diagonal_t, tile, j, j);
 #pragma unroll
-  for (int i = j + 1; i < 4; ++i) add_product(x[i][j], sums[i], diagonal_t);
+  for (int i = 1; i < 4; ++i) {
+    if (i > j) add_product(x[i][j], sums[i], diagonal_t);
+  }
 }
 
 DEVICE uint32_t from_fp16(uint32_t pair, ptx::Fp16) { return pair; }
@@ -107,17 +76,33 @@ DEVICE uint32_t from_fp16(uint32_t pair, ptx::Bf16) {
 
 }  // namespace inverse
 
-// N arrives in fp16 and T replaces it as Element. Nothing on or above the diagonal is read, and
-// blocks above it are not written.
+// One warp turns a diagonal block of N, in fp16, into that block of T. What lies on or above the
+// diagonal is ignored. The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
+DEVICE void invert_diagonal_block(Block& n) {
+  using namespace inverse;
+  Two x{(n[kTopLeft] & corner_mask(1)) | identity(), (n[kBottomRight] & corner_mask(1)) | identity()};
+#pragma unroll
+  for (int size = 2; size < 8; size *= 2) {
+    x = add_product(x, x, {n[kTopLeft] & corner_mask(size), n[kBottomRight] & corner_mask(size)}, x);
+  }
+  n[kBottomLeft] = add_product({0, 0}, {x.second, 0}, {n[kBottomLeft], 0}, {x.first, 0}).first;
+  n[kTopLeft] = x.first;
+  n[kTopRight] = 0;
+  n[kBottomRight] = x.second;
+}
+
+// One warp does the rest. The tile has T's diagonal blocks and N's below them, in fp16, and gets T
+// as Element. Blocks above the diagonal are not touched.
 template <class Element>
-DEVICE void invert_in_place(Tile& tile) {
+DEVICE void complete_inverse(Tile& tile) {
   Block x[4][4] = {};
-  inverse::invert_diagonal(x, tile);
 #pragma unroll
   for (int j = 3; j >= 0; --j) {
+    load_block(x[j][j], tile, j, j);
     if (j < 3) inverse::substitute_column(x, tile, j);
 #pragma unroll
-    for (int i = j; i < 4; ++i) {
+    for (int i = 0; i < 4; ++i) {
+      if (i < j) continue;
       Block t;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {

@@ -16,9 +16,8 @@ _OPTIONS = (
     "dt_bias",
     "beta_is_logit",
 )
-# About what one token adds to an output element. Where q happens to be orthogonal to a lone key,
-# the result is far smaller and its rounding error is not, so errors are measured against this too.
-_ONE_TOKEN = 3e-3
+# A result that cancels to below this size per element is held to an absolute error instead.
+_SMALL = 1e-4
 # A long sequence would average one wrong row away, so each row has a wider bound of its own.
 _ROW_SLACK = 5
 
@@ -65,7 +64,7 @@ def assert_output_close(actual, expected, offsets, tolerance):
     assert padding == 0, "rows outside every sequence must be zeros"
     tolerance += torch.finfo(actual.dtype).eps / 2
     wrong = _energy(expected[start:end] - actual[start:end])
-    right = _energy(expected[start:end], _ONE_TOKEN)
+    right = _energy(expected[start:end], _SMALL)
     lengths = torch.tensor(offsets, device=actual.device).diff()
     owner = torch.repeat_interleave(lengths)
     blank = right.new_zeros((len(lengths), right.shape[1]))

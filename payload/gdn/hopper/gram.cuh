@@ -7,6 +7,7 @@
 #pragma once
 
 #include "gdn/hopper/shared.cuh"
+#include "gdn/inverse.cuh"
 #include "hopper/product.cuh"
 
 namespace gdn {
@@ -24,7 +25,9 @@ struct Gram {
   const LaunchPlan& plan;
   int warp;
 
-  DEVICE int row(int lower) const { return 16 * warp + 8 * lower + lane_index() / 4; }
+  DEVICE uint32_t row(uint32_t lower) const {
+    return 16 * warp + 8 * lower + ptx::opaque(lane_index()) / 4;
+  }
 
   // The reciprocal L2 norms of this lane's rows.
   DEVICE void measure(Factors& factors, const Tile (&tiles)[2]) const {
@@ -51,9 +54,15 @@ struct Gram {
     }
   }
 
-  DEVICE void normalise_in_place(Tile (&tiles)[2]) const {
-    Factors factors;
+  // Brings the rows' norms near 1, by powers of two so that nothing is rounded. `factors` gets
+  // what is left to do.
+  DEVICE void rescale_in_place(Factors& factors, Tile (&tiles)[2]) const {
     measure(factors, tiles);
+    Factors powers;
+    for (int lower = 0; lower < 2; ++lower) {
+      powers[lower] = ptx::from_bits(ptx::to_bits(factors[lower]) & 0x7f800000);
+      factors[lower] *= ptx::reciprocal(powers[lower]);
+    }
 #pragma unroll 1
     for (int column = 0; column < 8; ++column) {
       Block block;
@@ -61,7 +70,7 @@ struct Gram {
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const ptx::Float2 value = ptx::unpack<Element>(block[quarter]);
-        const float factor = factors[quarter % 2];
+        const float factor = powers[quarter % 2];
         block[quarter] = ptx::pack<Element>(value.x * factor, value.y * factor);
       }
       store_block(block, tiles[column / 4], warp, column % 4);
@@ -102,7 +111,7 @@ struct Gram {
     }
     // Each row belongs to four lanes; one of them updates its gates.
     const uint32_t lane = ptx::opaque(lane_index());
-    const uint32_t lower = lane % 2, own = 16 * warp + 8 * lower + lane / 4;
+    const uint32_t lower = lane % 2, own = row(lower);
     if (lane % 4 < 2) {
       const float key = lower ? keys[1] : keys[0];
       gates.column_log[own] -= lower ? logs[1] : logs[0];
@@ -121,6 +130,7 @@ struct Gram {
                             const float (&kk)[32], const float (&qk)[32]) const {
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const uint32_t triangle = below > 0 ? ~0u : below == 0 ? 0xffffu : 0;
+    Block diagonal = {};
     ColumnVector::Share next = gates.column_log.of_block(3);
 #pragma unroll
     for (int column = 3; column >= 0; --column) {
@@ -138,8 +148,8 @@ struct Gram {
           p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
         }
       }
-      // The inverse ignores the upper part of N's diagonal blocks.
-      store_block(n, stage.t, warp, lesser(column, warp));
+      if (column < 3) store_block(n, stage.t, warp, lesser(column, warp));
+      for (int i = 0; i < 4; ++i) diagonal[i] = column == 3 || column == warp ? n[i] : diagonal[i];
       if constexpr (kOutputs) {
         const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
         p[kTopLeft] &= triangle | whole;
@@ -148,6 +158,10 @@ struct Gram {
         store_block(p, stage.p, warp, lesser(column, warp));
       }
     }
+    // Here four warps share this part. Each mma waits long behind the wgmmas, so the inverters
+    // could not do it all in time.
+    invert_diagonal_block(diagonal);
+    store_block(diagonal, stage.t, warp, warp);
   }
 
   template <bool kOutputs>
@@ -155,22 +169,23 @@ struct Gram {
     Stage& stage = shared.stage(n);
     Gates& gates = shared.gates(n);
     shared.keys_loaded.wait(n);
+    Factors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f};
     // Folding a tiny or huge key's norm into U would leave fp16's range.
-    if (Config::kNormaliseKeysInPlace && args.l2norm) normalise_in_place(shared.k(n));
+    if (Config::kRescaleKeys && args.l2norm) rescale_in_place(keys, shared.k(n));
 
     float kk[32], qk[32];
-    Factors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f};
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
     shared.queries_loaded.wait(n);
     if constexpr (kOutputs) {
       hopper::start_abt<Element>(qk, stage.q, shared.k(n));
       if (args.l2norm) measure(queries, stage.q);
     }
-    Rows rows{{gates.row_log[row(0)], gates.row_log[row(1)]}, {plan.scale, plan.scale}};
+    const float* row_logs = &gates.row_log[row(0)];  // 8 rows down is the next pair
+    Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
     hopper::finish(kk);
     if constexpr (kOutputs) ptx::pin(qk);
     if (args.l2norm) {
-      if constexpr (!Config::kNormaliseKeysInPlace) read_norms(keys, kk);
+      if constexpr (!Config::kRescaleKeys) read_norms(keys, kk);
       fold_norms(rows, gates, keys, queries);
     }
     store_decayed<kOutputs>(stage, gates, rows, kk, qk);

@@ -20,7 +20,7 @@ namespace gdn {
 
 struct Variant {
   using Element = variant::Element;
-  static constexpr bool kNormaliseKeysInPlace = variant::kDType == DType::kFloat16;
+  static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
 
 // Per thread. The four warpgroups have 512 between them.

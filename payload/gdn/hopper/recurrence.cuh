@@ -26,15 +26,19 @@ struct Recurrence {
   int group;  // 0 or 1
   int warp;   // of the group
 
-  DEVICE static void scale_columns(float (&sums)[32], const ColumnVector& vector) {
+  // Shared memory is slow while wgmmas read it, so factors are fetched well before their use.
+  using Factors = ColumnVector::Share[4];
+
+  DEVICE static void fetch(Factors& factors, const ColumnVector& vector) {
 #pragma unroll
-    for (int column = 0; column < 4; ++column) {
-      const ColumnVector::Share factors = vector.of_block(column);
+    for (int column = 0; column < 4; ++column) factors[column] = vector.of_block(column);
+  }
+
+  DEVICE static void scale_columns(float (&sums)[32], const Factors& factors) {
 #pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        sums[8 * column + 2 * quarter] *= factors.of_quarter(quarter).x;
-        sums[8 * column + 2 * quarter + 1] *= factors.of_quarter(quarter).y;
-      }
+    for (int pair = 0; pair < 16; ++pair) {
+      sums[2 * pair] *= factors[pair / 4].of_quarter(pair % 4).x;
+      sums[2 * pair + 1] *= factors[pair / 4].of_quarter(pair % 4).y;
     }
   }
 
@@ -52,21 +56,16 @@ struct Recurrence {
     for (int i = 0; i < 32; ++i) s[32 * half + i] *= decay;
   }
 
-  DEVICE void subtract_from_values(float (&sk)[32], const Gates& gates, const Tile& v) const {
+  DEVICE static void subtract_from_values(Block (&r)[4], const Block (&values)[4],
+                                          const float (&sk)[32], const Factors& decays) {
 #pragma unroll
-    for (int column = 0; column < 4; ++column) {
-      Block values;
-      load_block<true>(values, v, column, warp);
-      const ColumnVector::Share decays = gates.key_read.of_block(column);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 value = ptx::unpack<Element>(values[quarter]);
-        const ptx::Float2 c = decays.of_quarter(quarter);
-        const int i = 8 * column + 2 * quarter;
-        sk[i] = value.x - c.x * sk[i];
-        sk[i + 1] = value.y - c.y * sk[i + 1];
-      }
+    for (int pair = 0; pair < 16; ++pair) {
+      const ptx::Float2 value = ptx::unpack<Element>(values[pair / 4][pair % 4]);
+      const ptx::Float2 c = decays[pair / 4].of_quarter(pair % 4);
+      r[pair / 4][pair % 4] =
+          ptx::pack<Element>(value.x - c.x * sk[2 * pair], value.y - c.y * sk[2 * pair + 1]);
     }
+    hopper::pin(r);
   }
 
   // Returns what the next chunk needs to start.
@@ -88,21 +87,30 @@ struct Recurrence {
     }
     pack(right, s, 4);
     hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
+    Block values[4], r[4];
+    Factors key_read, query_read, key_write;
+#pragma unroll
+    for (int column = 0; column < 4; ++column) load_block<true>(values[column], stage.v[group], column, warp);
+    if constexpr (!kOutputs) fetch(key_read, gates.key_read);
     if constexpr (kOutputs) hopper::start_abt<Element>(o, right, stage.q[1], true);
     else decay_half(s, 0, decay);
     decay_half(s, 1, decay);
-    shared.inverse_ready.wait(n);
     hopper::finish(sk);
-    if constexpr (kOutputs) ptx::pin(o);
+    if constexpr (kOutputs) {
+      ptx::pin(o);
+      fetch(key_read, gates.key_read);
+    }
+    subtract_from_values(r, values, sk, key_read);
 
-    Block r[4];
     float u[32];
-    subtract_from_values(sk, gates, stage.v[group]);
-    pack(r, sk);
+    if constexpr (kOutputs) fetch(query_read, gates.query_read);
+    else fetch(key_write, gates.key_write);
+    shared.inverse_ready.wait(n);
     hopper::start_abt<Element>(u, r, stage.t, false);
     if constexpr (kOutputs) {
-      scale_columns(o, gates.query_read);
+      scale_columns(o, query_read);
       ptx::pin(o);
+      fetch(key_write, gates.key_write);
     }
     hopper::finish(u);
 
@@ -111,7 +119,7 @@ struct Recurrence {
       pack(plain, u);
       hopper::start_abt<Element>(o, plain, stage.p, true);
     }
-    scale_columns(u, gates.key_write);
+    scale_columns(u, key_write);
     pack(decayed, u);
     hopper::start_ab<Element>(s, decayed, shared.k(n));
 

@@ -11,32 +11,38 @@ namespace gdn {
 DEVICE void run_planner(Shared& shared, const Problem& problem) {
   const Args& args = problem.args;
   uint32_t n = 0;
-  auto publish = [&](const Chunk& chunk) {
-    if (n >= kPlanDepth) shared.retired.wait(n - kPlanDepth);
-    if (lane_index() == 0) shared.chunk(n) = chunk;
-    shared.planned.arrive_warp(n);
+  // Each half of the warp has a chunk of its own, and its first lane announces it.
+  auto announce = [&](Ring<kPlanDepth>& ring, int count) {
+    ptx::sync_warp();
+    if (lane_index() % 16 == 0 && half_warp() < count) ptx::arrive(ring[n + half_warp()]);
   };
+  auto publish = [&](const Chunk& chunk, int count) {
+    if (n + count > kPlanDepth) shared.retired.wait(n + count - 1 - kPlanDepth);
+    if (lane_index() % 16 == 0 && half_warp() < count) shared.chunk(n + half_warp()) = chunk;
+    announce(shared.planned, count);
+  };
+
   const Shares<Args> shares{args, problem.plan, shared.sequences};
   const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
     const ChunkPlanner<Args> planner{args, problem.plan, sequence, part};
-    planner.for_each_chunk([&](const Chunk& chunk, int tokens_left) {
+    planner.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
+      publish(chunk, count);
       const RawGates raw = load_gates(args, problem.plan, chunk, tokens_left);
-      publish(chunk);
-      compute_gates(shared.gates(n), args, problem.plan, chunk, raw);
-      shared.gates_ready.arrive_warp(n++);
+      Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
+      compute_gates(gates, args, problem.plan, chunk, raw);
+      announce(shared.gates_ready, count);
+      n += count;
     });
   });
   if (lane_index() == 0) {
     shared.first_token = shares.scan().end;
     shared.end_token = end_token;
   }
-  // Each inverter sees only every other chunk.
-#pragma unroll 1
-  for (uint32_t i = 0; i < kInverseWarps; ++i) {
-    publish(Chunk{Pass::kEnd});
-    if (lane_index() == 0) shared.gates(n).step.continues = false;
-    shared.gates_ready.arrive_warp(n++);
-  }
+  // An end for each inverter.
+  static_assert(kInverseWarps == 2);
+  publish(Chunk{Pass::kEnd}, 2);
+  if (lane_index() == 0) shared.gates(n).step.continues = false;
+  announce(shared.gates_ready, 2);
 }
 
 // One thread starts every copy.
@@ -66,6 +72,9 @@ struct Loader {
   DEVICE void load_keys(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     load(shared.k(n), 2, parameters.k, tile_of(chunk, chunk.k_head, 0), shared.keys_loaded[n]);
+    if (chunk.pass != Pass::kOutputs) return;
+    // The queries get their place a round later, and are then wanted at once.
+    ptx::prefetch_tile(parameters.q, tile_of(chunk, chunk.q_head, 0));
   }
 
   DEVICE void load_queries(uint32_t n) const {
@@ -123,7 +132,7 @@ template <class Config>
 DEVICE void run_inverter(Shared& shared, uint32_t first) {
   for (uint32_t n = first; shared.await(n) != Pass::kEnd; n += kInverseWarps) {
     shared.gram_ready.wait(n);
-    invert_in_place<typename Config::Element>(shared.stage(n).t);
+    complete_inverse<typename Config::Element>(shared.stage(n).t);
     ptx::fence_async_proxy();  // for P too
     shared.inverse_ready.arrive_warp(n);
   }

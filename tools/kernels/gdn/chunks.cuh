@@ -100,9 +100,10 @@ struct ChunkPlanner {
     return in_pool(StatePlace::kCheckpoint, row, args.checkpoint_slots, StatePlace::kRegisters);
   }
 
-  // Calls emit(chunk, the tokens from its start to the end of the sequence).
+  // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
+  // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's end).
   template <class Emit>
-  DEVICE void for_each_chunk(Emit emit) const {
+  DEVICE void for_each_two(Emit emit) const {
     const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);
     const uint32_t head = part.head_group * args.team_heads + (member >> args.split_values);
     Chunk chunk;
@@ -112,23 +113,30 @@ struct ChunkPlanner {
     chunk.q_head = head * static_cast<uint32_t>(args.q_heads) / heads;
     chunk.k_head = head * static_cast<uint32_t>(args.k_heads) / heads;
     chunk.v_head = head * static_cast<uint32_t>(args.v_heads) / heads;
-    chunk.source = source(head);
-    chunk.follows = false;
+    chunk.source = half_warp() == 0 ? source(head) : StatePlace{};
+    const StatePlace last_sink = sink(head);
 
-    const int skew = sequence.length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
-    const int first = part.segment * sequence.segment_chunks;
-    const int last = first + part.end - 1;
-    for (int index = first + part.begin; index <= last; ++index) {
+    const int start = sequence.begin, length = sequence.length;
+    const int skew = length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
+    const int first = part.segment * sequence.segment_chunks + part.begin;
+    const int last = first + (part.end - part.begin - 1);
+    const bool checkpoints = args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
+    uint32_t had_checkpoint = 0;  // a bit for each lane
+    for (int pair = first; pair <= last; pair += 2) {
+      const int index = lesser(pair + half_warp(), last);
       const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
-      chunk.token = sequence.begin + begin;
-      chunk.length = lesser(end, sequence.length) - begin;
-      chunk.sinks[0] = chunk.sinks[1] = {};
-      if (index == last) chunk.sinks[0] = sink(head);
-      if (args.checkpoint_every > 0 && part.pass == Pass::kOutputs && end <= sequence.length) {
-        chunk.sinks[1] = checkpoint(index);
+      chunk.token = start + begin;
+      chunk.length = lesser(end, length) - begin;
+      chunk.sinks[0] = index == last ? last_sink : StatePlace{};
+      chunk.sinks[1] = {};
+      chunk.follows = index > first;
+      if (checkpoints) {
+        if (end <= length) chunk.sinks[1] = checkpoint(index);
+        const uint32_t has_checkpoint = ptx::ballot(chunk.sinks[1].kind != StatePlace::kRegisters);
+        if (half_warp() == 0 ? had_checkpoint >> 16 : has_checkpoint & 1) chunk.follows = false;
+        had_checkpoint = has_checkpoint;
       }
-      emit(chunk, sequence.length - begin);
-      chunk.follows = chunk.sinks[1].kind == StatePlace::kRegisters;
+      emit(chunk, pair < last ? 2 : 1, length - begin);
       chunk.source = {};
     }
   }

@@ -1,4 +1,4 @@
-// One warp turns a chunk's gates into the factors that its products need.
+// Half a warp turns a chunk's gates into the factors that its products need.
 #pragma once
 
 #include "common/tile.cuh"
@@ -29,27 +29,32 @@ constexpr float kLog2E = 1.4426950408889634f;
 // Low enough that exp2 gives exactly zero, high enough that sums keep their precision.
 constexpr float kLogFloor = -150.0f;
 
-// Each lane takes two neighbouring tokens.
+// Each lane takes four neighbouring tokens.
+constexpr int kLaneTokens = 4;
+
+DEVICE int first_own_token() { return lane_index() % 16 * kLaneTokens; }
+
 struct RawGates {
-  uint32_t g[2], beta[2];
+  uint32_t g[kLaneTokens], beta[kLaneTokens];
 };
 
-DEVICE void load_gate(uint32_t (&bits)[2], const GateView& gate, DType dtype, const Chunk& chunk,
-                      int tokens_left) {
+// Also starts fetching what the next call will load.
+DEVICE void load_gate(uint32_t (&bits)[kLaneTokens], const GateView& gate, DType dtype,
+                      const Chunk& chunk, int tokens_left) {
   constexpr int kAhead = 2 * kChunk;
   if (!gate.data) return;
-  const uint32_t first = 2 * lane_index(), head = chunk.head;
+  const uint32_t first = first_own_token(), head = chunk.head;
   const char* at = gate.data + uint64_t{head} * gate.head_bytes +
                    uint64_t{chunk.token + first} * gate.token_bytes;
-  const char* addresses[2] = {at, at + gate.token_bytes};
+  auto address = [&](uint32_t i) { return at + uint64_t{i} * gate.token_bytes; };
   const int length = chunk.length - first, ahead = tokens_left - first - kAhead;
   if (dtype == DType::kFloat32) {
-    for (int i = 0; i < 2; ++i) ptx::load_if<uint32_t>(bits[i], addresses[i], i < length);
+    for (int i = 0; i < kLaneTokens; ++i) ptx::load_if<uint32_t>(bits[i], address(i), i < length);
   } else {
-    for (int i = 0; i < 2; ++i) ptx::load_if<uint16_t>(bits[i], addresses[i], i < length);
+    for (int i = 0; i < kLaneTokens; ++i) ptx::load_if<uint16_t>(bits[i], address(i), i < length);
   }
-  for (int i = 0; i < 2; ++i) {
-    if (i < ahead) ptx::prefetch_element(addresses[i] + uint64_t{kAhead} * gate.token_bytes);
+  if (ahead >= kLaneTokens) {
+    for (int i = 0; i < kLaneTokens; ++i) ptx::prefetch_element(address(kAhead + i));
   }
 }
 
@@ -75,44 +80,58 @@ DEVICE float softplus2(float x) {
   return greater(x, 0.0f) + log2_near_one(1.0f + small, small);
 }
 
-// Tokens past the chunk's end neither decay nor write.
+// Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps
+// the other company.
 template <class Args>
-DEVICE void compute_gates(Gates& gates, const Args& args, const LaunchPlan& plan,
+DEVICE void compute_gates(Gates* gates, const Args& args, const LaunchPlan& plan,
                           const Chunk& chunk, const RawGates& raw) {
-  const int lane = lane_index();
-  float logs[2] = {decode(raw.g[0], args.g.dtype), decode(raw.g[1], args.g.dtype)};
-  const int mode = args.gate_mode;
-  if (mode == kRawGate) {
+  float logs[kLaneTokens], betas[kLaneTokens];
+  for (int i = 0; i < kLaneTokens; ++i) {
+    logs[i] = decode(raw.g[i], args.g.dtype);
+    betas[i] = decode(raw.beta[i], args.beta.dtype);
+  }
+  if (args.gate_mode == kRawGate) {
     const float rate = ptx::exp2(load_float(args.a_log, chunk.head) * kLog2E);
     const float bias = load_float(args.dt_bias, chunk.head);
     for (float& g : logs) g = -rate * softplus2((g + bias) * kLog2E);
+  } else if (args.gate_mode == kLogGate) {
+    for (float& g : logs) g *= kLog2E;
   } else {
-    for (float& g : logs) g = mode == kLogGate ? g * kLog2E : log2_near_one(g, g - 1.0f);
+    for (float& g : logs) g = log2_near_one(g, g - 1.0f);
   }
-  float betas[2];
+  if (args.beta_is_logit) {
+    for (float& beta : betas) beta = ptx::reciprocal(1.0f + ptx::exp2(-beta * kLog2E));
+  }
+  const int first = first_own_token();
+  float sum = 0.0f;
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const bool inside = 2 * lane + i < chunk.length;
-    logs[i] = inside && plan.g.data ? greater(logs[i], kLogFloor) : 0.0f;
-    float beta = decode(raw.beta[i], args.beta.dtype);
-    if (args.beta_is_logit) beta = ptx::reciprocal(1.0f + ptx::exp2(-beta * kLog2E));
-    betas[i] = inside ? (plan.beta.data ? beta : 1.0f) : 0.0f;
+  for (int i = 0; i < kLaneTokens; ++i) {
+    const bool inside = first + i < chunk.length;
+    if (inside && plan.g.data) sum += greater(logs[i], kLogFloor);
+    logs[i] = sum;
+    betas[i] = inside ? (plan.beta.data ? betas[i] : 1.0f) : 0.0f;
   }
 
-  const float odd = warp_running_sum(logs[0] + logs[1]);
-  const float before = ptx::shuffle_up(odd, 1);
-  const float even = (lane > 0 ? before : 0.0f) + logs[0];
-  const float total = ptx::shuffle(odd, 31);
-  const ptx::Float2 c{ptx::exp2(even), ptx::exp2(odd)};
-  gates.row_log.pair(lane) = {even, odd};
-  gates.column_log.pair(lane) = {even - ptx::log2(betas[0]), odd - ptx::log2(betas[1])};
-  gates.key_read.pair(lane) = c;
-  gates.query_read.pair(lane) = {plan.scale * c.x, plan.scale * c.y};
-  gates.key_write.pair(lane) = {betas[0] * ptx::exp2(total - even),
-                                betas[1] * ptx::exp2(total - odd)};
-  if (lane == 0) {
-    gates.erases = c.x == 0.0f;
-    gates.step = {ptx::exp2(total), chunk.follows && c.x != 0.0f};
+  const float through = warp_running_sum<16>(sum);
+  const float before = ptx::shuffle_up(through, 1);
+  for (float& log : logs) log += first > 0 ? before : 0.0f;
+  const float total = ptx::shuffle(logs[kLaneTokens - 1], lane_index() | 15);
+  if (!gates) return;
+#pragma unroll
+  for (int i = 0; i < kLaneTokens; i += 2) {
+    const int pair = (first + i) / 2;
+    const float x = logs[i], y = logs[i + 1];
+    const ptx::Float2 c{ptx::exp2(x), ptx::exp2(y)};
+    gates->row_log.pair(pair) = {x, y};
+    gates->column_log.pair(pair) = {x - ptx::log2(betas[i]), y - ptx::log2(betas[i + 1])};
+    gates->key_read.pair(pair) = c;
+    gates->query_read.pair(pair) = {plan.scale * c.x, plan.scale * c.y};
+    gates->key_write.pair(pair) = {betas[i] * ptx::exp2(total - x),
+                                   betas[i + 1] * ptx::exp2(total - y)};
+    if (i == 0 && first == 0) {
+      gates->erases = c.x == 0.0f;
+      gates->step = {ptx::exp2(total), chunk.follows && c.x != 0.0f};
+    }
   }
 }
 
