@@ -21,7 +21,7 @@ _HOMES = {
     "chunk_gated_delta_rule": "gdn_prefill",
     "prepare_gdn_prefill": "gdn_prefill",
 }
-_SUBMODULES = ("dispatch", "gdn_prefill", "jit", "reference")
+_SUBMODULES = ("dispatch", "gdn_decode", "gdn_prefill", "jit", "reference")
 
 
 def __getattr__(name: str) -> Any:

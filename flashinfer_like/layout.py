@@ -1,7 +1,7 @@
 """Questions about where a tensor's elements lie, answered from shapes and strides alone."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -67,6 +67,17 @@ class Layout(NamedTuple):
         return self.has_dense_rows() and all(
             0 < step < _TMA_MAX_STRIDE and step % TMA_ALIGNMENT == 0 for step, _ in outer.steps()
         )
+
+
+def layout_keys(tensors: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, ...]:
+    """The arguments of `Layout.from_key` for each tensor. This is half of a call's host time."""
+    grad = torch.is_grad_enabled()
+    keys = [
+        t if t is None
+        else (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.device, grad and t.requires_grad)
+        for t in tensors
+    ]  # fmt: skip
+    return tuple(keys)
 
 
 def interleave(first: Layout, second: Layout, distance: int) -> bool:

@@ -3,9 +3,21 @@
 from functools import lru_cache
 
 from flashinfer_like.dispatch import cpu, hopper, limits
+from flashinfer_like.dispatch.decode import DecodePlan, DecodeShape, plan_decode
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
-__all__ = ["CHUNK", "Device", "PrefillPlan", "PrefillShape", "Stage", "UseCp", "plan_prefill"]
+__all__ = [
+    "CHUNK",
+    "DecodePlan",
+    "DecodeShape",
+    "Device",
+    "PrefillPlan",
+    "PrefillShape",
+    "Stage",
+    "UseCp",
+    "plan_decode",
+    "plan_prefill",
+]
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,7 @@
 """The shapes that the backends serve. Anything else is refused before a plan is made."""
 
+from typing import Protocol
+
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, UseCp
 
 # A chunk that starts at the last token must still end inside a signed 32-bit coordinate.
@@ -7,6 +9,17 @@ MAX_TOKENS = 2**31 - 2 * CHUNK - 1
 MAX_CUDA_CHUNK_HEADS = 2**25
 MAX_CPU_HEAD_SIZE = 256
 HOPPER_HEAD_SIZE = 128
+
+
+class Formats(Protocol):
+    """The part of a shape that decides which kernels can take it."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def key_dim(self) -> int: ...
+    @property
+    def value_dim(self) -> int: ...
 
 
 def check_shape(shape: PrefillShape) -> None:
@@ -33,7 +46,7 @@ def check_route(use_cp: UseCp, cp_chunk_len: int | None) -> None:
         )
 
 
-def check_cpu(shape: PrefillShape) -> None:
+def check_cpu(shape: Formats) -> None:
     """Refuse a shape that the CPU backend does not serve."""
     if shape.dtype not in ("bf16", "fp16", "fp32"):
         raise TypeError(f"q, k and v are {shape.dtype}; the CPU supports bf16, fp16 and fp32")
@@ -44,8 +57,8 @@ def check_cpu(shape: PrefillShape) -> None:
         )
 
 
-def check_cuda(shape: PrefillShape, device: Device) -> None:
-    """Refuse a shape or a card that the CUDA backend does not serve."""
+def check_cuda_formats(shape: Formats, device: Device) -> None:
+    """Refuse a dtype, a head size or a card that has no CUDA kernel."""
     if device.arch != "sm_90a":
         raise ValueError(
             f"the device is {device.arch}; the supported ones are sm_90a (H100, H200) and cpu"
@@ -57,6 +70,11 @@ def check_cuda(shape: PrefillShape, device: Device) -> None:
             f"k and v have head sizes {shape.key_dim} and {shape.value_dim}; "
             f"CUDA supports only {HOPPER_HEAD_SIZE}"
         )
+
+
+def check_cuda(shape: PrefillShape, device: Device) -> None:
+    """Refuse a shape or a card that the CUDA backend does not serve."""
+    check_cuda_formats(shape, device)
     if (shape.tokens // CHUNK + shape.sequences) * shape.heads > MAX_CUDA_CHUNK_HEADS:
         raise ValueError(
             f"the call has {shape.tokens} tokens, {shape.sequences} sequences and {shape.heads} "

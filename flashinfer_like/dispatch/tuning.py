@@ -38,10 +38,19 @@ HOPPER = PrefillTuning(
 
 
 @dataclass(frozen=True)
+class DecodeTuning:
+    """From how many states for each SM a decode thread takes two rows, and from how many four."""
+
+    two_passes: float = 0.0
+    four_passes: float = 6.0
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The figures for one card: an entry for each operation that has choices to make."""
 
     prefill: PrefillTuning
+    decode: DecodeTuning = DecodeTuning()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A prefill bound to its tensors. Eager calls come through here too, so every line costs."""
 
-import os
 from typing import Any
 
 import torch
@@ -11,11 +10,9 @@ from flashinfer_like.gdn import aliasing, checks, contents
 from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE, TILED, Options
 from flashinfer_like.gdn.host_offsets import HostOffsets, summarise
 from flashinfer_like.gdn.recipe import make_recipe
+from flashinfer_like.layout import layout_keys
 
 Result = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
-
-# The dict behind os.environ: a miss in os.environ itself takes a microsecond.
-_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 class PreparedPrefill:
@@ -34,18 +31,11 @@ class PreparedPrefill:
     def __init__(
         self, tensors: tuple[Any, ...], options: tuple[Any, ...], host_offsets: HostOffsets | None
     ) -> None:
-        q, grad = tensors[0], torch.is_grad_enabled()
+        q = tensors[0]
         summary = None if host_offsets is None else summarise(host_offsets)
         try:
-            # The arguments of Layout.from_key. Reading these is half of a call's host time.
-            keys = [
-                t if t is None
-                else (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.device,
-                      grad and t.requires_grad)
-                for t in tensors
-            ]  # fmt: skip
             device = runtime.describe(q.device)
-            recipe = make_recipe(tuple(keys), options, summary, device)
+            recipe = make_recipe(layout_keys(tensors), options, summary, device)
             addresses = [0 if t is None else t.data_ptr() for t in tensors]
         except (AttributeError, TypeError, RuntimeError):
             # Types are looked at only once something has gone wrong, to name the culprit.
@@ -92,7 +82,7 @@ class PreparedPrefill:
             with torch.inference_mode():
                 for stand_in, original in self._copies:
                     stand_in.copy_(original)
-        if _ENVIRONMENT.get(b"FLASHINFER_LIKE_CHECK", b"0") not in (b"0", b""):
+        if contents.wanted():
             contents.check(self._arguments, self._recipe.options, self._host_offsets)
         self._launch(*self._arguments)
         if self._staged_output is not None:

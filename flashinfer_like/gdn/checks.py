@@ -37,19 +37,24 @@ _FLAGS = (
     "beta_is_logit",
     "batch_invariant",
 )
-_CHOICES = {"backend": ("auto", "flashinfer", "cake_gdn"), "gate_domain": ("linear", "log")}
+BACKENDS = ("auto", "flashinfer", "cake_gdn")
+_CHOICES = {"backend": BACKENDS, "gate_domain": ("linear", "log")}
 
 
 def check_types(tensors: tuple[object, ...], options: Options) -> None:
     """Refuse arguments that are not even the right kind of object."""
     for name, tensor in zip(TENSORS, tensors, strict=True):
-        if tensor is None and name not in ("q", "k", "v"):
-            continue
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a torch.Tensor")
-        if tensor.layout != torch.strided or tensor.is_nested:
-            raise TypeError(f"{name} is sparse or nested; it must be a dense tensor")
+        if tensor is not None or name in ("q", "k", "v"):
+            require_tensor(name, tensor)
     check_options(options)
+
+
+def require_tensor(name: str, tensor: object) -> None:
+    """Refuse anything but a dense tensor."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a torch.Tensor")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is sparse or nested; it must be a dense tensor")
 
 
 def check_options(options: Options) -> None:
@@ -86,9 +91,7 @@ def check_tensors(layouts: Layouts, options: Options) -> None:
     """Refuse tensors that do not fit each other or the options."""
     for name, layout in zip(TENSORS, layouts, strict=True):
         if layout is not None:
-            _check_tensor(name, layout, layouts.q)
-            if layout.needs_grad:
-                raise no_backward(name)
+            check_tensor(name, name, layout, layouts.q)
     _check_companions(layouts, options)
     _check_shapes(layouts)
 
@@ -96,7 +99,7 @@ def check_tensors(layouts: Layouts, options: Options) -> None:
 def no_backward(name: str) -> ValueError:
     """The error for an argument that autograd is tracking."""
     return ValueError(
-        f"{name} requires grad, and GDN prefill has no backward; call it under "
+        f"{name} requires grad, and this operation has no backward; call it under "
         "torch.no_grad() or torch.inference_mode(), or detach the tensor"
     )
 
@@ -106,19 +109,33 @@ def count_sequences(layouts: Layouts) -> int:
     return 1 if layouts.cu_seqlens is None else layouts.cu_seqlens.shape[0] - 1
 
 
-def _check_tensor(name: str, layout: Layout, q: Layout) -> None:
+def require_shape(name: str, layout: Layout | None, **sizes: int | None) -> None:
+    """Each keyword names a dimension; None allows any size."""
+    if layout is None:
+        return
+    if len(layout.shape) != len(sizes) or any(
+        size not in (None, found) for size, found in zip(sizes.values(), layout.shape, strict=True)
+    ):
+        wanted = ", ".join(dim if n is None else f"{dim}={n}" for dim, n in sizes.items())
+        raise ValueError(f"{name} has shape {list(layout.shape)}; it must be [{wanted}]")
+
+
+def check_tensor(name: str, role: str, layout: Layout, q: Layout) -> None:
+    """Hold a tensor to the rules for the prefill argument `role`, but for its shape."""
     if layout.device != q.device:
         raise ValueError(f"{name} is on {layout.device}; it must be on q's device, {q.device}")
-    if layout.dtype not in _DTYPES[name]:
-        allowed = ", ".join(str(dtype).removeprefix("torch.") for dtype in _DTYPES[name])
+    if layout.dtype not in _DTYPES[role]:
+        allowed = ", ".join(str(dtype).removeprefix("torch.") for dtype in _DTYPES[role])
         raise TypeError(f"{name} has dtype {layout.dtype}; it must be one of {allowed}")
-    if name in TILED and layout.dtype != q.dtype:
+    if role in TILED and layout.dtype != q.dtype:
         raise TypeError(f"{name} has dtype {layout.dtype}; it must have q's, {q.dtype}")
-    if name in WRITTEN and layout.may_overlap_itself():
+    if role in WRITTEN and layout.may_overlap_itself():
         raise ValueError(
             f"{name} has shape {list(layout.shape)} and strides {list(layout.stride)}; "
             "it is written, so its elements must not overlap"
         )
+    if layout.needs_grad:
+        raise no_backward(name)
 
 
 def _check_companions(layouts: Layouts, options: Options) -> None:
@@ -154,16 +171,7 @@ def _check_companions(layouts: Layouts, options: Options) -> None:
 
 def _check_shapes(layouts: Layouts) -> None:
     def require(name: str, **sizes: int | None) -> None:
-        """Each keyword names a dimension; None allows any size."""
-        layout = getattr(layouts, name)
-        if layout is None:
-            return
-        if len(layout.shape) != len(sizes) or any(
-            size not in (None, found)
-            for size, found in zip(sizes.values(), layout.shape, strict=True)
-        ):
-            wanted = ", ".join(dim if n is None else f"{dim}={n}" for dim, n in sizes.items())
-            raise ValueError(f"{name} has shape {list(layout.shape)}; it must be [{wanted}]")
+        require_shape(name, getattr(layouts, name), **sizes)
 
     require("q", tokens=None, q_heads=None, K=None)
     tokens, q_heads, key_dim = layouts.q.shape

@@ -3,6 +3,7 @@
 These checks synchronise. Without them the same mistakes are memory-safe, but silent.
 """
 
+import os
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,14 @@ from flashinfer_like.gdn.host_offsets import HostOffsets
 
 Tensors = dict[str, Any]
 
+# The dict behind os.environ: a miss in os.environ itself takes a microsecond.
+_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
+
+
+def wanted() -> bool:
+    """Whether the environment asks for these checks."""
+    return _ENVIRONMENT.get(b"FLASHINFER_LIKE_CHECK", b"0") not in (b"0", b"")
+
 
 def check(arguments: Sequence[Any], options: Options, host_offsets: HostOffsets | None) -> None:
     """Raise ValueError for the first mistake found. Nothing can be read during graph capture."""
@@ -23,7 +32,7 @@ def check(arguments: Sequence[Any], options: Options, host_offsets: HostOffsets 
     offsets = _offsets(tensors, host_offsets)
     _check_gates(tensors, options, slice(offsets[0], offsets[-1]))
     lengths = [end - start for start, end in pairwise(offsets)]
-    slots = _Slots(tensors)
+    slots = Slots(tensors)
     _claim_states(tensors, lengths, slots)
     if options.checkpoint_every_n_tokens:
         _claim_checkpoints(tensors, lengths, options.checkpoint_every_n_tokens, slots)
@@ -74,7 +83,7 @@ def _check_gates(tensors: Tensors, options: Options, rows: slice) -> None:
         require("beta", 0, 2, ". For logits pass beta_is_logit=True")
 
 
-class _Slots:
+class Slots:
     """Which sequence uses which state, by address: the three state tensors may be one pool."""
 
     def __init__(self, tensors: Tensors) -> None:
@@ -113,7 +122,7 @@ def _values(tensors: Tensors, name: str, default: Sequence[int]) -> Sequence[int
     return default if tensors[name] is None else tensors[name].tolist()
 
 
-def _claim_states(tensors: Tensors, lengths: list[int], slots: _Slots) -> None:
+def _claim_states(tensors: Tensors, lengths: list[int], slots: Slots) -> None:
     def source(sequence: int, *names: str) -> str:
         given = (f"{name}[{sequence}]" for name in names if tensors[name] is not None)
         return next(given, f"sequence {sequence}")
@@ -130,7 +139,7 @@ def _claim_states(tensors: Tensors, lengths: list[int], slots: _Slots) -> None:
         slots.write(sequence, "output_state", writes[sequence], named_by)
 
 
-def _claim_checkpoints(tensors: Tensors, lengths: list[int], every: int, slots: _Slots) -> None:
+def _claim_checkpoints(tensors: Tensors, lengths: list[int], every: int, slots: Slots) -> None:
     starts = tensors["checkpoint_cu_starts"].tolist()
     prefixes = _values(tensors, "prefix_lens", [0] * len(lengths))
     indexed = tensors["checkpoint_state_indices"] is not None

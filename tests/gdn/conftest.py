@@ -20,3 +20,5 @@ def target(request, monkeypatch):
     print(f"host model: {sm_count} SMs, seed {seed}")
     with host_model.installed(sm_count=sm_count, seed=seed):
         yield chosen
+        # Undone any later, a test's patch of the runtime would put the model back for good.
+        monkeypatch.undo()

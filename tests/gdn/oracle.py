@@ -111,6 +111,10 @@ class Expectation:
         one_name_per_buffer = {storage(x).data_ptr(): name for name, x in tensors.items()}
         self._before = {name: storage(given[name]).clone() for name in one_name_per_buffer.values()}
 
+    def expect_zero_rows(self, rows):
+        """For decode, which skips a sequence that has no slot."""
+        self._output[rows] = 0
+
     def check(self, result):
         given = self._given
         output, state = result if given.get("output_final_state") else (result, None)

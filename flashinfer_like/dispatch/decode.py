@@ -1,0 +1,57 @@
+"""The plan for one token per sequence."""
+
+from dataclasses import dataclass
+
+from flashinfer_like.dispatch import cpu, limits, tuning
+from flashinfer_like.dispatch.types import Device
+
+MAX_CUDA_STATES = 2**25
+
+
+@dataclass(frozen=True)
+class DecodeShape:
+    """All that the host knows about the size of a decode step."""
+
+    sequences: int
+    key_heads: int  # of q and k
+    heads: int  # of v, the output and the state
+    key_dim: int
+    value_dim: int
+    dtype: str  # of q, k and v: "bf16", "fp16" or "fp32"
+
+
+@dataclass(frozen=True)
+class DecodePlan:
+    """Which payload module runs a decode step, and how. On the CPU that is the prefill's."""
+
+    module: str
+    variant: str
+    launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+
+
+def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
+    """Choose the module and tiling for a decode step, or raise if it lies outside the limits.
+
+    The CUDA module's one integer is the number of rows of a dense fp32 state that a thread takes.
+    Few rows spread a small batch over the card; more share out the work on q, k and the gates.
+    The results have the same bits either way.
+    """
+    if min(shape.key_heads, shape.heads) < 1 or shape.heads % shape.key_heads:
+        raise ValueError(
+            f"q and k have {shape.key_heads} heads and v has {shape.heads}; "
+            "v must have a whole multiple of theirs, and at least one"
+        )
+    if device.arch == "cpu":
+        limits.check_cpu(shape)
+        prefill = cpu.plan(device)
+        return DecodePlan(prefill.module, prefill.variant, prefill.launch_args)
+    limits.check_cuda_formats(shape, device)
+    states = shape.sequences * shape.heads
+    if states > MAX_CUDA_STATES:
+        raise ValueError(
+            f"the call has {shape.sequences} sequences of {shape.heads} heads; "
+            f"CUDA supports a product up to {MAX_CUDA_STATES}, so split the batch"
+        )
+    figures, load = tuning.for_device(device).decode, states / device.processors
+    passes = 4 if load >= figures.four_passes else 2 if load >= figures.two_passes else 1
+    return DecodePlan("gdn_decode_cuda", shape.dtype, (passes,))

@@ -1,0 +1,1 @@
+"""What lies between `flashinfer_like.gdn_decode` and the launchers."""

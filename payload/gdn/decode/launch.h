@@ -1,0 +1,111 @@
+// Generated from tools/kernels/gdn/decode/launch.h. Do not edit.
+// Launches GDN decode: one kernel, chosen by the state's dtype and strides.
+#pragma once
+
+#include "gdn/decode/parameters.h"
+#include "generated/gdn_decode_args.h"
+#include "generated/gdn_decode_variant.h"
+#include "host/launch.h"
+
+namespace gdn::decode_step {
+
+enum KernelIndex { kFp32By1, kFp32By2, kFp32By4, kNarrow, kStrided, kKernelCount };
+
+constexpr cuda::Kernel kKernels[kKernelCount] = {
+    {"gdn_decode_fp32_1", kBlockThreads, 0}, {"gdn_decode_fp32_2", kBlockThreads, 0},
+    {"gdn_decode_fp32_4", kBlockThreads, 0}, {"gdn_decode_narrow", kBlockThreads, 0},
+    {"gdn_decode_strided", kBlockThreads, 0},
+};
+constexpr int kKernelPasses[kKernelCount] = {1, 2, 4, kNarrowPasses, kStridedPasses};
+
+static cuda::Program<kKernelCount> program(kKernels);
+
+static void attach(const void* cubin, size_t) { program.attach(cubin); }
+
+inline void check(const Args& args) {
+  using ffi::require;
+  for (const DType dtype : {args.q.dtype, args.k.dtype, args.v.dtype, args.output.dtype}) {
+    require(dtype == variant::kDType, "decode's q, k, v and output must be ", variant::kDType);
+  }
+  require(args.tokens == 1, "decode takes one token for each sequence, got ", args.tokens);
+  require(args.key_dim == kHeadSize && args.value_dim == kHeadSize, "the head size must be 128");
+  require(args.key_heads > 0 && args.heads > 0 && args.heads % args.key_heads == 0, args.key_heads,
+          " key heads do not divide ", args.heads);
+  require(args.sequences <= (1 << kUnitBits) / args.heads, "the batch is too large");
+  require(args.slots < int64_t{1} << 31, "the state pool has too many slots");
+  require(args.passes == 1 || args.passes == 2 || args.passes == 4,
+          "the plan's passes must be 1, 2 or 4, got ", args.passes);
+}
+
+inline Divisor divisor(uint32_t d) {
+  uint32_t shift = kUnitBits;
+  while (uint64_t{d} << kUnitBits > uint64_t{1} << shift) ++shift;
+  return {static_cast<uint32_t>(((uint64_t{1} << shift) + d - 1) / d), shift};
+}
+
+template <int kRank>
+int64_t byte_stride(const Tensor<kRank>& tensor, int axis) {
+  return tensor.stride[axis] * (ffi::info(tensor.dtype).bits / 8);
+}
+
+template <int kRank>
+uint32_t short_stride(const Tensor<kRank>& tensor, int axis, int64_t size) {
+  const uint64_t bytes = size > 1 ? byte_stride(tensor, axis) : 0;
+  ffi::require(bytes >> 32 == 0, "only the state may have strides of 4 GiB or more");
+  return bytes;
+}
+
+inline Parameters prepare(const Args& args) {
+  auto view = [&](const auto& tensor, int64_t heads) {
+    return View{static_cast<char*>(tensor.data), short_stride(tensor, 0, args.sequences),
+                short_stride(tensor, 2, heads)};
+  };
+  auto by_head = [&](const Tensor<1>& tensor) {
+    return View{static_cast<char*>(tensor.data), 0, short_stride(tensor, 0, args.heads)};
+  };
+  auto slots = [&](const Tensor<1>& indices) {
+    return Slots{static_cast<const char*>(indices.data), short_stride(indices, 0, args.sequences),
+                 indices.present ? ffi::info(indices.dtype).bits / 8 : 0};
+  };
+  const Tensor<4>& state = args.state;
+  Parameters p{};
+  p.by_heads = divisor(args.heads);
+  p.by_group = divisor(args.heads / args.key_heads);
+  p.heads = args.heads;
+  p.slots = args.slots;
+  p.one = 1;
+  p.read = slots(args.read_slots);
+  p.write = args.write_slots.present ? slots(args.write_slots) : p.read;
+  p.q = view(args.q, args.key_heads);
+  p.k = view(args.k, args.key_heads);
+  p.v = view(args.v, args.heads);
+  p.output = view(args.output, args.heads);
+  p.a = {view(args.a, args.heads), args.a.dtype};
+  p.b = {view(args.b, args.heads), args.b.dtype};
+  p.a_log = {by_head(args.a_log), args.a_log.dtype};
+  p.dt_bias = {by_head(args.dt_bias), args.dt_bias.dtype};
+  p.scale = args.scale;
+  p.l2norm = args.l2norm;
+  p.state = {static_cast<char*>(state.data), byte_stride(state, 0), byte_stride(state, 1),
+             byte_stride(state, 2), byte_stride(state, 3), state.dtype};
+  return p;
+}
+
+inline KernelIndex choose_kernel(const Args& args, const Pool& pool) {
+  const uint64_t steps = reinterpret_cast<uintptr_t>(pool.data) | pool.slot_stride | pool.head_stride;
+  if (args.state.stride[3] != 1 || args.state.stride[2] != kHeadSize || steps % 16) return kStrided;
+  if (args.state.dtype != DType::kFloat32) return kNarrow;
+  return args.passes == 1 ? kFp32By1 : args.passes == 2 ? kFp32By2 : kFp32By4;
+}
+
+static void launch(const Args& args, DLDevice device) {
+  check(args);
+  if (args.sequences == 0) return;
+  Parameters parameters = prepare(args);
+  const KernelIndex kernel = choose_kernel(args, parameters.state);
+  const int64_t rows = args.sequences * args.heads * kHeadSize;
+  const cuda::Program<kKernelCount>::Scope gpu(program, device);
+  gpu.launch(kernel, rows / (kPassRows * kKernelPasses[kernel]), parameters, false);
+}
+
+}  // namespace gdn::decode_step

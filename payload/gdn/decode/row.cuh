@@ -1,0 +1,87 @@
+// Generated from tools/kernels/gdn/decode/row.cuh. Do not edit.
+// One lane's eight columns of a row of 128, as they are stored.
+#pragma once
+
+#include "gdn/decode/parameters.h"
+#include "ptx/number.cuh"
+
+namespace gdn::decode_step {
+
+constexpr int kLaneColumns = kHeadSize / kRowLanes;
+
+using Columns = float[kLaneColumns];
+
+// The lanes take turns at runs of kRun columns, so that each access of theirs covers whole lines.
+template <class T, int kRun>
+class RowPart {
+ public:
+  // For a dense row, aligned to 16 bytes.
+  DEVICE void load(const char* row, int lane) {
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) runs_[i] = reinterpret_cast<const Run*>(row)[i * kRowLanes + lane];
+  }
+
+  DEVICE void store(char* row, int lane) const {
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) reinterpret_cast<Run*>(row)[i * kRowLanes + lane] = runs_[i];
+  }
+
+  // For any row. The part must still be zeros.
+  DEVICE void gather(const char* row, int lane, int64_t stride) {
+#pragma unroll
+    for (int i = 0; i < kLaneColumns; ++i) {
+      const T element = *reinterpret_cast<const T*>(row + column(i, lane) * stride);
+      word(i) |= uint32_t{element.bits} << shift(i);
+    }
+  }
+
+  DEVICE void scatter(char* row, int lane, int64_t stride) {
+#pragma unroll
+    for (int i = 0; i < kLaneColumns; ++i) {
+      reinterpret_cast<T*>(row + column(i, lane) * stride)->bits = word(i) >> shift(i);
+    }
+  }
+
+  DEVICE void widen(Columns& values) {
+#pragma unroll
+    for (int i = 0; i < kLaneColumns; i += 2) {
+      ptx::Float2 pair;
+      if constexpr (sizeof(T) == 4) pair = {ptx::from_bits(word(i)), ptx::from_bits(word(i + 1))};
+      else pair = ptx::unpack<T>(word(i) >> shift(i));
+      values[i] = pair.x;
+      values[i + 1] = pair.y;
+    }
+  }
+
+  DEVICE void narrow(const Columns& values) {
+#pragma unroll
+    for (int i = 0; i < kLaneColumns; ++i) {
+      if constexpr (sizeof(T) == 4) {
+        word(i) = ptx::to_bits(values[i]);
+      } else if (i % 2 == 0) {
+        const uint32_t pair = ptx::pack<T>(values[i], values[i + 1]);
+        word(i) = shift(i) == 0 ? pair : word(i) | pair << shift(i);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kRuns = kLaneColumns / kRun;
+
+  struct alignas(kRun * sizeof(T)) Run {
+    uint32_t words[kRun * sizeof(T) / 4];
+  };
+
+  static DEVICE int column(int i, int lane) { return (i / kRun * kRowLanes + lane) * kRun + i % kRun; }
+  static DEVICE int shift(int i) { return i * sizeof(T) % 4 * 8; }
+  DEVICE uint32_t& word(int i) { return runs_[i / kRun].words[i % kRun * sizeof(T) / 4]; }
+
+  Run runs_[kRuns] = {};
+};
+
+// Like the narrow formats of ptx/number.cuh.
+struct Fp32 {
+  uint32_t bits;
+};
+
+}  // namespace gdn::decode_step

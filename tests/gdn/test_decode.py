@@ -1,0 +1,414 @@
+"""Decode, on every backend: one token for each sequence, with the states updated in place."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+from flashinfer_like import dispatch, runtime
+from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
+from flashinfer_like.gdn.decode import recipe
+from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
+from gdn import oracle
+from gdn.targets import DTYPES, EVERY_BACKEND, DirtyMemory, on, poison
+
+everywhere = on(*EVERY_BACKEND)
+STATE_DTYPES = (
+    torch.float32, torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2
+)  # fmt: skip
+# Every backend computes in fp32. The oracle adds the rounding of what is stored.
+TOLERANCE = 1e-5
+PER_TOKEN = {"q": "q", "k": "k", "v": "v", "a": "g", "b": "beta", "output": "output"}
+
+
+def step(target, reads=(2, 0), slots=3, heads=None, dtype=torch.bfloat16, state=torch.float32):
+    """Keywords for a call on a pool."""
+    problem = target.problem([1] * len(reads), heads, dtype)
+    problem |= target.raw_gates(problem)
+    return {name: problem[theirs][:, None] for name, theirs in PER_TOKEN.items()} | {
+        "state": None,
+        "A_log": problem["A_log"],
+        "dt_bias": problem["dt_bias"],
+        "initial_state": target.pool(problem, slots, state),
+        "initial_state_indices": target.tensor(reads),
+    }
+
+
+def without_pool(call):
+    return call | {
+        "state": call["initial_state"][: len(call["q"])],
+        "initial_state": None,
+        "initial_state_indices": None,
+    }
+
+
+def states_of(call):
+    return call["initial_state"] if call["state"] is None else call["state"]
+
+
+def as_prefill(call):
+    """The same step in prefill's terms, except that prefill computes skipped rows' outputs."""
+    states, count = states_of(call), len(call["q"])
+    reads, writes = call["initial_state_indices"], call.get("output_state_indices")
+    reads = torch.arange(count, device=states.device) if reads is None else reads.long()
+    skipped = (reads < 0) | (reads >= len(states))
+    problem = {
+        theirs: call[name][:, 0] for name, theirs in PER_TOKEN.items() if call[name] is not None
+    }
+    return skipped, problem | {
+        "cu_seqlens": torch.arange(count + 1, device=states.device),
+        "initial_state": states,
+        "output_state": states,
+        "state_indices": reads,
+        "output_state_indices": (reads if writes is None else writes.long()).where(~skipped, -1),
+        "scale": call.get("scale"),
+        "use_qk_l2norm_in_kernel": call.get("use_qk_l2norm", True),
+        "use_gate_in_kernel": True,
+        "A_log": call["A_log"],
+        "dt_bias": call["dt_bias"],
+        "beta_is_logit": True,
+    }
+
+
+def verify(call, run=None):
+    """Make the call, or `run` it, and check all that it must write and must leave alone."""
+    skipped, problem = as_prefill(call)
+    expectation = oracle.Expectation(problem, TOLERANCE)
+    expectation.expect_zero_rows(skipped)
+    if run:
+        output, states = run()
+    else:
+        with DirtyMemory():
+            output, states = decode(**call)
+    assert states is states_of(call) and output.shape == call["v"].shape
+    assert call["output"] is None or output is call["output"]
+    assert not output[skipped].any()
+    expectation.check(problem.get("output", output[:, 0]))
+    return output
+
+
+@everywhere
+@DTYPES
+@pytest.mark.parametrize("state", STATE_DTYPES, ids=str)
+def test_every_dtype(target, dtype, state):
+    verify(step(target, dtype=dtype, state=state))
+
+
+@everywhere
+@pytest.mark.parametrize("heads", [(1, 1), (2, 6), (1, 7)], ids=str)
+def test_head_layouts(target, heads):
+    count = target.pick(2, cuda=67)
+    verify(step(target, range(count, 0, -1), count + 1, heads))
+
+
+@everywhere
+def test_a_state_for_each_sequence_and_an_allocated_output(target):
+    verify(without_pool(step(target)) | {"output": None})
+
+
+@everywhere
+def test_scale_and_unnormalised_keys(target):
+    call = step(target)
+    verify(call | {"k": call["k"] / 32, "use_qk_l2norm": False, "scale": 0.3})
+
+
+@everywhere
+@pytest.mark.parametrize("gates", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_gates_of_any_dtype_and_stride(target, gates):
+    call = step(target)
+    for name in ("a", "b", "A_log", "dt_bias"):
+        buffer = target.blank(*call[name].shape, 3, dtype=gates)
+        call[name] = buffer[..., 1].copy_(call[name])
+    verify(call)
+
+
+@everywhere
+def test_extreme_gates_and_a_zero_key(target):
+    call = step(target, range(4), 4, heads=(1, 1))
+    call["a"][:, 0, 0] = target.tensor([-torch.inf, 1e6, -8, 40], torch.float32)
+    call["b"][:, 0, 0] = target.tensor([torch.inf, 1e4, -torch.inf, 0], torch.float32)
+    call["k"][3] = 0
+    verify(call)
+
+
+@everywhere
+def test_a_zero_gate_erases_an_infinite_state(target):
+    call = without_pool(step(target))
+    call["a"].fill_(1e6)
+    clean = decode(**call | {"state": torch.zeros_like(call["state"]), "output": None})
+    call["state"].fill_(torch.inf)
+    for ours, expected in zip(decode(**call), clean, strict=True):
+        assert torch.equal(ours, expected)
+
+
+@everywhere
+def test_stores_to_fp8_saturate(target):
+    call = step(target, state=torch.float8_e4m3fn)
+    verify(call | {"v": 1e4 * call["v"]})
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("dtype", "outside"),
+    [(torch.int32, -(2**31)), (torch.int64, 2**32 + 1), (torch.int64, -(2**32)), (torch.int8, -2)],
+    ids=str,
+)
+def test_slots_outside_the_pool_touch_nothing_and_output_zeros(target, dtype, outside):
+    reads = [-1, 2, 3, outside]
+    call = step(target, [0] * 4, heads=(1, 1))
+    call["initial_state_indices"] = target.tensor([[0, slot] for slot in reads], dtype)[:, 1]
+    for name in ("q", "k", "v", "a", "b"):
+        call[name][0] = torch.nan
+    verify(call)
+
+
+@everywhere
+def test_separate_write_slots(target):
+    call = step(target, [0, 0, 1, -1, 1], 5, heads=(1, 1))
+    verify(call | {"output_state_indices": target.tensor([4, 2, -1, 3, 5], torch.int64)})
+
+
+@everywhere
+@pytest.mark.parametrize("state", STATE_DTYPES[::2], ids=str)
+@pytest.mark.parametrize("layout", ["padded", "odd_padding", "transposed", "heads_first"])
+def test_pools_of_any_strides(target, layout, state):
+    call = step(target, heads=(1, 2), state=state)
+    pool = call["initial_state"]
+    if layout == "transposed":
+        view = target.blank(*pool.shape, dtype=state).mT
+    elif layout == "heads_first":
+        view = target.blank(2, 3, 128, 128, dtype=state).transpose(0, 1)
+    else:
+        size, padding = pool[0].numel(), 48 if layout == "padded" else 3
+        view = target.blank(3, size + padding, dtype=state)[:, :size].view(pool.shape)
+    verify(call | {"initial_state": view.copy_(pool)})
+
+
+@everywhere
+def test_views_of_one_buffer_are_used_in_place(target, monkeypatch):
+    call = step(target, heads=(2, 4))
+    fused = torch.cat([call[name] for name in ("q", "k", "v", "output")], 2)
+    call |= dict(zip(("q", "k", "v", "output"), fused.split([2, 2, 4, 4], 2), strict=True))
+    launch = mock.Mock()
+    verify(call)
+    monkeypatch.setattr(runtime, "launcher", lambda *_: launch)
+    decode(**call)
+    launch.assert_called_once()
+    passed = [tensor.data_ptr() for tensor in launch.call_args.args[:4]]
+    assert passed == [call[name].data_ptr() for name in ("q", "k", "v", "output")]
+
+
+@everywhere
+def test_layouts_that_need_a_copy(target):
+    call = step(target)
+
+    def moved(name, stride, offset):
+        *outer, size = call[name].shape
+        buffer = target.blank(*outer, stride * size + 8, dtype=call[name].dtype)
+        return buffer[..., offset::stride][..., :size].copy_(call[name])
+
+    verify(call | {"q": moved("q", 1, 1), "v": moved("v", 2, 0), "output": moved("output", 1, 3)})
+    verify(call | {"k": call["k"][:1].expand_as(call["k"]), "output": moved("output", 2, 0)})
+
+
+@everywhere
+def test_the_output_may_overwrite_an_input(target):
+    call = step(target, heads=(2, 2))
+    verify(call | {"output": call["k"]})
+
+
+@everywhere
+def test_no_sequences_and_no_slots(target):
+    call = step(target)
+    verify(call | {"initial_state": call["initial_state"][:0]})
+    empty = {name: call[name][:0] for name in (*PER_TOKEN, "initial_state_indices")}
+    verify(call | empty | {"output": None})
+
+
+@everywhere
+def test_decode_continues_a_prefill_on_its_pool(target):
+    problem = target.problem([73], heads=(1, 2))
+    problem |= target.raw_gates(problem)
+    output, final = oracle.solve(problem)
+    pool, slot = target.pool(problem, 3), target.tensor([1])
+    pool[1] = problem["initial_state"][0]
+    in_pool = {"initial_state": pool, "output_state": pool, "state_indices": slot}
+    target.call(
+        problem | oracle.tokens(problem, 0, 70) | in_pool | {"output": None, "cu_seqlens": None}
+    )
+    rows = []
+    for token in range(70, 73):
+        q, k, v, a, b = (x[None] for x in oracle.tokens(problem, token, token + 1).values())
+        gates = (problem["A_log"], a, problem["dt_bias"], b)
+        rows.append(decode(q, k, v, None, *gates, None, None, True, pool, slot)[0][0])
+    tolerance = target.tolerance(torch.bfloat16)
+    oracle.assert_output_close(torch.cat(rows), output[70:], [0, 3], tolerance)
+    oracle.assert_states_close(pool[1:2], final, tolerance)
+
+
+@on("model", "cuda")
+def test_every_tiling_and_stride_gives_the_same_bits(target, monkeypatch):
+    call = step(target) | {"output": None}
+    pool, results = call["initial_state"], []
+    for passes in (1, 2, 4):
+        plan = DecodePlan("gdn_decode_cuda", "bf16", (passes,))
+        monkeypatch.setattr(recipe, "plan_decode", lambda *_, plan=plan: plan)
+        recipe.make_recipe.cache_clear()
+        copy = pool.clone()
+        results.append((verify(call | {"initial_state": copy}), copy))
+    recipe.make_recipe.cache_clear()
+    monkeypatch.undo()
+    results.append(decode(**call | {"initial_state": pool.mT.contiguous().mT}))
+    for result in results[1:]:
+        oracle.assert_same_bits(result, results[0])
+
+
+@on("cpu")
+def test_other_head_sizes_in_fp32(target):
+    problem = target.problem([1, 1], (2, 2), torch.float32, sizes=(96, 192))
+    call = {name: problem[theirs][:, None] for name, theirs in PER_TOKEN.items()}
+    gates = {name: target.normal(2) for name in ("A_log", "dt_bias")}
+    verify(call | gates | {"state": problem["initial_state"], "initial_state_indices": None})
+
+
+@on("cuda")
+def test_a_graph_replays_with_other_slots_and_nothing_synchronises(target):
+    call = step(target, [2, 0, -1], 4)
+    decode(**call)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        decode(**call)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = decode(**call)
+    for slots in ([-1, 3, 1], [0, -1, -1]):
+        call["initial_state_indices"].copy_(target.tensor(slots))
+        poison(call["output"])
+        verify(call, lambda: graph.replay() or result)
+
+
+@pytest.mark.heavy
+@on("cuda")
+def test_a_slot_past_two_to_the_31_elements_and_70000_sequences(target):
+    call = step(target, [0], 1, heads=(16, 32))
+    pool = torch.empty((4100, 32, 128, 128), device=target.device)
+    pool[4099] = call["initial_state"][0]
+    far = {"initial_state": pool, "initial_state_indices": target.tensor([4099]), "output": None}
+    output, _ = decode(**call | far)
+    oracle.assert_same_bits((output, pool[4099:]), (verify(call), call["initial_state"]))
+
+    call = without_pool(step(target, [0], 1, heads=(1, 1)))
+    many = {
+        name: call[name].repeat_interleave(70_000, 0) for name in ("q", "k", "v", "a", "b", "state")
+    }
+    results = decode(**call | many | {"output": None})
+    for ours, expected in zip(results, (verify(call), call["state"]), strict=True):
+        assert bool((ours == expected).all())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@on("cpu")
+def test_one_compiled_graph_serves_every_batch_size(target):
+    torch.compiler.reset()
+    compiled = torch.compile(decode, fullgraph=True, dynamic=True, backend="aot_eager")
+    call = step(target, [2, -1, 0, 5, 6], 7, heads=(2, 4)) | {"output": None}
+    verify(call, lambda: compiled(**call))
+    call = step(target, [1, 8, -1], 9, heads=(2, 4)) | {"output": None}
+    with torch.compiler.set_stance("fail_on_recompile"):
+        verify(call, lambda: compiled(**call))
+    call = without_pool(step(target))
+    verify(call, lambda: compiled(**call))
+    with pytest.raises(Exception, match="a requires grad"):
+        compiled(**call | {"a": call["a"].clone().requires_grad_()})
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@on("cpu", "cuda")
+def test_inductor_updates_the_pool_without_copying_it(target, monkeypatch):
+    torch.compiler.reset()
+    call = step(target) | {"output": None}
+    real, seen = runtime.launcher, set()
+
+    def spy(*key):
+        def launch(*arguments):
+            seen.update(x.data_ptr() for x in arguments if isinstance(x, torch.Tensor))
+            real(*key)(*arguments)
+
+        return launch
+
+    monkeypatch.setattr(runtime, "launcher", spy)
+    verify(call, lambda: torch.compile(decode, fullgraph=True)(**call))
+    assert call["initial_state"].data_ptr() in seen
+
+
+def changed(name, change):
+    return lambda call: {name: change(call[name])}
+
+
+MISTAKES = [
+    (lambda c: {n: c[n].expand(2, 2, *c[n].shape[2:]) for n in "qkvab"}, "q has 2 tokens"),
+    (lambda c: {"intermediate_states_buffer": c["v"]}, "intermediate_states_buffer was given"),
+    (lambda c: {"disable_state_update": True}, "disable_state_update is True"),
+    (lambda c: {"backend": "rubin"}, "backend is 'rubin'"),
+    (lambda c: {"state": c["initial_state"]}, "both given"),
+    (lambda c: {"initial_state": None, "initial_state_indices": None}, "both None"),
+    (lambda c: {"initial_state_indices": None}, "initial_state_indices is None"),
+    (lambda c: without_pool(c) | {"output_state_indices": c["a"]}, "output_state_indices was"),
+    (lambda c: without_pool(c) | {"state": c["initial_state"]}, r"state has shape \[3,"),
+    (lambda c: {"scale": float("nan")}, "scale is nan"),
+    (lambda c: {"scale": [1]}, "scale is a list"),
+    (lambda c: {"use_qk_l2norm": "yes"}, "use_qk_l2norm is a str"),
+    (lambda c: {"A_log": None}, "A_log is a NoneType"),
+    (lambda c: {n: c[n].repeat(1, 1, 3, 1) for n in "qk"}, "have 3 heads and v has 2"),
+    (changed("q", lambda x: x[:, 0]), "q has shape"),
+    (changed("k", torch.Tensor.half), "k has dtype"),
+    (changed("v", lambda x: x.to("meta")), "v is on meta"),
+    (changed("a", lambda x: x[:, 0]), "a has shape"),
+    (changed("b", lambda x: x.clone().requires_grad_()), "b requires grad"),
+    (changed("dt_bias", lambda x: x[:1]), "dt_bias has shape"),
+    (changed("output", torch.Tensor.float), "output has dtype"),
+    (changed("initial_state", torch.Tensor.double), "initial_state has dtype"),
+    (changed("initial_state", lambda x: x[:1].expand_as(x)), "must not overlap"),
+    (changed("initial_state_indices", torch.Tensor.tolist), "initial_state_indices is a list"),
+    (changed("initial_state_indices", lambda x: x[:1]), "initial_state_indices has shape"),
+    (lambda c: {"A_log": c["initial_state"][1, 0, 0, :2]}, "initial_state overlaps A_log"),
+]
+
+
+@everywhere
+def test_mistakes_are_named_before_any_launch(target, monkeypatch):
+    call = step(target, heads=(1, 2))
+    monkeypatch.setattr(runtime, "launcher", lambda *_: pytest.fail("launched"))
+    for change, message in MISTAKES:
+        with pytest.raises((TypeError, ValueError), match=message):
+            decode(**call | change(call))
+
+
+@everywhere
+def test_check_mode_names_bad_slots(target, monkeypatch):
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
+    call = step(target, [0, -1, 1], heads=(1, 1))
+    verify(call | {"output_state_indices": target.tensor([2, 2, 1])})
+    for name, slots, message in [
+        ("initial_state_indices", [0, 3, 1], r"initial_state_indices\[1\] names slot 3"),
+        ("initial_state_indices", [1, -1, 1], "slots must differ"),
+        ("output_state_indices", [1, -1, 2], r"output_state_indices\[0\] .* sequence 2 reads"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            decode(**call | {name: target.tensor(slots)})
+
+
+def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
+    def passes(sequences, size=128):
+        shape = DecodeShape(sequences, 16, 32, size, size, "bf16")
+        return plan_decode(shape, Device("sm_90a", 132)).launch_args[0]
+
+    chosen = [passes(2**power) for power in range(21)]
+    assert chosen == sorted(chosen) and set(chosen) <= {1, 2, 4}
+    with pytest.raises(ValueError, match="split the batch"):
+        passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
+    with pytest.raises(ValueError, match="head sizes 64"):
+        passes(1, size=64)
