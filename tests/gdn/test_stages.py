@@ -138,7 +138,7 @@ def assert_shows_t(state, t, factor, tolerance):
 
 @on("model-plain", "cuda-plain")
 @DTYPES
-@pytest.mark.parametrize("cosine", [0.3, 0.9])
+@pytest.mark.parametrize("cosine", [0.3, 0.7])
 def test_t_on_the_plain_route(target, dtype, cosine):
     problem = target.problem([CHUNK], dtype=dtype) | {"initial_state": None}
     t, factor = with_one_chunk_that_shows_t(target, problem, 0, cosine)
@@ -167,6 +167,7 @@ def test_t_inside_the_mn_precompute(target, dtype):
 def test_mn_precompute_then_fix_up_then_prefill(target, lengths, prefixes, segment, dtype):
     problem = target.problem(lengths, target.pick((1, 2), cuda=(2, 4)), dtype)
     problem["_cp_chunk_len"] = segment
+    problem["g"].clamp_(min=0.97)  # Under fast decay, M vanishes and the fix-up only copies N.
     if prefixes:
         problem |= {
             "prefix_lens": target.tensor(prefixes),

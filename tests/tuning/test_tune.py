@@ -9,7 +9,9 @@ import host_model
 import tune
 from flashinfer_like import runtime, tuning_file
 from flashinfer_like.dispatch import Device, plan_prefill
+from flashinfer_like.dispatch.hopper import LaunchArgs
 from flashinfer_like.dispatch.types import Winner, Winners
+from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE
 from tuner import buckets
 from tuner.search import Geometry
 
@@ -98,11 +100,11 @@ def test_a_doubtful_gain_removes_the_old_entry_and_no_other(rehearse, path, rule
 def test_a_wrong_candidate_stops_the_run(rehearse, path, monkeypatch, capsys, fault):
     def launcher(*module):
         def run(*arguments):
-            has_cuts = bool(arguments[18] is not None and arguments[18].numel())
+            has_cuts = LaunchArgs._make(arguments[-len(LaunchArgs._fields) :]).segment_chunks > 0
             if not (has_cuts and fault == "unwritten"):
                 host_model.launcher(*module)(*arguments)
             if has_cuts and fault != "unwritten":
-                arguments[3 if fault == "output row" else 13][-1, 0] *= 1.2
+                arguments[OUTPUT if fault == "output row" else OUTPUT_STATE][-1, 0] *= 1.2
 
         return run
 

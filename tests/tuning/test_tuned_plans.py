@@ -149,8 +149,9 @@ def test_a_gpus_description_has_its_name_and_the_file_as_first_read(path, monkey
 
 
 def test_explain_shows_the_tuned_plan(path, capsys):
-    tuning_file.write(path, {KEY: WHOLE})
-    for card, route in (("NVIDIA H200", "plain"), ("NVIDIA H100 PCIe", "cp")):
+    h100 = KEY._replace(card="NVIDIA H100 PCIe")
+    tuning_file.write(path, {KEY: WHOLE, h100: CUT})
+    for card, route in ((KEY.card, "plain"), (h100.card, "cp")):
         assert cli.main(["explain", "8192", "--heads", "4/16", "--card", card]) == 0
         assert f"route      {route} " in capsys.readouterr().out
 
