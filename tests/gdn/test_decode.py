@@ -211,6 +211,22 @@ def test_layouts_that_need_a_copy(target):
     verify(call | {"k": call["k"][:1].expand_as(call["k"]), "output": moved("output", 2, 0)})
 
 
+@pytest.mark.heavy
+@on("model", "cuda")
+def test_strides_of_four_gibibytes(target):
+    call = step(target, [1, 0], 2, heads=(1, 1)) | {"output": None}
+
+    def spread(tensor):
+        strides = (2**32 // tensor.itemsize, *tensor.stride()[1:])
+        view = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
+        return view.copy_(tensor)
+
+    for name in ("a", "initial_state"):
+        results = decode(**call | {"initial_state": call["initial_state"].clone()})
+        far = {"initial_state": call["initial_state"].clone(), name: spread(call[name])}
+        oracle.assert_same_bits(decode(**call | far), results)
+
+
 @everywhere
 def test_the_output_may_overwrite_an_input(target):
     call = step(target, heads=(2, 2))

@@ -119,6 +119,12 @@ def test_approximate_functions_flush_subnormals(probe):
     torch.testing.assert_close(actual[:, 3], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
 
 
+def test_multiply_add_rounds_once(probe):
+    a, b = torch.randn(2, 32)
+    actual = per_thread(probe, "probe_multiply_add", torch.stack([a, b, -a * b], 1), 1)
+    assert_same(actual.view(torch.float32)[:, 0], a.double() * b.double() - a * b)
+
+
 def test_matrix_loads_stores_and_transpose(probe):
     def in_registers(matrices):
         return torch.cat([fragments(matrix) for matrix in matrices], 1)

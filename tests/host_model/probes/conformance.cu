@@ -75,6 +75,12 @@ KERNEL(32, 1) probe_functions(GRID_CONSTANT Params p) {
   rows.put(ptx::log2(x));
 }
 
+KERNEL(32, 1) probe_multiply_add(GRID_CONSTANT Params p) {
+  Rows<3, 1> rows(p);
+  const float a = rows.get_float(), b = rows.get_float(), c = rows.get_float();
+  rows.put(ptx::multiply_add(a, b, c));
+}
+
 // Lane l gives the address of row 5 l % 32. After each store it reads row l directly.
 KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   Rows<4, 17> rows(p);

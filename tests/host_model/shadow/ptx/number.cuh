@@ -70,6 +70,7 @@ Float2 unpack(uint32_t pair) {
 }
 
 inline float fresh_copy(float x) { return x; }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline uint32_t to_bits(float x) { return model::bit_cast<uint32_t>(x); }
 inline float from_bits(uint32_t bits) { return model::bit_cast<float>(bits); }
 inline uint32_t to_tf32(float x) { return x != x ? 0x7fffe000 : (to_bits(x) + 0x1000) & ~0x1fffu; }
