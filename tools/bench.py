@@ -1,20 +1,23 @@
 #!/usr/bin/env python3
-"""Measure GDN prefill beside the installed peers, in bf16 at head size 128.
+"""Measure GDN beside the installed peers, in bf16 at head size 128.
 
 modes:
   speed       time per call: on a GPU a CUDA graph with L2 flushed, on the CPU the wall clock
   host        host time per eager and per prepared call
   first-call  the first call of a fresh process, on a cold and on a warm cache
   accuracy    error against a float64 recurrence in five cases
+  decode      time per decode step on a pool, beside FlashInfer and a copy of the states
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
   tools/bench.py --heads 16/32 --lengths 8192 7000+37x32 --ours auto plain cp
   tools/bench.py accuracy --peers flashinfer
+  tools/bench.py decode --heads 16/32 --lengths 1x8 1x128 --states fp32 bf16
 
 The exit status is 1 if one of our calls fails or the contenders' outputs disagree.
 """
 
+import functools
 import itertools
 import os
 import sys
@@ -28,12 +31,12 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, latency, peers
+from benchmark import accuracy, decode, latency, peers
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
-from benchmark.results import ResultWriter, cell
-from benchmark.summary import disagreements, list_times, summarise, table
+from benchmark.results import ResultWriter, cell, ratio
+from benchmark.summary import AGREEMENT, disagreements, list_times, summarise, table
 from benchmark.sweep import Sweep
 from benchmark.timing import GraphTimer, WallTimer, device_name
 
@@ -104,6 +107,26 @@ def run_accuracy(options: Namespace, contenders: Sequence[Contender], failures: 
     print(f"Relative L2 error of output / final state\n{table(rows)}")
 
 
+def run_decode(options: Namespace, failures: Failures) -> bool:
+    """Returns whether our call worked, and the contenders agreed, on every shape."""
+    device, repeats = options.device, options.repeats
+    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    inputs, steps = Inputs(options.shapes, device), decode.contenders(options.peers, failures)
+    names = [*steps, "copy"]
+    rows = [("microseconds", "state", *names, "speed-up", "difference")]
+    sound = True
+    for state, shape in itertools.product(options.states, options.shapes):
+        arguments = functools.partial(decode.arguments, inputs, shape, decode.STATE_DTYPES[state])
+        times, difference = decode.measure(steps, arguments, timer, failures)
+        speedup = ratio(times.get("flashinfer"), times.get("ours"))
+        cells = (cell(times.get(name), ".1f", "-") for name in names)
+        compared = cell(difference if speedup else None, ".1e", "-")
+        rows.append((str(shape), state, *cells, cell(speedup, ".2f", "-"), compared))
+        sound &= "ours" in times and difference <= AGREEMENT
+    print(table(rows))
+    return sound
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
@@ -112,6 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
 
     failures = Failures()
+    if options.mode == "decode":
+        return int(not run_decode(options, failures))
+
     ours = [OURS[name] for name in options.ours]
     contenders = ours + peers.load(dict.fromkeys(options.peers), failures)
     agreed = True

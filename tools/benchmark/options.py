@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from . import accuracy, peers
+from . import accuracy, decode, peers
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
@@ -17,6 +17,7 @@ _DEFAULT_ROUTES = {
     "host": ["auto", "plain", "cp", "fused", "prepared"],
     "first-call": ["auto"],
     "accuracy": ["plain", "cp"],
+    "decode": ["auto"],
 }
 _GPU_SETS = ["grid", "serving", "engine_step"]
 
@@ -31,6 +32,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add("--heads", nargs="+", metavar="KEY/VALUE", help="layouts for --lengths; narrows a set")
     add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
     add("--gates", nargs="+", choices=GATES, default=["mixed"], help="default: mixed")
+    add("--states", nargs="+", choices=decode.STATE_DTYPES, help="for decode; default: fp32")
     add("--ours", nargs="+", choices=OURS, help="which of our calls to measure")
     add("--peers", nargs="*", choices=peers.PEERS, help="default: all installed; bare: none")
     add("--baseline", type=Path, metavar="CSV", help="a run whose best_us counts as one more peer")
@@ -45,7 +47,9 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
     if not (options.set or options.lengths):
         if options.mode == "accuracy":
             return [accuracy.SHAPE]
-        if options.mode == "speed" and on_gpu:
+        if options.mode == "decode":
+            options.lengths = decode.BATCHES
+        elif options.mode == "speed" and on_gpu:
             options.set = _GPU_SETS
         elif options.mode == "speed" or on_gpu:
             options.lengths = ["2048"]
@@ -61,6 +65,18 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
     return list(dict.fromkeys(shapes))
 
 
+def _resolve_decode(options: argparse.Namespace) -> None:
+    if options.ours != ["auto"] or options.gates != ["mixed"]:
+        raise ValueError("the decode mode takes neither --ours nor --gates")
+    if any(set(shape.lengths) != {1} for shape in options.shapes):
+        raise ValueError("the decode mode takes one token for each sequence, as in --lengths 1x64")
+    if options.peers is None:
+        options.peers = [peer for peer in peers.installed(options.device) if peer in decode.PEERS]
+    if not set(options.peers).issubset(decode.PEERS):
+        raise ValueError(f"the decode mode has only these peers: {' '.join(decode.PEERS)}")
+    options.states = options.states or ["fp32"]
+
+
 def _resolve(options: argparse.Namespace) -> None:
     if options.repeats < 1:
         raise ValueError(f"--repeats must be at least 1, got {options.repeats}")
@@ -74,6 +90,10 @@ def _resolve(options: argparse.Namespace) -> None:
     options.device = torch.device(options.device or default_device)
     options.shapes = _shapes(options)
     options.ours = list(dict.fromkeys(options.ours or _DEFAULT_ROUTES[options.mode]))
+    if options.mode == "decode":
+        _resolve_decode(options)
+    elif options.states:
+        raise ValueError("--states belongs to the decode mode")
     if options.peers is None:
         options.peers = peers.installed(options.device)
     if options.baseline:

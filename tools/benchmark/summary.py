@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from .results import Result, cell, ratio
 
 # Two right answers in bf16 lie about 1e-2 apart at most.
-_AGREEMENT = 3e-2
+AGREEMENT = 3e-2
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -68,7 +68,7 @@ def disagreements(results: Sequence[Result]) -> list[str]:
         f"{result.shape}, {result.gates}: {name} differs by {difference:.1e}"
         for result in results
         for name, difference in result.differences.items()
-        if difference > _AGREEMENT
+        if difference > AGREEMENT
     ]
 
 
