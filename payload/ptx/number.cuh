@@ -84,6 +84,9 @@ DEVICE float fresh_copy(float x) {
   return copy;
 }
 
+// a * b + c, rounded once.
+DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
 DEVICE uint32_t to_bits(float x) { return __float_as_uint(x); }
 DEVICE float from_bits(uint32_t bits) { return __uint_as_float(bits); }
 

@@ -92,8 +92,9 @@ inline Parameters prepare(const Args& args) {
 }
 
 inline KernelIndex choose_kernel(const Args& args, const Pool& pool) {
-  const uint64_t steps = reinterpret_cast<uintptr_t>(pool.data) | pool.slot_stride | pool.head_stride;
-  if (args.state.stride[3] != 1 || args.state.stride[2] != kHeadSize || steps % 16) return kStrided;
+  const bool dense = args.state.stride[3] == 1 && args.state.stride[2] == kHeadSize;
+  const uintptr_t base = reinterpret_cast<uintptr_t>(pool.data);
+  if (!dense || (base | pool.slot_stride | pool.head_stride) % 16 != 0) return kStrided;
   if (args.state.dtype != DType::kFloat32) return kNarrow;
   return args.passes == 1 ? kFp32By1 : args.passes == 2 ? kFp32By2 : kFp32By4;
 }

@@ -18,7 +18,9 @@ class RowPart {
   // For a dense row, aligned to 16 bytes.
   DEVICE void load(const char* row, int lane) {
 #pragma unroll
-    for (int i = 0; i < kRuns; ++i) runs_[i] = reinterpret_cast<const Run*>(row)[i * kRowLanes + lane];
+    for (int i = 0; i < kRuns; ++i) {
+      runs_[i] = reinterpret_cast<const Run*>(row)[i * kRowLanes + lane];
+    }
   }
 
   DEVICE void store(char* row, int lane) const {
@@ -26,12 +28,12 @@ class RowPart {
     for (int i = 0; i < kRuns; ++i) reinterpret_cast<Run*>(row)[i * kRowLanes + lane] = runs_[i];
   }
 
-  // For any row. The part must still be zeros.
+  // For any row.
   DEVICE void gather(const char* row, int lane, int64_t stride) {
 #pragma unroll
     for (int i = 0; i < kLaneColumns; ++i) {
       const T element = *reinterpret_cast<const T*>(row + column(i, lane) * stride);
-      word(i) |= uint32_t{element.bits} << shift(i);
+      word(i) = shift(i) == 0 ? element.bits : word(i) | uint32_t{element.bits} << shift(i);
     }
   }
 
@@ -72,7 +74,10 @@ class RowPart {
     uint32_t words[kRun * sizeof(T) / 4];
   };
 
-  static DEVICE int column(int i, int lane) { return (i / kRun * kRowLanes + lane) * kRun + i % kRun; }
+  static DEVICE int column(int i, int lane) {
+    return (i / kRun * kRowLanes + lane) * kRun + i % kRun;
+  }
+
   static DEVICE int shift(int i) { return i * sizeof(T) % 4 * 8; }
   DEVICE uint32_t& word(int i) { return runs_[i / kRun].words[i % kRun * sizeof(T) / 4]; }
 

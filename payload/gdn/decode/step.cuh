@@ -61,11 +61,12 @@ struct LoadedGate {
   DEVICE float value() const { return decode(wide | narrow, dtype); }
 };
 
-// Over a whole row. All its lanes get the same bits.
+// Over a whole row. Sums of two products are fused by hand, here and below: left to choose which
+// one to round, the compiler could give each tiling its own bits.
 DEVICE float dot(const Columns& a, const Columns& b) {
   float sum = a[0] * b[0];
 #pragma unroll
-  for (int i = 1; i < kLaneColumns; ++i) sum += a[i] * b[i];
+  for (int i = 1; i < kLaneColumns; ++i) sum = ptx::multiply_add(a[i], b[i], sum);
 #pragma unroll
   for (int distance = 1; distance < kRowLanes; distance *= 2) {
     sum += ptx::shuffle(sum, lane_index() ^ distance);
@@ -140,7 +141,7 @@ DEVICE void step(const Parameters& p) {
     const float error = ptx::unpack<Element>(v.of[pass].bits).x - k_scale * dot(s, k);
     const float update = beta * k_scale * error;
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) s[i] += update * k[i];
+    for (int i = 0; i < kLaneColumns; ++i) s[i] = ptx::multiply_add(update, k[i], s[i]);
     stored[pass].narrow(s);
     o.of[pass].bits = ptx::pack<Element>(q_scale * dot(s, q), 0.0f);
   }
