@@ -7,6 +7,7 @@ modes:
   first-call  the first call of a fresh process, on a cold and on a warm cache
   accuracy    error against a float64 recurrence in five cases
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
+  layer       one Qwen3.5 layer of transformers, with our adapter off and on
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -127,12 +128,31 @@ def run_decode(options: Namespace, failures: Failures) -> bool:
     return sound
 
 
+def run_layer(options: Namespace) -> bool:
+    """Returns whether the adapter left every output as it was."""
+    # The adapter loads torch's compiler, which would slow the start of every other mode.
+    from benchmark import layer
+
+    rows = [("wall milliseconds", "step", "transformers", "ours", "speed-up", "difference")]
+    agreed = True
+    for shape in options.shapes:
+        for step in layer.compare(shape, options.device, options.repeats):
+            times = (f"{step.off_us / 1e3:.3f}", f"{step.on_us / 1e3:.3f}")
+            verdict = (f"{step.off_us / step.on_us:.2f}x", f"{step.difference:.1e}")
+            rows.append((str(shape), step.name, *times, *verdict))
+            agreed &= step.difference <= AGREEMENT
+    print(f"{layer.describe_baseline()}\n{table(rows)}")
+    return agreed
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":
         run_first_call(options)
         return 0
+    if options.mode == "layer":
+        return int(not run_layer(options))
 
     failures = Failures()
     if options.mode == "decode":

@@ -18,6 +18,7 @@ _DEFAULT_ROUTES = {
     "first-call": ["auto"],
     "accuracy": ["plain", "cp"],
     "decode": ["auto"],
+    "layer": ["auto"],
 }
 _GPU_SETS = ["grid", "serving", "engine_step"]
 
@@ -49,6 +50,8 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
             return [accuracy.SHAPE]
         if options.mode == "decode":
             options.lengths = decode.BATCHES
+        elif options.mode == "layer":
+            options.lengths = ["8192" if on_gpu else "2048"]
         elif options.mode == "speed" and on_gpu:
             options.set = _GPU_SETS
         elif options.mode == "speed" or on_gpu:
@@ -89,6 +92,11 @@ def _resolve(options: argparse.Namespace) -> None:
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     options.device = torch.device(options.device or default_device)
     options.shapes = _shapes(options)
+    if options.mode == "layer":
+        if options.ours or options.peers is not None:
+            raise ValueError("the layer mode takes neither --ours nor --peers")
+        if any(len(set(shape.lengths)) > 1 for shape in options.shapes):
+            raise ValueError("the layer mode needs sequences of one length, such as 2048x4")
     options.ours = list(dict.fromkeys(options.ours or _DEFAULT_ROUTES[options.mode]))
     if options.mode == "decode":
         _resolve_decode(options)

@@ -1,0 +1,27 @@
+import pytest
+
+import bench
+from flashinfer_like.integrations import fla
+
+SMALL = ["layer", "--device", "cpu", "--heads", "1/2", "--lengths", "70x2", "--repeats", "1"]
+
+
+def test_reports_both_steps(adapter, capsys):
+    assert bench.main(SMALL) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-2:]]
+    assert [row[:3] for row in rows] == [["1/2", "70x2", "prefill"], ["1/2", "70x2", "decode"]]
+
+
+def test_fails_if_the_adapter_changes_the_output(adapter, monkeypatch):
+    right = fla.chunk_gated_delta_rule
+    monkeypatch.setattr(
+        fla, "chunk_gated_delta_rule", lambda q, *args, **kwargs: right(-q, *args, **kwargs)
+    )
+    assert bench.main(SMALL) == 1
+
+
+@pytest.mark.parametrize("extra", [["--lengths", "70+3"], ["--peers"], ["--ours", "cp"]])
+def test_refuses_what_it_cannot_measure(extra, capsys):
+    with pytest.raises(SystemExit):
+        bench.main(SMALL + extra)
+    assert "the layer mode" in capsys.readouterr().err
