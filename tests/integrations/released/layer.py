@@ -1,0 +1,75 @@
+"""What a GDN layer must compute between its projections and its norm, in float64."""
+
+import importlib
+import os
+
+import pytest
+import torch
+from torch.nn.functional import conv1d, pad, silu
+
+from flashinfer_like import reference
+
+KEY_HEADS, VALUE_HEADS, SIZE = 1, 2, 32
+WIDTHS = (KEY_HEADS * SIZE, KEY_HEADS * SIZE, VALUE_HEADS * SIZE)
+A_LOG, DT_BIAS = torch.tensor([-7.0, -3.0]), torch.tensor([0.5, -0.5])
+TOLERANCE = 1e-4
+
+
+def require(engine):
+    """Skip the calling module unless it was asked for. The engines cannot share a process."""
+    if os.environ.get("FLASHINFER_LIKE_TEST_ENGINE") != engine:
+        pytest.skip(f"needs {engine}: see docs/engines.md", allow_module_level=True)
+    # The engines' own Triton kernels then run on the CPU.
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+
+
+def interpretable_exp(module):
+    """Triton's interpreter swaps `tl.exp` as a kernel starts, which an earlier alias misses."""
+    language = importlib.import_module("triton.language")
+    module = importlib.import_module(module)
+    module.exp = lambda x: language.exp(x)
+
+
+class Request:
+    """The projections of one sequence, and the right results for any part of it."""
+
+    def __init__(self, length, conv_weights, activate=True, beta_scale=1):
+        self.qkv = torch.randn(length, sum(WIDTHS))
+        self.a, self.b = torch.randn(2, length, VALUE_HEADS)
+        channels, width = conv_weights.shape
+        mixed = conv1d(pad(self.qkv.T, (width - 1, 0)), conv_weights[:, None], groups=channels).T
+        self._mixed = silu(mixed) if activate else mixed
+        self._beta = beta_scale * self.b.sigmoid()
+
+    def expected(self, end):
+        """The output up to token `end`, and the state there."""
+        output, states = reference.gated_delta_rule(
+            *(x.unflatten(1, (-1, SIZE)) for x in self._mixed[:end].split(WIDTHS, dim=1)),
+            self.a[:end],
+            self._beta[:end],
+            use_qk_l2norm_in_kernel=True,
+            use_gate_in_kernel=True,
+            A_log=A_LOG,
+            dt_bias=DT_BIAS,
+        )
+        return output, states[0]
+
+
+def pack(pieces):
+    """qkv, a and b for a batch of (request, start, end)."""
+    return tuple(
+        torch.cat([getattr(request, name)[start:end] for request, start, end in pieces])
+        for name in ("qkv", "a", "b")
+    )
+
+
+def assert_close(actual, expected):
+    assert reference.relative_error(actual, expected) < TOLERANCE
+
+
+def assert_right(pieces, output, states):
+    outputs = output.split([end - start for _, start, end in pieces])
+    for (request, start, end), rows, state in zip(pieces, outputs, states, strict=True):
+        expected_output, expected_state = request.expected(end)
+        assert_close(rows, expected_output[start:])
+        assert_close(state, expected_state)

@@ -1,0 +1,187 @@
+"""The plugin inside the released SGLang: its loader, pools and GDN backend, on the CPU."""
+
+import importlib
+import logging
+import os
+from unittest import mock
+
+import pytest
+import torch
+
+from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations.sglang import FlashInferLikeGDNKernel
+from integrations.released import layer as oracle
+from integrations.released.layer import Request, assert_close, assert_right, pack
+
+oracle.require("sglang")
+# SGLang ships this to build its attention backends without a model.
+kit = importlib.import_module("sglang.test.kits.attention_unittest.attention_methods.gdn_attention")
+oracle.interpretable_exp("sglang.kernels.ops.attention.fla.fused_recurrent")
+
+CONTEXT, SLOTS = 256, 6
+
+
+def load_plugins(setting):
+    from sglang.srt import plugins
+
+    plugins._plugins_loaded = False
+    with mock.patch.dict(os.environ, FLASHINFER_LIKE_SGLANG=setting):
+        plugins.load_plugins()
+
+
+def case(spans, mode=kit.ForwardMode.EXTEND, **options):
+    return kit.GDNAttentionCase(
+        name="plugin",
+        backend="triton",
+        forward_mode=mode,
+        num_k_heads=oracle.KEY_HEADS,
+        num_v_heads=oracle.VALUE_HEADS,
+        page_size=1,
+        prefix_lens=tuple(start for start, _ in spans),
+        extend_lens=tuple(end - start for start, end in spans),
+        **options,
+    )
+
+
+class Engine:
+    """Plays the scheduler. Request i of a batch has slot i + 1."""
+
+    def __init__(self, size=oracle.SIZE, deterministic=False, **options):
+        torch.manual_seed(0)
+        shape = {"head_k_dim": size, "head_v_dim": size, "dtype": torch.float32, "device": "cpu"}
+        self.runner = kit.MockGDNModelRunner(
+            case=case([(0, 1)], **options),
+            model_config=kit.TinyGDNModelConfig(num_heads=1, head_dim=size, context_len=CONTEXT),
+            max_context_len=CONTEXT,
+            head_dim=size,
+            runner_batch_size=SLOTS,
+            **shape,
+        )
+        kernels = kit.select_linear_attn_backends(
+            launch=kit.LinearAttnLaunch.from_published(),
+            model=kit.LinearAttnModelFacts(family=kit.LinearAttnFamily.OTHER),
+            platform=kit.LinearAttnPlatformFacts.probe(),
+        )
+        settings = importlib.import_module("sglang.srt.runtime_context").get_exec()
+        with (
+            kit.get_model().override(linear_attn_backends=kernels),
+            settings.deterministic.override(enable_deterministic_inference=deterministic),
+        ):
+            self.backend = kit.GDNAttnBackend(self.runner)
+        self.kernel = self.backend.kernel_dispatcher.extend_kernel
+        self.layer = kit.ProjectedGDNAttention(
+            num_k_heads=oracle.KEY_HEADS, num_v_heads=oracle.VALUE_HEADS, **shape
+        ).attn
+        self.layer.A_log.data, self.layer.dt_bias.data = oracle.A_LOG, oracle.DT_BIAS
+        self.layer.conv_weights.normal_()
+        cache = self.backend.state_layer_cache(0)
+        self.windows, self.pool = cache.conv[0], cache.temporal
+
+    def request(self, length):
+        return Request(length, self.layer.conv_weights, activate=False)
+
+    def plan(self, pieces, mode=kit.ForwardMode.EXTEND, **tracking):
+        spans = [(start, end) for _, start, end in pieces]
+        batch = kit._make_forward_batch(
+            case(spans, mode), self.runner, max_context_len=CONTEXT, device="cpu"
+        )
+        for name, values in tracking.items():
+            setattr(batch, name, torch.tensor(values))
+        self.backend.init_forward_metadata(batch)
+        return batch
+
+    @torch.no_grad()
+    def extend(self, pieces, **tracking):
+        """Run and check a batch of (request, start, end). Returns the arguments of our call."""
+        batch = self.plan(pieces, **tracking)
+        prefill = gdn_prefill.chunk_gated_delta_rule
+        with mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy:
+            output = self.backend.forward_extend(self.layer, batch, *pack(pieces))
+        assert_right(pieces, output[0], self.pool[1 : 1 + len(pieces)])
+        spy.assert_called_once()
+        return spy.call_args.kwargs
+
+    @torch.no_grad()
+    def decode(self, pieces):
+        batch = self.plan(pieces, kit.ForwardMode.DECODE)
+        output = self.backend.forward_decode(self.layer, batch, *pack(pieces))
+        assert_right(pieces, output[0], self.pool[1 : 1 + len(pieces)])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def kernel_when_not_asked():
+    load_plugins("")
+    kernel = Engine().kernel
+    load_plugins("1")
+    load_plugins("1")
+    return kernel
+
+
+def test_loads_by_entry_point_only_when_asked_and_only_once(kernel_when_not_asked, caplog):
+    assert type(kernel_when_not_asked).__name__ == "TritonGDNKernel"
+    with caplog.at_level(logging.INFO):
+        assert isinstance(Engine().kernel, FlashInferLikeGDNKernel)
+    assert caplog.text.count("flashinfer_like runs GDN prefill") == 1
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_prefill_continued_prefill_and_the_engines_decode(deterministic):
+    engine = Engine(deterministic=deterministic)
+    first, second, third = (engine.request(120) for _ in range(3))
+    engine.extend([(first, 0, 70), (second, 0, 1)])
+    call = engine.extend([(first, 70, 71), (second, 1, 100), (third, 0, 9)])
+    assert call["initial_state"].data_ptr() == engine.pool.data_ptr()
+    assert (call["max_seqlen"], call["batch_invariant"]) == (99, deterministic)
+    assert engine.backend._use_strided_target_verify_qkv
+    # SGLang's own kernel reads the states that ours wrote.
+    engine.decode([(first, 71, 72), (second, 100, 101), (third, 9, 10)])
+    assert not engine.backend._use_strided_target_verify_qkv
+    assert not engine.pool[0].any() and not engine.pool[4:].any()
+
+
+def test_prefix_checkpoints_are_saved_and_resumed():
+    engine = Engine()
+    requests = [engine.request(length) for length in (140, 70, 128)]
+    call = engine.extend(
+        [(request, 0, len(request.qkv)) for request in requests],
+        mamba_track_mask=[True, False, True],
+        mamba_track_indices=[4, 5, 6],
+        mamba_track_seqlens=[140, 70, 128],
+    )
+    assert call["checkpoint_state_indices"].tolist() == [-1, 1, -1, -1, -1]
+    assert_close(engine.pool[4], requests[0].expected(128)[1])
+    assert_close(engine.pool[6], requests[2].expected(128)[1])
+    assert not engine.pool[5].any()
+    engine.pool[1], engine.windows[1] = engine.pool[4], engine.windows[4]
+    engine.extend([(requests[0], 128, 135)])
+
+
+@torch.no_grad()
+def test_a_padded_batch_as_in_a_captured_graph():
+    engine = Engine()
+    request = Request(80, torch.ones(sum(oracle.WIDTHS), 1), activate=False)
+    q, k, v = (x.view(1, 80, -1, oracle.SIZE) for x in request.qkv.split(oracle.WIDTHS, dim=1))
+    output = torch.full_like(v, torch.nan)
+    engine.backend.kernel_dispatcher.extend(
+        *(q, k, v, None, None),
+        a=request.a,
+        b=request.b,
+        A_log=oracle.A_LOG,
+        dt_bias=oracle.DT_BIAS,
+        ssm_states=engine.pool,
+        cache_indices=torch.tensor([2, -1, -1]),
+        query_start_loc=torch.tensor([0, 70, 70, 70]),
+        output=output,
+    )
+    assert_right([(request, 0, 70)], output[0, :70], engine.pool[2:3])
+    assert not output[0, 70:].any() and not engine.pool[3:].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"size": 264}, "head sizes 264"), ({"mis_delimiter_indices": ((1,),)}, "multi-item")],
+)
+def test_steps_aside(options, reason, caplog):
+    engine = Engine(**options)
+    assert type(engine.kernel).__name__ == "TritonGDNKernel"
+    assert reason in caplog.text
