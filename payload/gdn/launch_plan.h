@@ -9,6 +9,9 @@ namespace gdn {
 constexpr int kChunk = 64;  // tokens
 constexpr int kHeadDim = 128;
 constexpr int kStateElements = kHeadDim * kHeadDim;
+// States in the workspace have padded rows, so that a plain copy is free of bank conflicts.
+constexpr int kKeptRow = kHeadDim + 8;
+constexpr int kKeptElements = kHeadDim * kKeptRow;
 constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
 // A sequence is cut into one or more segments, which two launches of the chunk kernel cover.
@@ -43,9 +46,8 @@ struct LaunchPlan {
   int32_t first_transition;
 };
 
-constexpr int kFixUpGroups = 2;
-constexpr int kFixUpThreads = 128 * kFixUpGroups;
 constexpr int kFixUpMostRows = 64;  // of a state, in one block
-constexpr int kFixUpSharedBytes = 137 * 1024;
+constexpr int kFixUpThreads = kFixUpMostRows / 16 * 128;
+constexpr int kFixUpSharedBytes = 205 * 1024;
 
 }  // namespace gdn

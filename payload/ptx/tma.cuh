@@ -21,6 +21,14 @@ DEVICE void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier
       : "memory");
 }
 
+// A plain copy; addresses and size are multiples of 16.
+DEVICE void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
 DEVICE void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
   asm volatile(
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"

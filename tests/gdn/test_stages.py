@@ -46,8 +46,9 @@ def stop_after(launches, target, problem):
     (tokens, heads), sequences = problem["g"].shape, len(problem["cu_seqlens"]) - 1
     cuts = most_cuts(tokens, sequences, launch.segment_chunks)
     hand_overs = launch.blocks if launch.shortest_part else 0
-    floats = workspace.view(torch.float32)[hand_overs * SIZE**2 :][: 2 * cuts * heads * SIZE**2]
-    return Stopped(launch, *floats.view(2, cuts, heads, SIZE, SIZE).cpu())
+    kept = SIZE * (SIZE + 8)  # rows are padded
+    floats = workspace.view(torch.float32)[hand_overs * kept :][: 2 * cuts * heads * kept]
+    return Stopped(launch, *floats.view(2, cuts, heads, SIZE, SIZE + 8)[..., :SIZE].cpu())
 
 
 def most_cuts(tokens, sequences, segment_chunks):

@@ -98,6 +98,18 @@ def test_unpacking_every_code(probe):
         assert_same(actual, pairs.view(dtype)[:, :2])
 
 
+def test_squares_are_added_with_one_rounding(probe):
+    given = (1 + torch.rand(64, 4)).bfloat16()
+    expected = given[:, :2].double() + given[:, 2:].double().square()
+    actual = per_thread(probe, "probe_add_squares", given, 1).view(torch.bfloat16)
+    assert_same(actual, expected.bfloat16())
+
+
+def test_a_bulk_load_is_a_plain_copy(probe):
+    words = torch.randint(1, 2**31, (4 + 2048,), dtype=torch.int32)
+    assert_same(probe("probe_bulk_load", words, 2048, threads=128), words[4:])
+
+
 def test_predicated_loads(probe):
     words = torch.randint(-(2**31), 2**31, (32,), dtype=torch.int32)
     expected = torch.stack([words, words & 0xFFFF], 1)

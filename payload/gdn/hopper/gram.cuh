@@ -29,10 +29,9 @@ struct Gram {
     return 16 * warp + 8 * lower + ptx::opaque(lane_index()) / 4;
   }
 
-  // The reciprocal L2 norms of this lane's rows.
-  DEVICE void measure(Factors& factors, const Tile (&tiles)[2]) const {
-    const int lane = ptx::opaque(lane_index());
-    float sums[4] = {};
+  // This lane's share of the squared norms of its rows.
+  DEVICE void sum_squares(Factors& sums, const Tile (&tiles)[2], ptx::Fp16) const {
+    sums[0] = sums[1] = 0.0f;
 #pragma unroll 1
     for (int column = 0; column < 4; ++column) {
       Block blocks[2];
@@ -40,24 +39,45 @@ struct Gram {
       load_block(blocks[1], tiles[1], warp, column);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const ptx::Float2 value = ptx::unpack<Element>(blocks[i / 4][i % 4]);
-        sums[i % 4] += value.x * value.x;
-        sums[i % 4] += value.y * value.y;
+        const ptx::Float2 value = ptx::unpack<ptx::Fp16>(blocks[i / 4][i % 4]);
+        sums[i % 2] += value.x * value.x + value.y * value.y;
       }
     }
+  }
+
+  // bf16 has the range for squares, so they are summed by fours without unpacking. A row has 32
+  // such sums, whose roundings average to far less than rounding the normalised row would cost.
+  DEVICE void sum_squares(Factors& sums, const Tile (&tiles)[2], ptx::Bf16) const {
+    Block blocks[4][2];
 #pragma unroll
-    for (int lower = 0; lower < 2; ++lower) {
-      float sum = sums[lower] + sums[lower + 2];
+    for (int i = 0; i < 8; ++i) load_block(blocks[i / 2][i % 2], tiles[i % 2], warp, i / 2);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      uint32_t packed = 0;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        packed = ptx::add_squares_bf16(packed, blocks[i / 2][j / 2][j % 2 * 2 + i % 2]);
+      }
+      const ptx::Float2 sum = ptx::unpack<ptx::Bf16>(packed);
+      sums[i % 2] = i < 2 ? sum.x + sum.y : sums[i % 2] + (sum.x + sum.y);
+    }
+  }
+
+  // From those shares to the reciprocal norms.
+  DEVICE static void finish_norms(Factors& factors) {
+    const int lane = ptx::opaque(lane_index());
+    for (float& sum : factors) {
       sum += ptx::shuffle(sum, lane ^ 1);
       sum += ptx::shuffle(sum, lane ^ 2);
-      factors[lower] = ptx::rsqrt(sum + kNormEpsilon);
+      sum = ptx::rsqrt(sum + kNormEpsilon);
     }
   }
 
   // Brings the rows' norms near 1, by powers of two so that nothing is rounded. `factors` gets
   // what is left to do.
   DEVICE void rescale_in_place(Factors& factors, Tile (&tiles)[2]) const {
-    measure(factors, tiles);
+    sum_squares(factors, tiles, Element{});
+    finish_norms(factors);
     Factors powers;
     for (int lower = 0; lower < 2; ++lower) {
       powers[lower] = ptx::from_bits(ptx::to_bits(factors[lower]) & 0x7f800000);
@@ -164,8 +184,9 @@ struct Gram {
     store_block(diagonal, stage.t, warp, warp);
   }
 
+  // Returns the next chunk's pass, which it finds out while the products run.
   template <bool kOutputs>
-  DEVICE void process(uint32_t n) const {
+  DEVICE Pass process(uint32_t n) const {
     Stage& stage = shared.stage(n);
     Gates& gates = shared.gates(n);
     shared.keys_loaded.wait(n);
@@ -177,19 +198,22 @@ struct Gram {
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
     shared.queries_loaded.wait(n);
     if constexpr (kOutputs) {
+      if (args.l2norm) sum_squares(queries, stage.q, Element{});
       hopper::start_abt<Element>(qk, stage.q, shared.k(n));
-      if (args.l2norm) measure(queries, stage.q);
     }
     const float* row_logs = &gates.row_log[row(0)];  // 8 rows down is the next pair
     Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
-    hopper::finish(kk);
-    if constexpr (kOutputs) ptx::pin(qk);
+    const Pass next = shared.await(n + 1);
+    hopper::finish<kOutputs ? 1 : 0>(kk);
     if (args.l2norm) {
+      if constexpr (kOutputs) finish_norms(queries);
       if constexpr (!Config::kRescaleKeys) read_norms(keys, kk);
       fold_norms(rows, gates, keys, queries);
     }
+    if constexpr (kOutputs) hopper::finish(qk);
     store_decayed<kOutputs>(stage, gates, rows, kk, qk);
     shared.gram_ready.arrive_warp(n);
+    return next;
   }
 
   DEVICE void run() const {
@@ -203,11 +227,9 @@ struct Gram {
         store_block(zeros, stage.p, warp, column);
       }
     }
-    for (uint32_t n = 0;; ++n) {
-      const Pass pass = shared.await(n);
-      if (pass == Pass::kEnd) return;
-      if (pass == Pass::kOutputs) process<true>(n);
-      else process<false>(n);
+    Pass pass = shared.await(0);
+    for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
+      pass = pass == Pass::kOutputs ? process<true>(n) : process<false>(n);
     }
   }
 };

@@ -71,6 +71,8 @@ struct TileCopy {
   int thread;                   // the rest: stores only
   bool committed;
   std::vector<uint8_t> seen;
+  const void* plain_source = nullptr;  // a load with no map
+  int plain_bytes = 0;
 };
 
 struct Block {

@@ -11,10 +11,11 @@ namespace {
 constexpr int kRowBytes = 128;
 
 int size_of(const TileCopy& copy) {
+  if (copy.plain_source) return copy.plain_bytes;
   return kRowBytes * copy.map.box[1] * copy.map.box[2] * copy.map.box[3] * copy.map.box[4];
 }
 
-uint8_t* tile_of(const TileCopy& copy) { return shared_at(copy.address, size_of(copy), 128); }
+uint8_t* tile_of(const TileCopy& copy) { return shared_at(copy.address, size_of(copy), copy.plain_source ? 16 : 128); }
 
 TileCopy describe_copy(const void* shared, const TensorMap& map, ptx::Coordinates at) {
   TileCopy copy = {reinterpret_cast<const TileMap&>(map), at, ptx::shared_address(shared)};
@@ -28,6 +29,9 @@ TileCopy describe_copy(const void* shared, const TensorMap& map, ptx::Coordinate
 // Calls visit(offset in the tile, global memory, bytes) for each piece inside the map's extents.
 template <class Visit>
 void for_each_piece(const TileCopy& copy, Visit visit) {
+  if (copy.plain_source) {
+    return visit(0, static_cast<uint8_t*>(const_cast<void*>(copy.plain_source)), copy.plain_bytes);
+  }
   const TileMap& map = copy.map;
   const int64_t origin[5] = {copy.at.x, copy.at.y, copy.at.z, copy.at.w, copy.at.u};
   for (int row = 0; row < size_of(copy) / kRowBytes; ++row) {
@@ -88,8 +92,7 @@ void finish_copies() {
 namespace ptx {
 using namespace model;
 
-void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
-  TileCopy load = describe_copy(shared, map, at);
+static void start_load(TileCopy load, Barrier& barrier) {
   if (is_poisoned(fenced_copy(shared_at(shared_address(&barrier), 8, 8)), 8))
     fail("TMA signals an mbarrier with no fence_async_proxy since its init");
   load.barrier = &barrier;
@@ -98,6 +101,19 @@ void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barri
   auto& loads = this_block().loads;
   loads.insert(loads.begin() + random_below(loads.size() + 1), load);
   wake(this_block(), &barrier);
+}
+
+void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
+  start_load(describe_copy(shared, map, at), barrier);
+}
+
+void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier) {
+  if ((reinterpret_cast<uintptr_t>(global) | bytes) % 16) fail("a bulk load is misaligned");
+  TileCopy load{};
+  load.address = shared_address(shared);
+  load.plain_source = global;
+  load.plain_bytes = bytes;
+  start_load(load, barrier);
 }
 
 void tma_store(const void* shared, const TensorMap& map, Coordinates at) {

@@ -47,6 +47,12 @@ KERNEL(32, 1) probe_load_if(GRID_CONSTANT Params p) {
   rows.put(loaded);
 }
 
+KERNEL(32, 1) probe_add_squares(GRID_CONSTANT Params p) {
+  Rows<2, 1> rows(p);
+  const uint32_t sums = rows.get(), pair = rows.get();
+  rows.put(ptx::add_squares_bf16(sums, pair));
+}
+
 KERNEL(32, 1) probe_pack(GRID_CONSTANT Params p) {
   Rows<2, 5> rows(p);
   const float x = rows.get_float(), y = rows.get_float();
@@ -175,6 +181,16 @@ KERNEL(128, 1) probe_tma_load(GRID_CONSTANT Params p) {
     ptx::prefetch_element(p.in);
     ptx::arrive_expecting(shared().full, kTileBytes);
     ptx::tma_load(shared().tiles[1], p.map, coordinates(p), shared().full);
+  }
+  ptx::wait(shared().full, 0);
+  copy_tile(p.out, shared().tiles[1]);
+}
+
+KERNEL(128, 1) probe_bulk_load(GRID_CONSTANT Params p) {
+  init_barriers(1, 1);
+  if (ptx::thread_index() == 0) {
+    ptx::arrive_expecting(shared().full, kTileBytes);
+    ptx::bulk_load(shared().tiles[1], p.in + 4, kTileBytes, shared().full);
   }
   ptx::wait(shared().full, 0);
   copy_tile(p.out, shared().tiles[1]);

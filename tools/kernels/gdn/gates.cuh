@@ -3,6 +3,7 @@
 
 #include "common/tile.cuh"
 #include "gdn/chunks.cuh"
+#include "gdn/gate_math.cuh"
 #include "ptx/tma.cuh"
 
 namespace gdn {
@@ -25,7 +26,6 @@ struct Gates {
 
 enum GateMode { kLinearGate, kLogGate, kRawGate };
 
-constexpr float kLog2E = 1.4426950408889634f;
 // Low enough that exp2 gives exactly zero, high enough that sums keep their precision.
 constexpr float kLogFloor = -150.0f;
 
@@ -65,19 +65,6 @@ DEVICE RawGates load_gates(const Args& args, const LaunchPlan& plan, const Chunk
   load_gate(raw.g, plan.g, args.g.dtype, chunk, tokens_left);
   load_gate(raw.beta, plan.beta, args.beta.dtype, chunk, tokens_left);
   return raw;
-}
-
-// log2(x), given x - 1 as well. The hardware's absolute error near 1 would add up over the
-// thousands of tokens that such a gate remembers.
-DEVICE float log2_near_one(float x, float excess) {
-  const float series = excess * (kLog2E + excess * (-kLog2E / 2 + excess * (kLog2E / 3)));
-  return excess * excess < 0x1p-12f ? series : ptx::log2(x);
-}
-
-// log2(1 + 2^x)
-DEVICE float softplus2(float x) {
-  const float small = ptx::exp2(lesser(x, -x));
-  return greater(x, 0.0f) + log2_near_one(1.0f + small, small);
 }
 
 // Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps

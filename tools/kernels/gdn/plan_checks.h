@@ -80,7 +80,7 @@ LaunchPlan checked_plan(const Args& args) {
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
   const int64_t cut_states = most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
-  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kStateElements * sizeof(float);
+  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kKeptElements * sizeof(float);
   const int64_t bytes = state_bytes + hand_overs * kStateWarps * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
           " bytes, but the plan needs ", bytes);

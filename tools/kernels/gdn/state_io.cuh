@@ -18,8 +18,8 @@ struct StateView {
 template <class Args>
 DEVICE StateView view_of(const Args& args, const LaunchPlan& plan, StatePlace place, int head) {
   if (place.kind >= StatePlace::kWorkspace) {
-    float* state = plan.states + int64_t{place.index} * kStateElements;
-    return {reinterpret_cast<char*>(state), kHeadDim, 1, DType::kFloat32};
+    float* state = plan.states + int64_t{place.index} * kKeptElements;
+    return {reinterpret_cast<char*>(state), kKeptRow, 1, DType::kFloat32};
   }
   const Tensor<4>& pool = place.kind == StatePlace::kInitial ? args.initial_state
                           : place.kind == StatePlace::kFinal ? args.output_state
@@ -43,21 +43,52 @@ DEVICE void move(T& in_register, T& in_memory) {
   else in_register = in_memory;
 }
 
+// An even lane gives its `second` for its neighbour's `first`. Each then has four elements in a row.
+template <class Pair>
+DEVICE void trade(Pair& first, Pair& second, int lane) {
+  Pair given = lane % 2 ? first : second;
+  uint32_t words[(sizeof(Pair) + 3) / 4] = {};
+  __builtin_memcpy(words, &given, sizeof(Pair));
+  for (uint32_t& word : words) word = ptx::shuffle(word, lane ^ 1);
+  __builtin_memcpy(&given, words, sizeof(Pair));
+  first = lane % 2 ? given : first;
+  second = lane % 2 ? second : given;
+}
+
+// An SM's requests to L2 are limited in number rather than bytes, so dense rows move by fours.
+template <bool kStore, class Pair>
+DEVICE void move_fours(Pair (&pairs)[kStatePairs], Pair* upper, Pair* lower, int lane) {
+  struct alignas(2 * sizeof(Pair)) Four {
+    Pair left, right;
+  };
+  auto trade_all = [&] {
+#pragma unroll
+    for (int i = 0; i < kStatePairs / 2; ++i) trade(pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2], lane);
+  };
+  if constexpr (kStore) trade_all();
+#pragma unroll
+  for (int i = 0; i < kStatePairs / 2; ++i) {
+    Four& stored = reinterpret_cast<Four*>(i % 2 ? lower : upper)[i / 2 * 4 + lane % 2 * 2 + lane / 2 % 2];
+    Four own{pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2]};
+    move<kStore>(own, stored);
+    pairs[i / 2 * 4 + i % 2] = own.left;
+    pairs[i / 2 * 4 + i % 2 + 2] = own.right;
+  }
+  if constexpr (!kStore) trade_all();
+}
+
 template <bool kStore, class Bits>
 DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view,
                        int first_row) {
-  const int lane = ptx::opaque(lane_index());
+  const uint32_t lane = ptx::opaque(lane_index());
   const int64_t down = view.row_stride, right = view.column_stride;
-  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) +
-                (first_row + lane / 4) * down + lane % 4 * 2 * right;
-  if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
-      reinterpret_cast<uint64_t>(view.data) % sizeof(pairs[0]) == 0) {
-#pragma unroll
-    for (int p = 0; p < kStatePairs; ++p) {
-      Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
-      move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
-    }
+  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + (first_row + lane / 4) * down;
+  const bool aligned = down % 4 == 0 && reinterpret_cast<uint64_t>(view.data) % (4 * sizeof(Bits)) == 0;
+  if (sizeof(Bits) > 1 && ptx::ballot(right == 1 && aligned)) {
+    using Pair = StoredPair<Bits>;
+    move_fours<kStore>(pairs, reinterpret_cast<Pair*>(upper), reinterpret_cast<Pair*>(upper + 8 * down), lane);
   } else {
+    upper += lane % 4 * 2 * right;
 #pragma unroll
     for (int p = 0; p < kStatePairs; p += 2, upper += 8 * right) {
       move<kStore>(pairs[p].x, upper[0]);

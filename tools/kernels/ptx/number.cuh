@@ -76,6 +76,12 @@ DEVICE Float2 unpack<E5m2>(uint32_t pair) {
   return unpack<Fp16>(halves);
 }
 
+// sums + pair * pair, side by side in bf16, each rounded once.
+DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
+  asm("fma.rn.bf16x2 %0, %1, %1, %0;" : "+r"(sums) : "r"(pair));
+  return sums;
+}
+
 // x, in a register of its own that no other instruction constrains.
 DEVICE float fresh_copy(float x) {
   float copy;

@@ -69,6 +69,11 @@ Float2 unpack(uint32_t pair) {
   return {T::Format::decode(pair), T::Format::decode(pair >> 8 * sizeof(T))};
 }
 
+inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
+  const Float2 sum = unpack<Bf16>(sums), value = unpack<Bf16>(pair);
+  return pack<Bf16>(sum.x + value.x * value.x, sum.y + value.y * value.y);
+}
+
 inline float fresh_copy(float x) { return x; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline uint32_t to_bits(float x) { return model::bit_cast<uint32_t>(x); }

@@ -11,6 +11,7 @@ struct Coordinates {
 };
 
 void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier);
+void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier);
 void tma_store(const void* shared, const TensorMap& map, Coordinates at);
 void tma_commit_stores();
 void tma_wait_stores();
