@@ -80,8 +80,6 @@ def _adapt(original: _DeltaRule) -> _DeltaRule:
         tensors = (query, key, value, g, beta, state)
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
             ours = _hand_over("gradients are needed; use torch.no_grad() for inference")
-        elif torch.compiler.is_exporting():
-            ours = _hand_over("the model is being exported")
         elif not query.dtype == key.dtype == value.dtype:
             ours = _hand_over("q, k and v differ in dtype")
         elif offsets is not None and not _is_packed(query, state, offsets):
@@ -113,6 +111,9 @@ def _is_packed(query: Tensor, state: Tensor | None, offsets: Tensor) -> bool:
 # torch.compile can trace neither the planner nor a logger, so it runs these two while tracing.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_kernel(device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int) -> bool:
+    # Asked here, because torch 2.11 answers True to any code that it traces.
+    if torch.compiler.is_exporting():
+        return bool(_hand_over("the model is being exported"))
     reason = why_no_kernel(device, dtype, key_dim, value_dim)
     return reason is None or _hand_over(reason)
 

@@ -1,7 +1,7 @@
 """Small models from the real transformers, with the adapter on and off."""
 
 import copy
-import importlib
+import importlib.util
 import logging
 import sys
 from unittest import mock
@@ -14,8 +14,13 @@ from flashinfer_like.integrations import fla
 from flashinfer_like.reference import relative_error
 from gdn.targets import on
 
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("fla") is not None,
+    reason="compares with transformers' PyTorch functions, which an installed FLA replaces",
+)
+
 # Prefill, continued prefill, then decode.
-STEPS = (100, 37, 1, 1)
+STEPS = (100, 37, *[1] * 6)
 QWEN = pytest.mark.parametrize("family", ["qwen3_5", "qwen3_next"])
 # Both runs round alike outside the GDN call, so two fp32 runs differ only by summation order.
 FP32_TOLERANCE = 2e-5
@@ -85,14 +90,14 @@ def tokens(batch, length, device="cpu"):
 
 @torch.no_grad()
 def converse(model, before_step=lambda step: None):
-    """The logits of each of STEPS, for two sequences that share a cache."""
+    """The logits of the two prefills and of all the decode steps, for a batch of two."""
     cache, logits = None, []
     for step, piece in enumerate(tokens(2, sum(STEPS), model.device).split(STEPS, dim=1)):
         before_step(step)
         result = model(piece, past_key_values=cache, use_cache=True)
         cache = result.past_key_values
         logits.append(result.logits)
-    return logits
+    return [*logits[:2], torch.cat(logits[2:], dim=1)]
 
 
 def errors(actual, expected):
@@ -105,10 +110,6 @@ def kernel():
     prefill = gdn_prefill.chunk_gated_delta_rule
     with mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy:
         yield spy
-
-
-def expected_calls():
-    return 2 * (2 if "fla" in sys.modules else len(STEPS))
 
 
 def transpose_states(monkeypatch):
@@ -130,7 +131,7 @@ def test_same_logits_in_fp32(adapter, kernel, family):
     assert kernel.call_count == 0
     adapter.enable()
     assert max(errors(converse(model), expected)) < FP32_TOLERANCE
-    assert kernel.call_count == expected_calls()
+    assert kernel.call_count == 2 * len(STEPS)
 
 
 @QWEN
@@ -144,7 +145,7 @@ def test_same_logits_in_bf16_unless_the_state_is_transposed(
     yardstick = max(errors(converse(model), truth))
     adapter.enable()
     ours = errors(converse(model), truth)
-    assert kernel.call_count == expected_calls()
+    assert kernel.call_count == 2 * len(STEPS)
     transpose_states(monkeypatch)
     planted = errors(converse(model), truth)
     print(f"error of transformers {yardstick:.4f}, ours {max(ours):.4f}, planted {planted[1]:.4f}")
@@ -238,6 +239,27 @@ def test_compiles_into_one_graph(adapter):
     actual = torch.compile(layer, fullgraph=True, backend=backend)(hidden)
     assert relative_error(actual, expected) < FP32_TOLERANCE
     assert "flashinfer_like.gdn_prefill" in graphs[0]
+
+
+@torch.no_grad()
+def test_an_exported_model_does_not_depend_on_us(adapter, caplog):
+    layer = build("qwen3_5", (32, 32)).model.layers[0].linear_attn
+    adapter.enable()
+    with mock.patch.object(sys.modules[type(layer).__module__], "is_torchdynamo_exporting", bool):
+        # That keeps transformers from unrolling its triangular solve, which takes seconds.
+        program = torch.export.export(layer, (torch.randn(1, 9, 64),))
+    assert "flashinfer_like" not in program.graph_module.code
+    (warning,) = warnings_of(caplog)
+    assert "being exported" in warning
+
+
+def test_decode_is_left_to_fla_where_transformers_loaded_it(adapter, kernel, monkeypatch):
+    adapter.enable()  # imports the models, which must not see the stand-in
+    adapter.disable()
+    monkeypatch.setitem(sys.modules, "fla", mock.sentinel.fla)
+    adapter.enable()
+    converse(build("qwen3_5", (32, 32)))
+    assert [len(call.args[0]) for call in kernel.call_args_list] == [200, 200, 74, 74]
 
 
 def test_disable_undoes_any_number_of_enables(adapter):
