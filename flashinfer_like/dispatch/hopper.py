@@ -8,7 +8,7 @@ from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 _THREADS = 512
-_FIX_UP_THREADS = 256
+_FIX_UP_THREADS = 1024
 _STATE_BYTES = 128 * 136 * 4  # with padded rows
 _FLAG_BYTES = 8 * 8
 _OUTPUT_COST = 10  # the device weighs jobs in tenths of a chunk with outputs

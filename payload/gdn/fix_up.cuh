@@ -11,51 +11,43 @@
 
 namespace gdn {
 
-struct alignas(16) Float4 {
-  float v[4];
-};
-
 struct alignas(128) FixUpShared {
   static constexpr uint32_t kStages = 2;
   float transitions[kStages][kHeadDim][kKeptRow];
-  float rounded[2][kFixUpMostRows][kKeptRow];  // the block's rows, as the next step reads them
+  float rounded[2][kFixUpMostRows][kHeadDim + 4];  // the block's rows, for the next step
   Ring<kStages> loaded;
 };
 
 static_assert(sizeof(FixUpShared) <= kFixUpSharedBytes);
 
-// Each warpgroup takes 16 rows and each of its warps 32 columns. The instruction's column order
-// is permuted, to make accesses wide.
+// Each warp keeps a 16 x 16 block of the state. A step is bound by its latency, so the blocks are
+// small and the warps many.
 struct FixUp {
   static constexpr int kBarrier = 1;
-  // A lane's part: a row and the one 8 below it, eight neighbouring columns of each.
-  using Part = Float4[4];
+  using Part = ptx::Float2[4];  // a lane's pair in each quarter of the block
 
   FixUpShared& shared;
   int threads;
-  int lane = lane_index();
-  int row = warp_index() / 4 * 16 + lane / 4;
-  int warp_column = warp_index() % 4 * 32;
-  int column = warp_column + lane % 4 * 8;
+  uint32_t lane = lane_index();
+  int first_row = warp_index() / 8 * 16;
+  int first_column = warp_index() % 8 * 16;
   uint32_t step = 0;  // counts on through all of the block's sequences
 
-  DEVICE Float4& element(float* rows, int i) const {
-    return *reinterpret_cast<Float4*>(rows + (row + i / 2 * 8) * kKeptRow + column + i % 2 * 4);
+  DEVICE int row(int quarter) const { return first_row + quarter % 2 * 8 + lane / 4; }
+  DEVICE int column(int quarter) const { return first_column + quarter / 2 * 8 + lane % 4 * 2; }
+
+  DEVICE ptx::Float2& element(float* rows, int quarter) const {
+    return *reinterpret_cast<ptx::Float2*>(rows + row(quarter) * kKeptRow + column(quarter));
   }
 
   DEVICE void load(Part& part, float* rows) const {
-    for (int i = 0; i < 4; ++i) part[i] = element(rows, i);
+    for (int quarter = 0; quarter < 4; ++quarter) part[quarter] = element(rows, quarter);
   }
 
-  // Columns c and c + 4 lie side by side, as a lane reads them.
   DEVICE void publish(const Part& own) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      Float4 rounded;
-      for (int c = 0; c < 4; ++c) {
-        rounded.v[c] = ptx::from_bits(ptx::to_tf32(own[i / 2 * 2 + c % 2].v[i % 2 * 2 + c / 2]));
-      }
-      element(reinterpret_cast<float*>(shared.rounded[step % 2]), i) = rounded;
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      reinterpret_cast<ptx::Float2&>(shared.rounded[step % 2][row(quarter)][column(quarter)]) = {
+          ptx::from_bits(ptx::to_tf32(own[quarter].x)), ptx::from_bits(ptx::to_tf32(own[quarter].y))};
     }
     ptx::sync_threads(kBarrier, threads);
   }
@@ -67,29 +59,25 @@ struct FixUp {
   // own = own M + n
   DEVICE void advance(Part& own, const Part& n) const {
     const auto& m = shared.transitions[step % FixUpShared::kStages];
-    const auto& rows = shared.rounded[step % 2];
+    const float* own_row = &shared.rounded[step % 2][first_row + lane % 16][lane / 16 * 4];
     shared.loaded.wait(step);
-    float sums[4][4] = {};
+    float sums[2][4] = {};
 #pragma unroll
     for (int k = 0; k < kHeadDim; k += 8) {
-      const auto top = *reinterpret_cast<const ptx::Float2*>(&rows[row][k + lane % 4 * 2]);
-      const auto low = *reinterpret_cast<const ptx::Float2*>(&rows[row + 8][k + lane % 4 * 2]);
-      const uint32_t a[4] = {ptx::to_bits(top.x), ptx::to_bits(low.x), ptx::to_bits(top.y),
-                             ptx::to_bits(low.y)};
-      const int first = warp_column + lane / 4 * 4;
-      const auto b0 = *reinterpret_cast<const Float4*>(&m[k + lane % 4][first]);
-      const auto b1 = *reinterpret_cast<const Float4*>(&m[k + lane % 4 + 4][first]);
-      for (int c = 0; c < 4; ++c) ptx::mma_tf32(sums[c], a, nudge(b0.v[c]), nudge(b1.v[c]));
+      uint32_t a[4];
+      ptx::load_matrices<false>(a, ptx::shared_address(own_row) + k * sizeof(float));
+      for (int right = 0; right < 2; ++right) {
+        const uint32_t top = k + lane % 4, at = first_column + 8 * right + lane / 4;
+        ptx::mma_tf32(sums[right], a, nudge(m[top][at]), nudge(m[top + 4][at]));
+      }
     }
     // Where little is forgotten, M is nearly the identity and alike in every segment. What TF32
     // drops from its diagonal would then add up linearly with the cuts, so it is put back.
-#pragma unroll
-    for (int c = 0; c < 8; ++c) {
-      const float diagonal = m[column + c][column + c];
-      const float dropped = diagonal - ptx::from_bits(nudge(diagonal) & ~0x1fffu);
-      for (int i = c / 4; i < 4; i += 2) {
-        own[i].v[c % 4] = n[i].v[c % 4] + (sums[c % 4][i] + own[i].v[c % 4] * dropped);
-      }
+    auto dropped = [&](int i) { return m[i][i] - ptx::from_bits(nudge(m[i][i]) & ~0x1fffu); };
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const float* sum = &sums[quarter / 2][quarter % 2 * 2];
+      own[quarter] = {n[quarter].x + (sum[0] + own[quarter].x * dropped(column(quarter))),
+                      n[quarter].y + (sum[1] + own[quarter].y * dropped(column(quarter) + 1))};
     }
   }
 
@@ -137,7 +125,7 @@ DEVICE void run_fix_up(const Args& args, const LaunchPlan& plan) {
   const int head = ptx::block_index() % crew_size / blocks_per_head;
   const int first_row = ptx::block_index() % blocks_per_head * rows;
   int turn = ptx::block_index() / crew_size;
-  FixUp fix_up{shared, rows / 16 * 128};
+  FixUp fix_up{shared, rows / 16 * 256};
   if (warp_index() * 32 >= fix_up.threads) return;
   for (SequenceScan<Args> sequences{args, 0}; !sequences.done();) {
     const Sequence own = sequences.next();

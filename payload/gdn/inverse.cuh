@@ -11,12 +11,19 @@
 namespace gdn {
 namespace inverse {
 
-// This lane's elements of an 8 x 8 matrix that lie in the lower left corner of a diagonal block
-// of 2 * size.
-DEVICE uint32_t corner_mask(int size) {
-  const int row = lane_index() / 4, column = lane_index() % 4 * 2;
-  auto inside = [&](int c) { return row / size % 2 == 1 && c / size == row / size - 1; };
-  return (inside(column) ? 0xffffu : 0) | (inside(column + 1) ? 0xffff0000u : 0);
+constexpr int kBegun = 4;  // the size of the blocks that begin_inverse inverts
+
+// This lane's elements of an 8 x 8 matrix that lie in its diagonal blocks of `size`.
+DEVICE uint32_t block_mask(uint32_t size) {
+  const uint32_t row = lane_index() / 4, column = lane_index() % 4 * 2;
+  return row / size == column / size ? ~0u : 0;
+}
+
+// Those in the lower left corners of its diagonal blocks of 2 * size.
+DEVICE uint32_t corner_mask(uint32_t size) {
+  const uint32_t row = lane_index() / 4, column = lane_index() % 4 * 2;
+  const uint32_t halves = size == 1 ? 0xffffu : ~0u;
+  return row / size % 2 == 1 && column / size == row / size - 1 ? halves : 0;
 }
 
 DEVICE uint32_t identity() {
@@ -46,6 +53,40 @@ DEVICE void add_product(Block& sum, const Block& a, const Block& b_t) {
   ptx::mma_fp16(sum[kTopRight], sum[kBottomRight], a, b_t[kBottomLeft], b_t[kBottomRight]);
 }
 
+// Given the inverses of n's diagonal blocks of `size`, those of twice the size. The inverse of
+// [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
+DEVICE Two double_up(Two x, const Block& n, int size) {
+  const uint32_t corners = corner_mask(size);
+  return add_product(x, x, {n[kTopLeft] & corners, n[kBottomRight] & corners}, x);
+}
+
+DEVICE void complete_diagonal(Block (&x)[4][4], const Tile& tile) {
+  Block n[4];
+  Two eights[4];
+#pragma unroll
+  for (int b = 0; b < 4; ++b) load_block(n[b], tile, b, b);
+#pragma unroll
+  for (int b = 0; b < 4; ++b) {
+    if constexpr (kBegun == 2) eights[b] = {(n[b][kTopLeft] & corner_mask(1)) | identity(), (n[b][kBottomRight] & corner_mask(1)) | identity()}; else
+    eights[b] = {n[b][kTopLeft] & block_mask(kBegun), n[b][kBottomRight] & block_mask(kBegun)};
+#pragma unroll
+    for (int size = kBegun; size < 8; size *= 2) eights[b] = double_up(eights[b], n[b], size);
+  }
+#pragma unroll
+  for (int b = 0; b < 4; b += 2) {
+    const Two corners = add_product({0, 0}, {eights[b].second, eights[b + 1].second},
+                                    {n[b][kBottomLeft], n[b + 1][kBottomLeft]},
+                                    {eights[b].first, eights[b + 1].first});
+    x[b][b][kBottomLeft] = corners.first;
+    x[b + 1][b + 1][kBottomLeft] = corners.second;
+  }
+#pragma unroll
+  for (int b = 0; b < 4; ++b) {
+    x[b][b][kTopLeft] = eights[b].first;
+    x[b][b][kBottomRight] = eights[b].second;
+  }
+}
+
 // X_ij = (sum of X_im N_mj over j < m <= i) X_jj, for every i > j.
 DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
   Block sums[4] = {};
@@ -59,8 +100,9 @@ DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
       if (i >= m) add_product(sums[i], x[i][m], n_t);
     }
   }
-  Block diagonal_t;
-  load_block<true>(diagonal_t, tile, j, j);
+  const Block diagonal_t = {ptx::transpose_matrix(x[j][j][kTopLeft]), 0,
+                            ptx::transpose_matrix(x[j][j][kBottomLeft]),
+                            ptx::transpose_matrix(x[j][j][kBottomRight])};
 #pragma unroll
   for (int i = 1; i < 4; ++i) {
     if (i > j) add_product(x[i][j], sums[i], diagonal_t);
@@ -76,29 +118,24 @@ DEVICE uint32_t from_fp16(uint32_t pair, ptx::Bf16) {
 
 }  // namespace inverse
 
-// One warp turns a diagonal block of N, in fp16, into that block of T. What lies on or above the
-// diagonal is ignored. The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
-DEVICE void invert_diagonal_block(Block& n) {
+// Replaces the smallest diagonal blocks within a diagonal block of N, in fp16, by those of T. What
+// lies on or above the diagonal is ignored.
+DEVICE void begin_inverse(Block& n) {
   using namespace inverse;
   Two x{(n[kTopLeft] & corner_mask(1)) | identity(), (n[kBottomRight] & corner_mask(1)) | identity()};
 #pragma unroll
-  for (int size = 2; size < 8; size *= 2) {
-    x = add_product(x, x, {n[kTopLeft] & corner_mask(size), n[kBottomRight] & corner_mask(size)}, x);
-  }
-  n[kBottomLeft] = add_product({0, 0}, {x.second, 0}, {n[kBottomLeft], 0}, {x.first, 0}).first;
-  n[kTopLeft] = x.first;
-  n[kTopRight] = 0;
-  n[kBottomRight] = x.second;
+  for (int size = 2; size < kBegun; size *= 2) x = double_up(x, n, size);
+  n[kTopLeft] = x.first | (n[kTopLeft] & ~block_mask(kBegun));
+  n[kBottomRight] = x.second | (n[kBottomRight] & ~block_mask(kBegun));
 }
 
-// One warp does the rest. The tile has T's diagonal blocks and N's below them, in fp16, and gets T
-// as Element. Blocks above the diagonal are not touched.
+// One warp does the rest, and leaves T as Element. Blocks above the diagonal are not touched.
 template <class Element>
 DEVICE void complete_inverse(Tile& tile) {
   Block x[4][4] = {};
+  inverse::complete_diagonal(x, tile);
 #pragma unroll
   for (int j = 3; j >= 0; --j) {
-    load_block(x[j][j], tile, j, j);
     if (j < 3) inverse::substitute_column(x, tile, j);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

@@ -47,7 +47,7 @@ struct LaunchPlan {
 };
 
 constexpr int kFixUpMostRows = 64;  // of a state, in one block
-constexpr int kFixUpThreads = kFixUpMostRows / 16 * 128;
+constexpr int kFixUpThreads = kFixUpMostRows / 16 * 256;
 constexpr int kFixUpSharedBytes = 205 * 1024;
 
 }  // namespace gdn

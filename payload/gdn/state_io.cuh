@@ -44,52 +44,18 @@ DEVICE void move(T& in_register, T& in_memory) {
   else in_register = in_memory;
 }
 
-// An even lane gives its `second` for its neighbour's `first`. Each then has four elements in a row.
-template <class Pair>
-DEVICE void trade(Pair& first, Pair& second, int lane) {
-  Pair given = lane % 2 ? first : second;
-  uint32_t words[(sizeof(Pair) + 3) / 4] = {};
-  __builtin_memcpy(words, &given, sizeof(Pair));
-  for (uint32_t& word : words) word = ptx::shuffle(word, lane ^ 1);
-  __builtin_memcpy(&given, words, sizeof(Pair));
-  first = lane % 2 ? given : first;
-  second = lane % 2 ? second : given;
-}
-
-// An SM's requests to L2 are limited in number rather than bytes, so dense rows move by fours.
-template <bool kStore, class Pair>
-DEVICE void move_fours(Pair (&pairs)[kStatePairs], Pair* upper, Pair* lower, int lane) {
-  struct alignas(2 * sizeof(Pair)) Four {
-    Pair left, right;
-  };
-  auto trade_all = [&] {
-#pragma unroll
-    for (int i = 0; i < kStatePairs / 2; ++i) trade(pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2], lane);
-  };
-  if constexpr (kStore) trade_all();
-#pragma unroll
-  for (int i = 0; i < kStatePairs / 2; ++i) {
-    Four& stored = reinterpret_cast<Four*>(i % 2 ? lower : upper)[i / 2 * 4 + lane % 2 * 2 + lane / 2 % 2];
-    Four own{pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2]};
-    move<kStore>(own, stored);
-    pairs[i / 2 * 4 + i % 2] = own.left;
-    pairs[i / 2 * 4 + i % 2 + 2] = own.right;
-  }
-  if constexpr (!kStore) trade_all();
-}
-
 template <bool kStore, class Bits>
-DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view,
-                       int first_row) {
-  const uint32_t lane = ptx::opaque(lane_index());
+DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view, int64_t first) {
   const int64_t down = view.row_stride, right = view.column_stride;
-  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + (first_row + lane / 4) * down;
-  const bool aligned = down % 4 == 0 && reinterpret_cast<uint64_t>(view.data) % (4 * sizeof(Bits)) == 0;
-  if (sizeof(Bits) > 1 && ptx::ballot(right == 1 && aligned)) {
-    using Pair = StoredPair<Bits>;
-    move_fours<kStore>(pairs, reinterpret_cast<Pair*>(upper), reinterpret_cast<Pair*>(upper + 8 * down), lane);
+  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + first;
+  if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
+      reinterpret_cast<uint64_t>(view.data) % sizeof(pairs[0]) == 0) {
+#pragma unroll
+    for (int p = 0; p < kStatePairs; ++p) {
+      Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
+      move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
+    }
   } else {
-    upper += lane % 4 * 2 * right;
 #pragma unroll
     for (int p = 0; p < kStatePairs; p += 2, upper += 8 * right) {
       move<kStore>(pairs[p].x, upper[0]);
@@ -120,24 +86,26 @@ DEVICE void convert(StateRows& state, StoredPair<Bits> (&pairs)[kStatePairs]) {
 
 // Formats of one width share the code that moves them, which is long.
 template <bool kStore, class Bits, class Format, class OtherFormat>
-DEVICE void move_rows_as(StateRows& state, const StateView& view, int first_row, bool other) {
+DEVICE void move_rows_as(StateRows& state, const StateView& view, int64_t first, bool other) {
   StoredPair<Bits> pairs[kStatePairs];
-  if constexpr (!kStore) move_pairs<false>(pairs, view, first_row);
+  if constexpr (!kStore) move_pairs<false>(pairs, view, first);
   if (other) convert<kStore, OtherFormat>(state, pairs);
   else convert<kStore, Format>(state, pairs);
-  if constexpr (kStore) move_pairs<true>(pairs, view, first_row);
+  if constexpr (kStore) move_pairs<true>(pairs, view, first);
 }
 
 template <bool kStore>
 DEVICE void move_rows(StateRows& state, const StateView& view, int first_row) {
   using namespace ptx;
+  const uint32_t lane = opaque(lane_index());
+  const int64_t first = (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
   if (view.dtype == DType::kFloat32) {
-    move_rows_as<kStore, float, float, float>(state, view, first_row, false);
+    move_rows_as<kStore, float, float, float>(state, view, first, false);
   } else if (element_bytes(view.dtype) == 2) {
-    move_rows_as<kStore, uint16_t, Bf16, Fp16>(state, view, first_row, view.dtype == DType::kFloat16);
+    move_rows_as<kStore, uint16_t, Bf16, Fp16>(state, view, first, view.dtype == DType::kFloat16);
   } else {
     const bool e5m2 = view.dtype == DType::kFloat8E5M2;
-    move_rows_as<kStore, uint8_t, E4m3, E5m2>(state, view, first_row, e5m2);
+    move_rows_as<kStore, uint8_t, E4m3, E5m2>(state, view, first, e5m2);
   }
 }
 

@@ -122,22 +122,21 @@ struct Gram {
     Factors query;  // P's further factor
   };
 
-  DEVICE void fold_norms(Rows& rows, Gates& gates, const Factors& keys,
+  // Each row belongs to four lanes, and each of them corrects one of its factors.
+  DEVICE float& own_gate(Gates& gates, int lower) const {
+    return reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4][row(lower)];
+  }
+
+  DEVICE void fold_norms(Rows& rows, Gates& gates, const Factors& own_gates, const Factors& keys,
                          const Factors& queries) const {
-    const Factors logs = {ptx::log2(keys[0]), ptx::log2(keys[1])};
+    const uint32_t which = ptx::opaque(lane_index()) % 4;
+#pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      rows.log[lower] += logs[lower];
+      const float log = ptx::log2(keys[lower]);
+      rows.log[lower] += log;
       rows.query[lower] *= queries[lower] * ptx::reciprocal(keys[lower]);
-    }
-    // Each row belongs to four lanes; one of them updates its gates.
-    const uint32_t lane = ptx::opaque(lane_index());
-    const uint32_t lower = lane % 2, own = row(lower);
-    if (lane % 4 < 2) {
-      const float key = lower ? keys[1] : keys[0];
-      gates.column_log[own] -= lower ? logs[1] : logs[0];
-      gates.key_read[own] *= key;
-      gates.key_write[own] *= key;
-      gates.query_read[own] *= lower ? queries[1] : queries[0];
+      const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
+      own_gate(gates, lower) = which == 0 ? own_gates[lower] - log : scaled;
     }
     ptx::sync_threads(kBarrier, kWarpgroup);
   }
@@ -150,7 +149,6 @@ struct Gram {
                             const float (&kk)[32], const float (&qk)[32]) const {
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const uint32_t triangle = below > 0 ? ~0u : below == 0 ? 0xffffu : 0;
-    Block diagonal = {};
     ColumnVector::Share next = gates.column_log.of_block(3);
 #pragma unroll
     for (int column = 3; column >= 0; --column) {
@@ -168,8 +166,7 @@ struct Gram {
           p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
         }
       }
-      if (column < 3) store_block(n, stage.t, warp, lesser(column, warp));
-      for (int i = 0; i < 4; ++i) diagonal[i] = column == 3 || column == warp ? n[i] : diagonal[i];
+      store_block(n, stage.t, warp, lesser(column, warp));
       if constexpr (kOutputs) {
         const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
         p[kTopLeft] &= triangle | whole;
@@ -180,8 +177,23 @@ struct Gram {
     }
     // Here four warps share this part. Each mma waits long behind the wgmmas, so the inverters
     // could not do it all in time.
-    invert_diagonal_block(diagonal);
+    if constexpr (inverse::kBegun > 2) {
+    Block diagonal;
+    ptx::sync_warp();
+    load_block(diagonal, stage.t, warp, warp);
+    begin_inverse(diagonal);
     store_block(diagonal, stage.t, warp, warp);
+    }
+  }
+
+  // Once for each stage: nothing else writes above the diagonal blocks.
+  DEVICE void clear_upper_blocks(Stage& stage) const {
+    const Block zeros = {};
+#pragma unroll 1
+    for (int column = warp + 1; column < 4; ++column) {
+      store_block(zeros, stage.t, warp, column);
+      store_block(zeros, stage.p, warp, column);
+    }
   }
 
   // Returns the next chunk's pass, which it finds out while the products run.
@@ -194,41 +206,39 @@ struct Gram {
     // Folding a tiny or huge key's norm into U would leave fp16's range.
     if (Config::kRescaleKeys && args.l2norm) rescale_in_place(keys, shared.k(n));
 
+    if constexpr (kOutputs) {
+      shared.queries_loaded.wait(n);
+      // Before the products, which leave no shared-memory bandwidth for it.
+      if (args.l2norm) sum_squares(queries, stage.q, Element{});
+    }
+
     float kk[32], qk[32];
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
-    shared.queries_loaded.wait(n);
-    if constexpr (kOutputs) {
-      if (args.l2norm) sum_squares(queries, stage.q, Element{});
-      hopper::start_abt<Element>(qk, stage.q, shared.k(n));
-    }
+    if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
     const float* row_logs = &gates.row_log[row(0)];  // 8 rows down is the next pair
     Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
+    Factors own_gates = {};
+    if (args.l2norm) {
+      for (int lower = 0; lower < 2; ++lower) own_gates[lower] = own_gate(gates, lower);
+      if constexpr (kOutputs) finish_norms(queries);
+    }
     const Pass next = shared.await(n + 1);
     hopper::finish<kOutputs ? 1 : 0>(kk);
     if (args.l2norm) {
-      if constexpr (kOutputs) finish_norms(queries);
       if constexpr (!Config::kRescaleKeys) read_norms(keys, kk);
-      fold_norms(rows, gates, keys, queries);
+      fold_norms(rows, gates, own_gates, keys, queries);
     }
+    if (n >= kStages) shared.consumed.wait(n - kStages);
     if constexpr (kOutputs) hopper::finish(qk);
+    if (n < kFirstChunk + kStages) clear_upper_blocks(stage);
     store_decayed<kOutputs>(stage, gates, rows, kk, qk);
     shared.gram_ready.arrive_warp(n);
     return next;
   }
 
   DEVICE void run() const {
-    // The blocks above the diagonal are never written again.
-    const Block zeros = {};
-#pragma unroll 1
-    for (Stage& stage : shared.stages) {
-#pragma unroll 1
-      for (int column = warp + 1; column < 4; ++column) {
-        store_block(zeros, stage.t, warp, column);
-        store_block(zeros, stage.p, warp, column);
-      }
-    }
-    Pass pass = shared.await(0);
-    for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
+    Pass pass = shared.await(kFirstChunk);
+    for (uint32_t n = kFirstChunk; pass != Pass::kEnd; ++n) {
       pass = pass == Pass::kOutputs ? process<true>(n) : process<false>(n);
     }
   }

@@ -33,6 +33,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
   const int group = warp_index() / 4, warp = warp_index() % 4;
   if (ptx::thread_index() == 0) {
     shared.init_barriers(kStateWarps >> problem.args.split_values);
+    shared.stage_rehearsal();
     ptx::fence_async_proxy();
   }
   ptx::sync_block();
@@ -47,7 +48,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
   } else {
     ptx::shrink_registers<kSupportRegisters>();
     // The inverters share their schedulers with the Gram warps that have the shortest rows.
-    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, warp);
+    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, kFirstChunk + warp);
     else if (warp == 2) run_planner(shared, problem);
     else if (ptx::elect_one()) Loader{shared, parameters}.run();
   }

@@ -100,6 +100,7 @@ struct Recurrence {
       ptx::pin(o);
       fetch(key_read, gates.key_read);
     }
+    shared.queries_used.arrive_warp(n);
     subtract_from_values(r, values, sk, key_read);
 
     float u[32];
@@ -153,12 +154,12 @@ struct Recurrence {
     const Args& args = problem.args;
     if (args.split_values && group == 1) return;
     const int first_row = 64 * (group + value_half(args)) + 16 * warp;
-    ptx::wait_previous_kernel();
 
     StateRows s = {};
     for (uint32_t n = 0;; ++n) {
       shared.planned.wait(n);
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
+        ptx::wait_previous_kernel();
         StateRows loaded;
         load_state(loaded, args, problem.plan, first.source, first.head, first_row);
         // Or the state lives where it was loaded, and moves to and from the accumulators each step.
@@ -180,6 +181,7 @@ struct Recurrence {
       }
     }
 
+    ptx::wait_previous_kernel();
     if (problem.plan.phase == Phase::kFinish && group == 0) {
       zero_rows(args, 0, shared.first_token, 32 * warp + lane_index(), 128);
       zero_rows(args, shared.end_token, args.tokens, 32 * warp + lane_index(), 128);

@@ -176,7 +176,6 @@ KERNEL(128, 1) probe_tma_load(GRID_CONSTANT Params p) {
   init_barriers(1, 1);
   if (ptx::thread_index() == 0) {
     ptx::prefetch_map(p.map);
-    ptx::prefetch_tile(p.map, coordinates(p));
     ptx::prefetch_bytes(p.in, 16);
     ptx::prefetch_element(p.in);
     ptx::arrive_expecting(shared().full, kTileBytes);

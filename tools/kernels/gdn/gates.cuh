@@ -11,6 +11,7 @@ namespace gdn {
 // With c_i the product of the chunk's gates through token i. L2 normalisation is a scaling of
 // the rows of Q and K, and is folded into these later.
 struct Gates {
+  // The Gram warps rely on this order.
   ColumnVector row_log;     // log2 c
   ColumnVector column_log;  // log2 (c / beta)
   ColumnVector key_read;    // c

@@ -9,7 +9,7 @@ namespace gdn {
 
 DEVICE void run_planner(Shared& shared, const Problem& problem) {
   const Args& args = problem.args;
-  uint32_t n = 0;
+  uint32_t n = kFirstChunk;
   // Each half of the warp has a chunk of its own, and its first lane announces it.
   auto announce = [&](Ring<kPlanDepth>& ring, int count) {
     ptx::sync_warp();
@@ -71,9 +71,6 @@ struct Loader {
   DEVICE void load_keys(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     load(shared.k(n), 2, parameters.k, tile_of(chunk, chunk.k_head, 0), shared.keys_loaded[n]);
-    if (chunk.pass != Pass::kOutputs) return;
-    // The queries get their place a round later, and are then wanted at once.
-    ptx::prefetch_tile(parameters.q, tile_of(chunk, chunk.q_head, 0));
   }
 
   DEVICE void load_queries(uint32_t n) const {
@@ -92,7 +89,7 @@ struct Loader {
 
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
-    if (chunk.pass != Pass::kOutputs) return;
+    if (chunk.pass != Pass::kOutputs || chunk.length == 0) return;
     const Tile(&tiles)[2] = shared.stage(n).v;
     ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     ptx::tma_store(&tiles[0], parameters.output, tile_of(chunk, chunk.head, value_half(args())));
@@ -100,27 +97,31 @@ struct Loader {
     ptx::tma_commit_stores();
   }
 
-  // A single event, chunk n - kStages being consumed, frees everything that round n fills.
+  // Round n refills what chunk n - kStages frees.
   DEVICE void run() const {
     static_assert(kKeyStages == kStages + 1);
     ptx::prefetch_map(parameters.q);
     ptx::prefetch_map(parameters.k);
     ptx::prefetch_map(parameters.v);
     ptx::prefetch_map(parameters.output);
-    if (!exists(0)) return;
-    load_keys(0);
-    uint32_t chunks = 1;  // known so far
+    if (!exists(kFirstChunk)) return;
+    load_keys(kFirstChunk);
+    uint32_t end = kFirstChunk + 1;  // of the chunks known so far
 #pragma unroll 1
-    for (uint32_t n = 0; n < chunks + kStages; ++n) {
-      if (n >= kStages) shared.consumed.wait(n - kStages);
-      if (n < chunks) load_queries(n);
-      if (n >= kStages) store_outputs(n - kStages);
+    for (uint32_t n = kFirstChunk; n < end + kStages; ++n) {
+      const bool refill = n >= kStages;
+      if (refill) shared.queries_used.wait(n - kStages);
+      if (n < end) load_queries(n);
+      if (refill) {
+        shared.consumed.wait(n - kStages);
+        store_outputs(n - kStages);
+      }
       // The state warps may still be reading the newest consumed chunk's sinks.
       if (n > kStages) ptx::arrive(shared.retired[n - kStages - 1]);
-      if (n >= chunks) continue;
-      if (exists(n + 1)) load_keys(chunks++);
+      if (n >= end) continue;
+      if (exists(n + 1)) load_keys(end++);
       load_values(n);
-      prefetch_state(args(), parameters.problem.plan, shared.chunk(n));
+      prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1));
     }
     ptx::tma_wait_stores();
   }
