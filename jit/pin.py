@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "57b5fa5a264f32fc63eb8ddc74e315debe589ed64ab8476fb07dde297a7305c0"
+MANIFEST_SHA256 = "f0d4ec50cda846f968d85fc9c767262c46541b62f4361001ae1318d05f88bfec"

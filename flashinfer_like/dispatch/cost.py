@@ -10,7 +10,6 @@ from typing import NamedTuple
 from flashinfer_like.dispatch.tuning import PrefillTuning
 from flashinfer_like.dispatch.types import CHUNK, PrefillShape
 
-FIX_UP_BLOCKS_PER_HEAD = 4
 
 
 class Choice(NamedTuple):
@@ -63,49 +62,67 @@ def choices(shape: PrefillShape, sms: int, tuning: PrefillTuning, cp: bool) -> I
             continue
         # One more segment than SMs per head fills the card, since the first is done early.
         filling = min(sms // (shape.heads * sms_per_head) + 2, longest)
-        counts = {max(filling * sixths // 6, 1) for sixths in range(1, 7)} | {max(filling - 1, 1)}
+        counts = {max(filling * eighths // 8, 1) for eighths in range(1, 9)} | {max(filling - 1, 1)}
         for count in sorted(counts):
             yield Choice(heads, split, divide_up(longest, count))
 
 
-def chunk_times(tuning: PrefillTuning, choice: Choice) -> tuple[float, float]:
-    """Microseconds for a chunk with outputs, and for one of M or N."""
+def job_times(tuning: PrefillTuning, choice: Choice) -> tuple[float, float, float]:
+    """Microseconds for a job's state traffic, a chunk with outputs, and a chunk of M or N."""
     if choice.split_values:
-        return tuning.split_output_chunk, tuning.split_summary_chunk
-    return tuning.output_chunk, tuning.summary_chunk
+        return tuning.split_job, tuning.split_output_chunk, tuning.split_summary_chunk
+    return tuning.job, tuning.output_chunk, tuning.summary_chunk
+
+
+def fix_up_rows(shape: PrefillShape, sms: int) -> int:
+    """The thinnest slice of a state for a block with which the long sequences still go at once."""
+    long_sequences = max(min(shape.sequences, shape.tokens // max(shape.max_seqlen, 1)), 1)
+    state_rows = long_sequences * shape.heads * shape.value_dim
+    return next((rows for rows in (16, 32) if state_rows // rows <= sms), 64)
+
+
+def _finishing_time(jobs: list[tuple[int, float]], teams: int, hand_over: float) -> float:
+    """When the last of `jobs`, pairs of a count and a time, ends if shared as the kernel does."""
+    jobs = [(count, time) for count, time in jobs if count > 0]
+    longest = max((time for _, time in jobs), default=0.0)
+    if sum(count for count, _ in jobs) <= teams:
+        return longest
+    share = sum(count * time for count, time in jobs) / teams
+    free_teams = teams - sum(count for count, time in jobs if time > share)
+    rest = sum(count * time for count, time in jobs if time <= share)
+    return max(longest, rest / max(free_teams, 1) + hand_over)
 
 
 def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choice) -> float:
     """Microseconds."""
-    output, summary = chunk_times(tuning, choice)
-    waves = shape.heads // choice.team_heads / (sms // choice.team_size)
-    element = shape.key_dim * shape.value_dim
-    chunk_bytes = CHUNK * 2 * shape.key_dim * (
-        shape.q_heads + shape.k_heads + shape.v_heads + shape.heads
-    )  # fmt: skip
+    job, output, summary = job_times(tuning, choice)
+    groups, teams = shape.heads // choice.team_heads, sms // choice.team_size
 
-    first_work = first_longest = last_work = last_longest = 0.0
-    first_chunks = fix_ups = fix_up_steps = 0
-    for count, chunks in _assumed_lengths(shape):
-        segments = divide_up(chunks, choice.segment_chunks or chunks)
-        length = divide_up(chunks, segments)
-        job = tuning.job + length * output
-        if segments > 1:
-            first_work += count * (job + 2 * (segments - 2) * (tuning.job + length * summary))
-            first_longest = max(first_longest, job)
-            first_chunks += count * length
-            fix_ups += count * (segments - 2)
-            fix_up_steps = max(fix_up_steps, segments - 2)
-            segments, chunks = segments - 1, chunks - length
-        last_work += count * (segments * tuning.job + chunks * output)
-        last_longest = max(last_longest, job)
+    first_jobs, last_jobs = [], []
+    first_tokens = fix_ups = fix_up_steps = 0
+    for sequences, chunks in _assumed_lengths(shape):
+        length = divide_up(chunks, divide_up(chunks, choice.segment_chunks or chunks))
+        cuts = divide_up(chunks, length) - 1
+        count = sequences * groups
+        last_jobs.append((count, job + (chunks - cuts * length) * output))
+        if cuts:
+            first_jobs.append((count, job + length * output))
+            first_jobs.append((2 * count * (cuts - 1), job + length * summary))
+            last_jobs.append((count * (cuts - 1), job + length * output))
+            first_tokens += sequences * length * CHUNK
+            fix_ups += sequences * (cuts - 1)
+            fix_up_steps = max(fix_up_steps, cuts - 1)
 
-    last_bytes = (shape.tokens / CHUNK - first_chunks) * chunk_bytes
-    last_bytes += shape.sequences * shape.heads * element * shape.state_bytes
-    time = tuning.launch + max(last_longest, last_work * waves, last_bytes / tuning.bytes_per_us)
+    def launch(jobs: list[tuple[int, float]], tokens: int, state_bytes: int) -> float:
+        rows = tokens * (shape.q_heads + shape.k_heads + shape.v_heads + shape.heads)
+        transfer = (2 * shape.key_dim * rows + state_bytes) / tuning.bytes_per_us
+        return max(_finishing_time(jobs, teams, tuning.hand_over), transfer)
+
+    states = shape.sequences * shape.heads * shape.key_dim * shape.value_dim
+    time = tuning.launch + launch(last_jobs, shape.tokens - first_tokens, states * shape.state_bytes)
     if choice.segment_chunks:
-        steps = max(fix_up_steps, fix_ups * shape.heads * FIX_UP_BLOCKS_PER_HEAD / sms)
-        first_transfer = first_chunks * chunk_bytes / tuning.bytes_per_us
-        time += tuning.launch + max(first_longest, first_work * waves, first_transfer)
-        time += tuning.fix_up_launch + steps * tuning.fix_up_step
+        rows = fix_up_rows(shape, sms)
+        steps = max(fix_up_steps, fix_ups * shape.heads * shape.value_dim / rows / sms)
+        time += launch(first_jobs, first_tokens, 0) + tuning.cp_launches
+        time += steps * rows * tuning.fix_up_row
     return time

@@ -11,7 +11,9 @@ _THREADS = 512
 _FIX_UP_THREADS = 1024
 _STATE_BYTES = 128 * 136 * 4  # with padded rows
 _FLAG_BYTES = 8 * 8
-_OUTPUT_COST = 10  # the device weighs jobs in tenths of a chunk with outputs
+_OUTPUT_COST = 8  # the device weighs jobs in eighths of a chunk with outputs
+_MOST_JOB_COST = 23
+_MOST_CUT_STATES = 512  # 68 MiB with their transitions
 
 
 class LaunchArgs(NamedTuple):
@@ -46,10 +48,18 @@ def plan(
     if tuned and (tuned.segment_chunks > 0) in routes and cp_chunk_len is None:
         return build(shape, sms, tuning, tuned)
     allowed = [choice for cp in routes for choice in cost.choices(shape, sms, tuning, cp)]
+    allowed = [_within_workspace(shape, choice) for choice in allowed]
     if cp_chunk_len and not batch_invariant:
         allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]
     best = min(allowed, key=lambda choice: cost.estimate(shape, sms, tuning, choice))
     return build(shape, sms, tuning, best, even_segments=cp_chunk_len is None)
+
+
+def _within_workspace(shape: PrefillShape, choice: Choice) -> Choice:
+    """The workspace must cover any offsets: short segments in a large batch would take gigabytes."""
+    while most_cuts(shape, choice.segment_chunks) * shape.heads > _MOST_CUT_STATES:
+        choice = choice._replace(segment_chunks=2 * choice.segment_chunks)
+    return choice
 
 
 def most_cuts(shape: PrefillShape, segment_chunks: int) -> int:
@@ -71,13 +81,11 @@ def build(
     blocks = teams * choice.team_size
     most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
     hands_over = most_jobs > teams and shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
-    # The thinnest slices of the state with which the long sequences still go at once.
-    long_sequences = max(min(shape.sequences, shape.tokens // max(shape.max_seqlen, 1)), 1)
-    rows = next((r for r in (16, 32) if long_sequences * shape.heads * 128 // r <= sms), 64)
+    rows = cost.fix_up_rows(shape, sms)
     crew = shape.heads * 128 // rows
     crews = max(min(shape.sequences, cuts // 2, sms // crew), 1)
 
-    output, summary = cost.chunk_times(tuning, choice)
+    job, output, summary = cost.job_times(tuning, choice)
     arguments = LaunchArgs(
         launches=3 if cp else 1,
         blocks=blocks,
@@ -88,7 +96,7 @@ def build(
         fix_up_crews=crews,
         fix_up_rows=rows,
         shortest_part=tuning.shortest_part if hands_over else 0,
-        job_cost=min(round(_OUTPUT_COST * tuning.job / output), 2 * _OUTPUT_COST),
+        job_cost=min(round(_OUTPUT_COST * job / output), _MOST_JOB_COST),
         output_cost=_OUTPUT_COST,
         summary_cost=max(min(round(_OUTPUT_COST * summary / output), _OUTPUT_COST), 1),
     )

@@ -1,5 +1,6 @@
 """Measured figures that steer planning. They affect speed and never correctness."""
 
+import math
 from dataclasses import dataclass, replace
 
 from flashinfer_like.dispatch.types import Device
@@ -11,28 +12,33 @@ class PrefillTuning:
 
     launch: float  # one launch of the chunk kernel, until its first chunk and after its last
     job: float  # loading and storing a state
+    split_job: float  # half of one
+    hand_over: float
     output_chunk: float  # one chunk of one head, with outputs
     summary_chunk: float  # the same for M or N
     split_output_chunk: float  # with V split between two SMs
     split_summary_chunk: float
-    fix_up_launch: float
-    fix_up_step: float  # one segment, for as many heads as fill the card
+    cp_launches: float  # the two further launches of the CP route
+    fix_up_row: float  # one segment, for each row of a state that a block takes
     bytes_per_us: float  # device memory
     shortest_part: int  # the fewest chunks on either side of a hand-over
     team_heads: int  # the most heads that walk a sequence side by side
 
 
+# Fitted to a sweep of the choices on an H200. The H100 has the same SMs and slower memory.
 HOPPER = PrefillTuning(
-    launch=5.0,
-    job=2.0,
-    output_chunk=1.7,
-    summary_chunk=1.0,
-    split_output_chunk=1.05,
-    split_summary_chunk=0.8,
-    fix_up_launch=2.0,
-    fix_up_step=1.0,
+    launch=11.0,
+    job=5.5,
+    split_job=3.1,
+    hand_over=5.5,
+    output_chunk=2.19,
+    summary_chunk=1.63,
+    split_output_chunk=1.54,
+    split_summary_chunk=1.28,
+    cp_launches=8.9,
+    fix_up_row=0.055,
     bytes_per_us=2.8e6,
-    shortest_part=2,
+    shortest_part=3,
     team_heads=4,
 )
 
@@ -41,8 +47,8 @@ HOPPER = PrefillTuning(
 class DecodeTuning:
     """From how many states for each SM a decode thread takes two rows, and from how many four."""
 
-    two_passes: float = 0.0
-    four_passes: float = 6.0
+    two_passes: float = 0.4
+    four_passes: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,8 @@
 namespace gdn {
 namespace inverse {
 
-constexpr int kBegun = 4;  // the size of the blocks that begin_inverse inverts
-
-// This lane's elements of an 8 x 8 matrix that lie in its diagonal blocks of `size`.
-DEVICE uint32_t block_mask(uint32_t size) {
-  const uint32_t row = lane_index() / 4, column = lane_index() % 4 * 2;
-  return row / size == column / size ? ~0u : 0;
-}
-
-// Those in the lower left corners of its diagonal blocks of 2 * size.
+// This lane's elements of an 8 x 8 matrix that lie in the lower left corner of a diagonal block
+// of 2 * size.
 DEVICE uint32_t corner_mask(uint32_t size) {
   const uint32_t row = lane_index() / 4, column = lane_index() % 4 * 2;
   const uint32_t halves = size == 1 ? 0xffffu : ~0u;
@@ -39,7 +32,8 @@ struct Two {
 
 // sum + left middle right
 DEVICE Two add_product(Two sum, Two left, Two middle, Two right) {
-  const Block inner = {ptx::transpose_matrix(right.first), 0, 0, ptx::transpose_matrix(right.second)};
+  const Block inner = {ptx::transpose_matrix(right.first), 0, 0,
+                       ptx::transpose_matrix(right.second)};
   Two inner_t{0, 0};
   ptx::mma_fp16(inner_t.first, inner_t.second, inner, middle.first, middle.second);
   const Block outer = {left.first, 0, 0, left.second};
@@ -53,32 +47,29 @@ DEVICE void add_product(Block& sum, const Block& a, const Block& b_t) {
   ptx::mma_fp16(sum[kTopRight], sum[kBottomRight], a, b_t[kBottomLeft], b_t[kBottomRight]);
 }
 
-// Given the inverses of n's diagonal blocks of `size`, those of twice the size. The inverse of
-// [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
-DEVICE Two double_up(Two x, const Block& n, int size) {
-  const uint32_t corners = corner_mask(size);
-  return add_product(x, x, {n[kTopLeft] & corners, n[kBottomRight] & corners}, x);
-}
-
-DEVICE void complete_diagonal(Block (&x)[4][4], const Tile& tile) {
+// The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
+DEVICE void invert_diagonal(Block (&x)[4][4], const Tile& tile) {
   Block n[4];
   Two eights[4];
+  auto corners = [&](int b, int size) {
+    return Two{n[b][kTopLeft] & corner_mask(size), n[b][kBottomRight] & corner_mask(size)};
+  };
 #pragma unroll
   for (int b = 0; b < 4; ++b) load_block(n[b], tile, b, b);
 #pragma unroll
   for (int b = 0; b < 4; ++b) {
-    if constexpr (kBegun == 2) eights[b] = {(n[b][kTopLeft] & corner_mask(1)) | identity(), (n[b][kBottomRight] & corner_mask(1)) | identity()}; else
-    eights[b] = {n[b][kTopLeft] & block_mask(kBegun), n[b][kBottomRight] & block_mask(kBegun)};
-#pragma unroll
-    for (int size = kBegun; size < 8; size *= 2) eights[b] = double_up(eights[b], n[b], size);
+    Two& own = eights[b];
+    own = {corners(b, 1).first | identity(), corners(b, 1).second | identity()};
+    own = add_product(own, own, corners(b, 2), own);
+    own = add_product(own, own, corners(b, 4), own);
   }
 #pragma unroll
   for (int b = 0; b < 4; b += 2) {
-    const Two corners = add_product({0, 0}, {eights[b].second, eights[b + 1].second},
-                                    {n[b][kBottomLeft], n[b + 1][kBottomLeft]},
-                                    {eights[b].first, eights[b + 1].first});
-    x[b][b][kBottomLeft] = corners.first;
-    x[b + 1][b + 1][kBottomLeft] = corners.second;
+    const Two corner = add_product({0, 0}, {eights[b].second, eights[b + 1].second},
+                                   {n[b][kBottomLeft], n[b + 1][kBottomLeft]},
+                                   {eights[b].first, eights[b + 1].first});
+    x[b][b][kBottomLeft] = corner.first;
+    x[b + 1][b + 1][kBottomLeft] = corner.second;
   }
 #pragma unroll
   for (int b = 0; b < 4; ++b) {
@@ -118,22 +109,12 @@ DEVICE uint32_t from_fp16(uint32_t pair, ptx::Bf16) {
 
 }  // namespace inverse
 
-// Replaces the smallest diagonal blocks within a diagonal block of N, in fp16, by those of T. What
-// lies on or above the diagonal is ignored.
-DEVICE void begin_inverse(Block& n) {
-  using namespace inverse;
-  Two x{(n[kTopLeft] & corner_mask(1)) | identity(), (n[kBottomRight] & corner_mask(1)) | identity()};
-#pragma unroll
-  for (int size = 2; size < kBegun; size *= 2) x = double_up(x, n, size);
-  n[kTopLeft] = x.first | (n[kTopLeft] & ~block_mask(kBegun));
-  n[kBottomRight] = x.second | (n[kBottomRight] & ~block_mask(kBegun));
-}
-
-// One warp does the rest, and leaves T as Element. Blocks above the diagonal are not touched.
+// One warp replaces N, in fp16, by T as Element. What lies on or above the diagonal is ignored,
+// and blocks above it are not touched.
 template <class Element>
-DEVICE void complete_inverse(Tile& tile) {
+DEVICE void invert_in_place(Tile& tile) {
   Block x[4][4] = {};
-  inverse::complete_diagonal(x, tile);
+  inverse::invert_diagonal(x, tile);
 #pragma unroll
   for (int j = 3; j >= 0; --j) {
     if (j < 3) inverse::substitute_column(x, tile, j);

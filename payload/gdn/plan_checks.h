@@ -26,8 +26,9 @@ void check_problem(const Args& args, DType element) {
   require(args.tokens < (int64_t{1} << 31) - 2 * kChunk && args.heads <= 1 << 15 &&
               (args.tokens / kChunk + args.sequences) * args.heads <= 1 << 25,
           "the batch is too large");
-  require(std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
-          "a state pool has too many slots");
+  require(
+      std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
+      "a state pool has too many slots");
   require(args.gate_mode != 2 || (args.a_log.present && args.dt_bias.present),
           "raw gates need a_log and dt_bias");
   require(args.checkpoint_every >= 0 && args.checkpoint_every % kChunk == 0,
@@ -70,8 +71,9 @@ LaunchPlan checked_plan(const Args& args) {
           "the plan's teams do not fit the heads and blocks");
   require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.fix_up_crews >= 0 &&
               args.fix_up_crews * args.heads <= 1 << 24 && args.shortest_part >= 0 &&
-              (args.segment_chunks > 0 ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
-                                       : args.launches == 1),
+              (args.segment_chunks > 0
+                   ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
+                   : args.launches == 1),
           "the plan's segments and launches disagree");
   require(args.fix_up_rows == 16 || args.fix_up_rows == 32 || args.fix_up_rows == kFixUpMostRows,
           "the fix-up takes 16, 32 or 64 rows in a block");
@@ -80,7 +82,8 @@ LaunchPlan checked_plan(const Args& args) {
           "the plan's costs are out of range");
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
-  const int64_t cut_states = most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
+  const int64_t cut_states =
+      most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
   const int64_t state_bytes = (hand_overs + 2 * cut_states) * kKeptElements * sizeof(float);
   const int64_t bytes = state_bytes + hand_overs * kStateWarps * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,

@@ -66,8 +66,8 @@ struct Shares {
 
   DEVICE JobPart whole_job(const Sequence& s, const JobRun& run, int lane, uint32_t job) const {
     const int nth = job / plan.head_groups;
-    JobPart part{Pass::kOutputs, 0, static_cast<int>(job) - nth * plan.head_groups,
-                 0, run.chunks, run.chunks};
+    JobPart part{Pass::kOutputs, 0,         static_cast<int>(job) - nth * plan.head_groups, 0,
+                 run.chunks,     run.chunks};
     if (!holds_middle(lane)) {
       part.segment = summarising() ? 0 : s.segments - 1;
     } else if (summarising()) {
@@ -81,8 +81,9 @@ struct Shares {
 
   // How many chunks the later share takes of a job that reaches `overhang` into it.
   DEVICE int chunks_before_hand_over(const JobRun& run, uint32_t overhang) const {
-    const int chunks = (static_cast<int>(overhang) - static_cast<int>(args.job_cost) / 2 +
-                        run.chunk_cost / 2) / run.chunk_cost;
+    const int chunks =
+        (static_cast<int>(overhang) - static_cast<int>(args.job_cost) / 2 + run.chunk_cost / 2) /
+        run.chunk_cost;
     const int shortest = args.shortest_part;
     if (shortest > 0 && chunks >= shortest && run.chunks - chunks >= shortest) return chunks;
     return 2 * overhang >= run.cost ? run.chunks : 0;

@@ -45,7 +45,8 @@ DEVICE void move(T& in_register, T& in_memory) {
 }
 
 template <bool kStore, class Bits>
-DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view, int64_t first) {
+DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view,
+                       int64_t first) {
   const int64_t down = view.row_stride, right = view.column_stride;
   Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + first;
   if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
@@ -77,7 +78,8 @@ DEVICE void convert(StateRows& state, StoredPair<Bits> (&pairs)[kStatePairs]) {
       const uint32_t bits = ptx::pack<T>(state[2 * p], state[2 * p + 1]);
       pairs[p] = {static_cast<Bits>(bits), static_cast<Bits>(bits >> 8 * sizeof(Bits))};
     } else {
-      const ptx::Float2 wide = ptx::unpack<T>(pairs[p].x | uint32_t{pairs[p].y} << 8 * sizeof(Bits));
+      const ptx::Float2 wide =
+          ptx::unpack<T>(pairs[p].x | uint32_t{pairs[p].y} << 8 * sizeof(Bits));
       state[2 * p] = wide.x;
       state[2 * p + 1] = wide.y;
     }
@@ -98,7 +100,8 @@ template <bool kStore>
 DEVICE void move_rows(StateRows& state, const StateView& view, int first_row) {
   using namespace ptx;
   const uint32_t lane = opaque(lane_index());
-  const int64_t first = (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
+  const int64_t first =
+      (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
   if (view.dtype == DType::kFloat32) {
     move_rows_as<kStore, float, float, float>(state, view, first, false);
   } else if (element_bytes(view.dtype) == 2) {

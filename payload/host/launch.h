@@ -73,8 +73,12 @@ class Program {
     template <class Parameters>
     void launch(int kernel, uint32_t blocks, Parameters& parameters, bool overlap) const {
       LaunchAttribute attribute{kProgrammaticLaunch, {1}};
-      const LaunchConfig config{{blocks, 1, 1}, {kernels_[kernel].threads, 1, 1},
-                                kernels_[kernel].shared_bytes, stream_, &attribute, overlap};
+      const LaunchConfig config{{blocks, 1, 1},
+                                {kernels_[kernel].threads, 1, 1},
+                                kernels_[kernel].shared_bytes,
+                                stream_,
+                                &attribute,
+                                overlap};
       void* pointer = &parameters;
       check(driver().launch_kernel(&config, loaded_.functions[kernel], &pointer, nullptr),
             "launch a kernel");

@@ -126,3 +126,10 @@ def test_limits_are_exact(last, refused, device, message):
 def test_unsupported_devices(device, message):
     with pytest.raises(ValueError, match=message):
         plan_prefill(shape(100), device)
+
+
+@pytest.mark.parametrize("hint", [1, 64, 2048, 16_384])
+@pytest.mark.parametrize(("tokens", "sequences"), [(16_384, 1024), (140_000, 70_000)])
+def test_forced_cp_on_many_short_sequences_needs_little_workspace(tokens, sequences, hint):
+    batch = PrefillShape(tokens, sequences, hint, 16, 16, 64, 128, 128, "bf16", 8)
+    assert plan_prefill(batch, H100, True).workspace_bytes < 80 * MIB

@@ -8,7 +8,9 @@
 //   inverters  2 warps    T from N
 //   state      8 warps    the recurrence itself
 //
-// Only the last depends on the previous chunk; the others run up to three chunks ahead of it.
+// Only the last depends on the previous chunk; the others run ahead of it. Together the roles'
+// loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they overflow
+// it.
 #include "gdn/fix_up.cuh"
 #include "gdn/hopper/gram.cuh"
 #include "gdn/hopper/recurrence.cuh"
@@ -23,7 +25,7 @@ struct Variant {
   static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
 
-// Per thread. The four warpgroups have 512 between them.
+// Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24.
 constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
 
 template <class Config>
@@ -33,7 +35,6 @@ DEVICE void run_chunks(const Parameters& parameters) {
   const int group = warp_index() / 4, warp = warp_index() % 4;
   if (ptx::thread_index() == 0) {
     shared.init_barriers(kStateWarps >> problem.args.split_values);
-    shared.stage_rehearsal();
     ptx::fence_async_proxy();
   }
   ptx::sync_block();
@@ -47,8 +48,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
     Gram<Config>{shared, problem.args, problem.plan, warp}.run();
   } else {
     ptx::shrink_registers<kSupportRegisters>();
-    // The inverters share their schedulers with the Gram warps that have the shortest rows.
-    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, kFirstChunk + warp);
+    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, warp);
     else if (warp == 2) run_planner(shared, problem);
     else if (ptx::elect_one()) Loader{shared, parameters}.run();
   }

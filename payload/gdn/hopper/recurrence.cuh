@@ -83,14 +83,17 @@ struct Recurrence {
     if constexpr (kOutputs) {
       hopper::start_abt<Element>(o, left, stage.q[0], false);
       decay_half(s, 0, decay);
+      shared.values_loaded.wait(n);
       hopper::finish(o);
     }
     pack(right, s, 4);
     hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
+    if constexpr (!kOutputs) shared.values_loaded.wait(n);
     Block values[4], r[4];
     Factors key_read, query_read, key_write;
 #pragma unroll
-    for (int column = 0; column < 4; ++column) load_block<true>(values[column], stage.v[group], column, warp);
+    for (int column = 0; column < 4; ++column)
+      load_block<true>(values[column], stage.v[group], column, warp);
     if constexpr (!kOutputs) fetch(key_read, gates.key_read);
     if constexpr (kOutputs) hopper::start_abt<Element>(o, right, stage.q[1], true);
     else decay_half(s, 0, decay);
@@ -154,12 +157,12 @@ struct Recurrence {
     const Args& args = problem.args;
     if (args.split_values && group == 1) return;
     const int first_row = 64 * (group + value_half(args)) + 16 * warp;
+    ptx::wait_previous_kernel();
 
     StateRows s = {};
     for (uint32_t n = 0;; ++n) {
       shared.planned.wait(n);
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
-        ptx::wait_previous_kernel();
         StateRows loaded;
         load_state(loaded, args, problem.plan, first.source, first.head, first_row);
         // Or the state lives where it was loaded, and moves to and from the accumulators each step.
@@ -181,7 +184,6 @@ struct Recurrence {
       }
     }
 
-    ptx::wait_previous_kernel();
     if (problem.plan.phase == Phase::kFinish && group == 0) {
       zero_rows(args, 0, shared.first_token, 32 * warp + lane_index(), 128);
       zero_rows(args, shared.end_token, args.tokens, 32 * warp + lane_index(), 128);

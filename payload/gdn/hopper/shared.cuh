@@ -13,7 +13,6 @@ constexpr uint32_t kStages = 3;
 constexpr uint32_t kKeyStages = 4;  // keys are needed first and last
 constexpr uint32_t kPlanDepth = 8;
 constexpr uint32_t kInverseWarps = 2;
-constexpr uint32_t kFirstChunk = 1;  // see stage_rehearsal
 
 struct Stage {
   Tile q[2];
@@ -36,7 +35,8 @@ struct Shared {
   Ring<kPlanDepth> gates_ready;
   Ring<kKeyStages> keys_loaded;
   Ring<kKeyStages> queries_loaded;
-  Ring<kKeyStages> gram_ready;      // N, P and the gates with the norms folded in; also V
+  Ring<kKeyStages> values_loaded;
+  Ring<kKeyStages> gram_ready;  // N, P and the gates with the norms folded in
   Ring<kKeyStages> queries_used;
   Ring<kKeyStages> inverse_ready;
   Ring<kKeyStages> consumed;
@@ -60,25 +60,12 @@ struct Shared {
     gates_ready.init(1);
     keys_loaded.init(1);
     queries_loaded.init(1);
-    gram_ready.init(4 + 1);
+    values_loaded.init(1);
+    gram_ready.init(4);
     queries_used.init(state_warps);
     inverse_ready.init(1);
     consumed.init(state_warps);
     retired.init(1);
-  }
-
-  // Chunk 0 is a rehearsal: it has no tokens, and is ready at once. Stepping through it fetches
-  // the recurrence's code, which takes microseconds, while the first real chunk is being planned.
-  DEVICE void stage_rehearsal() {
-    chunk(0) = {Pass::kOutputs};
-    gates(0).erases = false;
-    gates(0).step = {0.0f, false};
-    ptx::arrive(planned[0]);
-    ptx::arrive(gates_ready[0]);
-    ptx::arrive(keys_loaded[0]);
-    ptx::arrive(queries_loaded[0]);
-    for (int i = 0; i < 4 + 1; ++i) ptx::arrive(gram_ready[0]);
-    ptx::arrive(inverse_ready[0]);
   }
 };
 

@@ -101,7 +101,8 @@ struct ChunkPlanner {
   }
 
   // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
-  // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's end).
+  // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's
+  // end).
   template <class Emit>
   DEVICE void for_each_two(Emit emit) const {
     const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);

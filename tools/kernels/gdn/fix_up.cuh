@@ -46,7 +46,8 @@ struct FixUp {
   DEVICE void publish(const Part& own) const {
     for (int quarter = 0; quarter < 4; ++quarter) {
       reinterpret_cast<ptx::Float2&>(shared.rounded[step % 2][row(quarter)][column(quarter)]) = {
-          ptx::from_bits(ptx::to_tf32(own[quarter].x)), ptx::from_bits(ptx::to_tf32(own[quarter].y))};
+          ptx::from_bits(ptx::to_tf32(own[quarter].x)),
+          ptx::from_bits(ptx::to_tf32(own[quarter].y))};
     }
     ptx::sync_threads(kBarrier, threads);
   }

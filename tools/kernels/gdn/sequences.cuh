@@ -54,7 +54,8 @@ struct SequenceScan {
     s.length = stop - s.begin;
     // An empty chunk copies the initial state to the final one.
     s.chunks = exists && args.write_empty;
-    if (s.length > 0) s.chunks = divide_up(s.length + prefix_length(args, s.index) % kChunk, kChunk);
+    if (s.length > 0)
+      s.chunks = divide_up(s.length + prefix_length(args, s.index) % kChunk, kChunk);
 
     s.segment_chunks = s.chunks;
     s.segments = 1;
@@ -68,7 +69,8 @@ struct SequenceScan {
   DEVICE void cut(Sequence& s) {
     const int limit = args.segment_chunks;
     if (s.chunks > limit) {
-      s.segment_chunks = args.even_segments ? divide_up(s.chunks, divide_up(s.chunks, limit)) : limit;
+      s.segment_chunks =
+          args.even_segments ? divide_up(s.chunks, divide_up(s.chunks, limit)) : limit;
       s.segments = divide_up(s.chunks, s.segment_chunks);
     }
     const bool first_lane = lane_index() % (1 << lane_shift) == 0;

@@ -9,7 +9,7 @@ namespace gdn {
 
 DEVICE void run_planner(Shared& shared, const Problem& problem) {
   const Args& args = problem.args;
-  uint32_t n = kFirstChunk;
+  uint32_t n = 0;
   // Each half of the warp has a chunk of its own, and its first lane announces it.
   auto announce = [&](Ring<kPlanDepth>& ring, int count) {
     ptx::sync_warp();
@@ -50,7 +50,8 @@ struct Loader {
   const Parameters& parameters;
 
   DEVICE static ptx::Coordinates tile_of(const Chunk& chunk, int head, int half) {
-    return {64 * half, kRaggedWindow - chunk.length, head, chunk.token + chunk.length, kRaggedWindow};
+    return {64 * half, kRaggedWindow - chunk.length, head, chunk.token + chunk.length,
+            kRaggedWindow};
   }
 
   DEVICE static void load(Tile* tiles, int count, const TensorMap& map, ptx::Coordinates at,
@@ -84,16 +85,17 @@ struct Loader {
     ptx::Coordinates at = tile_of(chunk, chunk.v_head, value_half(args()));
     if (chunk.pass == Pass::kTransition) at.y = kRaggedWindow;  // outside the window: V = 0
     ptx::tma_wait_stores();
-    load(shared.stage(n).v, value_halves(), parameters.v, at, shared.gram_ready[n]);
+    load(shared.stage(n).v, value_halves(), parameters.v, at, shared.values_loaded[n]);
   }
 
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
-    if (chunk.pass != Pass::kOutputs || chunk.length == 0) return;
+    if (chunk.pass != Pass::kOutputs) return;
     const Tile(&tiles)[2] = shared.stage(n).v;
     ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     ptx::tma_store(&tiles[0], parameters.output, tile_of(chunk, chunk.head, value_half(args())));
-    if (value_halves() > 1) ptx::tma_store(&tiles[1], parameters.output, tile_of(chunk, chunk.head, 1));
+    if (value_halves() > 1)
+      ptx::tma_store(&tiles[1], parameters.output, tile_of(chunk, chunk.head, 1));
     ptx::tma_commit_stores();
   }
 
@@ -104,11 +106,11 @@ struct Loader {
     ptx::prefetch_map(parameters.k);
     ptx::prefetch_map(parameters.v);
     ptx::prefetch_map(parameters.output);
-    if (!exists(kFirstChunk)) return;
-    load_keys(kFirstChunk);
-    uint32_t end = kFirstChunk + 1;  // of the chunks known so far
+    if (!exists(0)) return;
+    load_keys(0);
+    uint32_t end = 1;  // of the chunks known so far
 #pragma unroll 1
-    for (uint32_t n = kFirstChunk; n < end + kStages; ++n) {
+    for (uint32_t n = 0; n < end + kStages; ++n) {
       const bool refill = n >= kStages;
       if (refill) shared.queries_used.wait(n - kStages);
       if (n < end) load_queries(n);
@@ -121,7 +123,8 @@ struct Loader {
       if (n >= end) continue;
       if (exists(n + 1)) load_keys(end++);
       load_values(n);
-      prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1));
+      // Any earlier, and batches of short sequences lose it from L2 again.
+      if (n > 1) prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1));
     }
     ptx::tma_wait_stores();
   }
@@ -132,7 +135,7 @@ template <class Config>
 DEVICE void run_inverter(Shared& shared, uint32_t first) {
   for (uint32_t n = first; shared.await(n) != Pass::kEnd; n += kInverseWarps) {
     shared.gram_ready.wait(n);
-    complete_inverse<typename Config::Element>(shared.stage(n).t);
+    invert_in_place<typename Config::Element>(shared.stage(n).t);
     ptx::fence_async_proxy();  // for P too
     shared.inverse_ready.arrive_warp(n);
   }
