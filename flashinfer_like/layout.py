@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 TMA_ALIGNMENT = 16
-_TMA_MAX_STRIDE = 2**40
+_TMA_MAX_STRIDE = 2**34  # below TMA's own limit: see payload/host/tensor_map.h
 
 
 class Layout(NamedTuple):
@@ -60,6 +60,10 @@ class Layout(NamedTuple):
     def has_dense_rows(self) -> bool:
         """Whether the last dimension is contiguous."""
         return self.stride[-1] == 1 or self.shape[-1] == 1
+
+    def has_32_bit_steps(self) -> bool:
+        """Whether every stride, in bytes, is below 4 GiB."""
+        return all(step < 2**32 for step, _ in self.steps())
 
     def suits_tma(self) -> bool:
         """Whether a tensor map can describe it, given an aligned address."""

@@ -94,7 +94,7 @@ class PreparedPrefill:
         """Give the kernel dense stand-ins for the arguments that it cannot use in place."""
         for index in indices:
             original = self._arguments[index]
-            dtype = original.dtype if index < len(TILED) else torch.int64
+            dtype = original.dtype if original.is_floating_point() else torch.int64
             stand_in = self._arguments[index] = original.new_empty(original.shape, dtype=dtype)
             if index == OUTPUT:
                 self._staged_output = original

@@ -120,4 +120,6 @@ def _check_host_offsets(offsets: Summary, layouts: Layouts) -> None:
 def _usable_in_place(name: str, layout: Layout, uses_tma: bool) -> bool:
     if name in TILED:
         return layout.suits_tma() if uses_tma else layout.has_dense_rows()
+    if name in ("g", "beta"):
+        return not uses_tma or layout.has_32_bit_steps()
     return name not in INDICES or layout.dtype in (torch.int32, torch.int64)

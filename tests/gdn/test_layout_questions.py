@@ -43,3 +43,8 @@ def test_no_overlap_is_ever_missed(first, second, distance):
 def test_columns_of_one_buffer_interleave():
     q, v = layout((9, 2, 4), (24, 4, 1)), layout((9, 4, 4), (24, 4, 1))
     assert [d for d in range(-48, 48, 2) if interleave(q, v, d)] == [-32, 16]
+
+
+def test_a_token_stride_that_the_launcher_would_refuse_is_copied():
+    assert layout((2, 1, 128), (2**33 - 8, 128, 1)).suits_tma()
+    assert not layout((2, 1, 128), (2**33 + 8, 128, 1)).suits_tma()

@@ -90,6 +90,16 @@ def test_broadcast_inputs(target):
     target.verify(problem)
 
 
+@pytest.mark.heavy
+@on("model", "cuda")
+@pytest.mark.parametrize("name", ["g", "beta"])
+def test_a_gate_with_a_stride_of_four_gibibytes(target, name):
+    problem = target.problem([2], heads=(1, 2))
+    gate = problem[name]
+    far = gate.new_empty_strided(gate.shape, (2**32 // gate.itemsize, 1)).copy_(gate)
+    oracle.assert_same_bits(target.results(problem | {name: far}), target.results(problem))
+
+
 @on(*EVERY_BACKEND)
 def test_strided_gate_parameters(target):
     problem = target.problem([20], heads=(1, 2))

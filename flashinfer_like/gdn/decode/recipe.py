@@ -28,7 +28,6 @@ _ROLES = {
 }
 OUTPUT, STATE, READ_SLOTS = map(list(_ROLES).index, ("output", "state", "initial_state_indices"))
 _OPTIONAL = ("output", "initial_state_indices", "output_state_indices")
-_STRIDE_LIMIT = 2**32  # bytes, for all but the state
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +129,7 @@ def _checked_shape(given: dict[str, Layout]) -> DecodeShape:
 def _suits_cuda(index: int, layout: Layout) -> bool:
     if index == STATE:
         return True
-    if any(step >= _STRIDE_LIMIT for step, _ in layout.steps()):
+    if not layout.has_32_bit_steps():
         return False
     if index < len(TILED):
         return layout.suits_tma()  # The kernel's vector accesses need the same alignment.
