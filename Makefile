@@ -42,6 +42,7 @@ $(VENV)/.ready: pyproject.toml
 	@"$(PYTHON)" -c 'import torch' 2>/dev/null || "$(PYTHON)" -m pip install '$(TORCH)'
 	"$(PYTHON)" -m pip install --quiet --editable '.[test,lint]'
 	@if { test -n "$(WITH_NVCC)" || nvidia-smi -L >/dev/null 2>&1; } && ! "$(PYTHON)" -c \
-	    'from flashinfer_like.jit import toolchain; toolchain.find("sm_90a")' 2>/dev/null; \
+	    'from flashinfer_like.jit import toolchain; print(toolchain.find("sm_90a").device.identity)' \
+	    2>/dev/null | grep -q ^nvcc; \
 	then "$(PYTHON)" -m pip install --editable '.[nvcc]'; fi
 	@touch "$@"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
+    from flashinfer_like.warming import warmup
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "PayloadIntegrityError",
     "chunk_gated_delta_rule",
     "prepare_gdn_prefill",
+    "warmup",
 ]
 
 _HOMES = {
@@ -20,6 +22,7 @@ _HOMES = {
     "PayloadIntegrityError": "jit",
     "chunk_gated_delta_rule": "gdn_prefill",
     "prepare_gdn_prefill": "gdn_prefill",
+    "warmup": "warming",
 }
 _SUBMODULES = ("dispatch", "gdn_decode", "gdn_prefill", "jit", "reference")
 

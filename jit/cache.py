@@ -5,7 +5,7 @@
         SHA256.cubin
         COMPILERS.json   one record per toolchain, naming its binaries; written last
 
-Every file arrives by an atomic rename and none is ever removed, so readers need no lock, and
+Every file arrives by an atomic rename and no load removes one, so readers need no lock, and
 builders that race can only replace a file by an equally good one.
 """
 
@@ -14,6 +14,7 @@ import fcntl
 import json
 import os
 import platform
+import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +42,17 @@ def default_root() -> Path:
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.path.abspath(base), "flashinfer_like")
+
+
+def module_folders(root: Path) -> list[Path]:
+    """The folders that any release made under `root`, which may hold other people's files too."""
+    return [
+        path
+        for path in sorted(root.glob("v*/*"))
+        if re.fullmatch(r"v\d+/.+-[0-9a-f]{32}", f"{path.parent.name}/{path.name}")
+        and path.is_dir()
+        and not path.is_symlink()
+    ]
 
 
 class ModuleCache:

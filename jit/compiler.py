@@ -12,10 +12,11 @@ from pathlib import Path
 from . import machine
 from .errors import BuildError
 from .manifest import Sources
-from .toolchain import Toolchain
+from .toolchain import Compiler, Toolchain
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded")
 _KILLED = ("Killed signal", "died due to signal 9")  # How g++ and nvcc report a killed child.
+_UNKNOWN_ARCH = ("Unsupported gpu architecture", "invalid value for --gpu-architecture")
 _FREE_SPACE = "Free some space, or point TMPDIR at a writable folder that has some."
 
 
@@ -31,7 +32,9 @@ def host_flags(sources: Sources) -> list[str]:
     # Nothing links against tvm-ffi: its library is loaded globally before any launcher is, and so
     # a launcher holds no path. Hidden symbols keep the variants of one module apart.
     common = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
-    vectors = machine.instruction_set_flags() if sources.arch == "cpu" else ()
+    vectors = sources.instruction_set
+    if vectors is None:
+        vectors = machine.instruction_set_flags() if sources.arch == "cpu" else ()
     return [*common, *vectors, *sources.host_flags, "-ldl"]
 
 
@@ -46,29 +49,27 @@ def device_flags(sources: Sources) -> list[str]:
 def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
     """Runs the host and device compilers side by side."""
     include = f"-I{machine.ffi_include_dir()}"
-    commands = {
-        "launcher.so": [*toolchain.host.command, sources.host_entry, include, *host_flags(sources)]
-    }
+    steps = {"launcher.so": (toolchain.host, [sources.host_entry, include, *host_flags(sources)])}
     if sources.device_entry is not None and toolchain.device is not None:
-        nvcc = toolchain.device.command
-        commands["device.cubin"] = [*nvcc, sources.device_entry, *device_flags(sources)]
+        steps["device.cubin"] = (toolchain.device, [sources.device_entry, *device_flags(sources)])
     try:
         with tempfile.TemporaryDirectory(prefix="flashinfer-like-") as name:
             folder = Path(name)
             sources.write_to(folder)
             with ThreadPoolExecutor() as pool:
                 jobs = [
-                    pool.submit(_run, [*command, "-I.", "-o", output], folder, sources.label)
-                    for output, command in commands.items()
+                    pool.submit(_run, tool, [*flags, "-I.", "-o", output], folder, sources.label)
+                    for output, (tool, flags) in steps.items()
                 ]
             log = "".join(job.result() for job in jobs)
-            built = {output: _read_output(folder / output, log) for output in commands}
+            built = {output: _read_output(folder / output, log) for output in steps}
     except OSError as error:
         raise BuildError(f"Cannot build {sources.label}: {error}", _FREE_SPACE) from error
     return Binaries(built["launcher.so"], built.get("device.cubin"), log)
 
 
-def _run(command: list[str], folder: Path, label: str) -> str:
+def _run(tool: Compiler, arguments: list[str], folder: Path, label: str) -> str:
+    command = [*tool.command, *arguments]
     # nvcc pastes paths into shell commands, so it is only shown relative ones. The C locale keeps
     # the messages in the language that _diagnose reads.
     result = subprocess.run(
@@ -84,7 +85,7 @@ def _run(command: list[str], folder: Path, label: str) -> str:
     log = f"$ {shlex.join(command)}\n{result.stdout}"
     if result.returncode != 0:
         cause, remedy = _diagnose(result.returncode, result.stdout)
-        raise BuildError(f"{command[0]} could not compile {label}: {cause}", remedy, log)
+        raise BuildError(f"{tool.location} could not compile {label}: {cause}", remedy, log)
     return log
 
 
@@ -96,7 +97,7 @@ def _diagnose(status: int, output: str) -> tuple[str, str]:
             f"it was killed (exit status {status}), most often for lack of memory.",
             "Give the process more memory, then try again.",
         )
-    if "Unsupported gpu architecture" in output:
+    if any(text in output for text in _UNKNOWN_ARCH):
         return (
             "this CUDA toolkit does not support the architecture.",
             "Point FLASHINFER_LIKE_NVCC at the nvcc of a toolkit that does.",

@@ -11,9 +11,10 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from . import cache, compiler, manifest, toolchain
+from . import cache, compiler, machine, manifest, toolchain
 from .errors import BuildError
 
+NO_COMPILE = "FLASHINFER_LIKE_NO_COMPILE"
 _logger = logging.getLogger("flashinfer_like.jit")
 _loaded: dict[tuple[str, str, str], Any] = {}
 _locks: dict[tuple[str, str, str], threading.Lock] = {}
@@ -45,15 +46,47 @@ def ensure_built(sources: manifest.Sources) -> cache.Entry:
         raise
 
 
-def _find_or_build(sources: manifest.Sources, store: cache.ModuleCache) -> cache.Entry:
+def find_built(sources: manifest.Sources) -> cache.Entry | None:
+    """The entry that a load would use without compiling, if there is one. Writes nothing."""
+    return _look_up(sources, cache.ModuleCache(cache.default_root(), sources))[0]
+
+
+def compiling_is_forbidden() -> bool:
+    """Read each time, so that a server can turn it on once it has warmed up."""
+    return os.environ.get(NO_COMPILE, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def _look_up(
+    sources: manifest.Sources, store: cache.ModuleCache
+) -> tuple[cache.Entry | None, toolchain.Toolchain | BuildError]:
+    """An entry, and the compilers or why there are none.
+
+    Another toolchain's entry is taken only where this one's cannot be made.
+    """
     try:
         compilers = toolchain.find(sources.arch)
-    except BuildError:
-        if prebuilt := store.find_prebuilt():
-            return prebuilt
-        raise
-    if entry := store.find(compilers):
+    except BuildError as error:
+        return store.find_prebuilt(), error
+    entry = store.find(compilers)
+    if entry is None and compiling_is_forbidden():
+        entry = store.find_prebuilt()
+    return entry, compilers
+
+
+def _find_or_build(sources: manifest.Sources, store: cache.ModuleCache) -> cache.Entry:
+    entry, compilers = _look_up(sources, store)
+    if entry is not None:
         return entry
+    if compiling_is_forbidden():
+        raise BuildError(
+            f"The cache at {cache.default_root()} has no usable {sources.label}, "
+            f"and {NO_COMPILE} forbids compiling it.",
+            f"Without that setting, run `flashinfer-like build --arch {sources.arch}` or call "
+            "flashinfer_like.warmup for this dtype. A cache must be built with this release, "
+            f"tvm-ffi {machine.ffi_version()}, and a CUDA release that the driver runs.",
+        )
+    if isinstance(compilers, BuildError):
+        raise compilers
     with store.build_lock():
         # Another process may have built it while this one waited.
         return store.find(compilers) or _build(sources, compilers, store)

@@ -11,21 +11,29 @@ from .errors import BuildError
 
 # Best first. A few levels, not -march=native, let one cache serve a mixed fleet.
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
-_X86_LEVELS = ((*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"), _AVX2)
+_X86_LEVELS = {
+    "AVX-512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
+    "AVX2": _AVX2,
+}
+
+
+def instruction_sets() -> dict[str, tuple[str, ...]]:
+    """The compiler flags of every level that a CPU of this machine's type may have, best first."""
+    levels = _X86_LEVELS if platform.machine() == "x86_64" else {}
+    flags = {name: tuple(f"-m{feature}" for feature in level) for name, level in levels.items()}
+    return {**flags, "baseline": ()}
 
 
 @functools.cache
 def instruction_set_flags() -> tuple[str, ...]:
     """Compiler flags for the widest vectors of this CPU. Arm's baseline has its own already."""
-    if platform.machine() != "x86_64":
-        return ()
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as lines:
             features = next((line for line in lines if line.startswith("flags")), "").split()
     except OSError:
         return ()
-    level = next((level for level in _X86_LEVELS if set(level) <= set(features)), ())
-    return tuple(f"-m{feature}" for feature in level)
+    offered = {f"-m{feature}" for feature in features}
+    return next(flags for flags in instruction_sets().values() if offered.issuperset(flags))
 
 
 def driver_version() -> tuple[int, int] | None:

@@ -31,6 +31,7 @@ class Sources:
     device_entry: str | None
     host_flags: tuple[str, ...]
     device_flags: tuple[str, ...]
+    instruction_set: tuple[str, ...] | None = None  # Flags, to build for a CPU other than this one.
 
     @property
     def label(self) -> str:

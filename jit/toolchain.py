@@ -10,7 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,10 +22,12 @@ _OLDEST_CUDA = (12, 0)
 _FIRST_CUDA = {"sm_100": (12, 8), "sm_120": (12, 8), "sm_103": (12, 9), "sm_121": (12, 9)}
 # nvcc reads these by itself, and they change what it builds.
 _NVCC_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_NVRTC_PROGRAM = str(Path(__file__).absolute().with_name("nvrtc.py"))
 
 
 @dataclass(frozen=True)
 class Compiler:
+    location: str  # The file that a message should name.
     command: tuple[str, ...]
     identity: str  # Holds no path, so that a cache can move between machines.
 
@@ -44,7 +46,7 @@ class _UnusableError(Exception):
 def find(arch: str) -> Toolchain:
     """The compilers for `arch`, or a BuildError that says why each candidate will not do."""
     host = find_host_compiler()
-    return Toolchain(host) if arch == "cpu" else Toolchain(host, *_find_nvcc(arch))
+    return Toolchain(host) if arch == "cpu" else Toolchain(host, *find_device_compiler(arch))
 
 
 def find_host_compiler() -> Compiler:
@@ -60,7 +62,7 @@ def find_host_compiler() -> Compiler:
             continue
         # The first word is the name that it was called by; later lines may hold paths.
         identity = " ".join([*banner.partition("\n")[0].split()[1:], *words[1:]])
-        return Compiler(command, identity)
+        return Compiler(command[0], command, identity)
     raise _not_found(
         "C++ compiler",
         reasons,
@@ -68,43 +70,75 @@ def find_host_compiler() -> Compiler:
     )
 
 
-def _find_nvcc(arch: str) -> tuple[Compiler, tuple[int, int]]:
+def find_device_compiler(arch: str) -> tuple[Compiler, tuple[int, int]]:
+    """The first usable nvcc, else the first usable NVRTC, and its CUDA release."""
     oldest = _FIRST_CUDA.get(arch.rstrip("af"), _OLDEST_CUDA)
     reasons = []
-    for name in _nvcc_candidates():
+    for examine, name in _device_candidates():
         try:
-            return _examine_nvcc(name, arch, oldest)
+            compiler = examine(name)
+            return compiler, _suitable_release(compiler, arch, oldest)
         except _UnusableError as reason:
             reasons.append(f"{name}: {reason}")
     driver = machine.driver_version()
     limit = f", up to {driver[0]}.x (or update the driver)" if driver else ""
     raise _not_found(
-        f"nvcc for {arch}",
+        f"nvcc or NVRTC for {arch}",
         reasons,
         f"Install a CUDA toolkit of release {_dotted(oldest)} or later{limit}, and point CUDA_HOME "
-        "or FLASHINFER_LIKE_NVCC at it. CUDA 13 can also come from pip: "
-        "pip install 'cuda-toolkit[nvcc,cudart,crt,nvvm]==13.0.*'",
+        "or FLASHINFER_LIKE_NVCC at it. NVRTC alone will do, and torch's CUDA wheels bring it: "
+        "pip install nvidia-cuda-nvrtc (for CUDA 12, nvidia-cuda-nvrtc-cu12).",
     )
 
 
-def _nvcc_candidates() -> Iterator[str]:
+def _device_candidates() -> Iterator[tuple[Callable[[str], Compiler], str]]:
     if chosen := os.environ.get("FLASHINFER_LIKE_NVCC"):
-        yield chosen
-        return
-    for variable in ("CUDA_HOME", "CUDA_PATH"):
-        if home := os.environ.get(variable):
-            yield os.path.join(home, "bin", "nvcc")
+        yield _examine_nvcc, chosen
+    elif chosen := os.environ.get("FLASHINFER_LIKE_NVRTC"):
+        yield _examine_nvrtc, chosen
+    else:
+        yield from ((_examine_nvcc, name) for name in _nvcc_candidates())
+        yield from ((_examine_nvrtc, name) for name in _nvrtc_candidates())
+
+
+def _nvcc_candidates() -> Iterator[str]:
+    yield from (os.path.join(home, "bin", "nvcc") for home in _cuda_homes())
     yield "nvcc"
-    for folder in sys.path:
-        yield from map(str, sorted(Path(folder).glob("nvidia/*/bin/nvcc"), reverse=True))
+    yield from _matches(sys.path, "nvidia/*/bin/nvcc")
     yield "/usr/local/cuda/bin/nvcc"
 
 
-def _examine_nvcc(
-    name: str, arch: str, oldest: tuple[int, int]
-) -> tuple[Compiler, tuple[int, int]]:
+def _nvrtc_candidates() -> Iterator[str]:
+    """The NVRTC libraries of pip, of toolkits and of conda, in that order."""
+    name = "libnvrtc.so.[0-9][0-9]"
+    yield from _matches(sys.path, f"nvidia/*/lib/{name}")
+    yield from _matches([*_cuda_homes(), "/usr/local/cuda", sys.prefix], f"lib*/{name}")
+
+
+def _cuda_homes() -> list[str]:
+    return [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
+
+
+def _matches(folders: list[str], pattern: str) -> Iterator[str]:
+    for folder in folders:
+        yield from map(str, sorted(Path(folder).glob(pattern), reverse=True))
+
+
+def _examine_nvcc(name: str) -> Compiler:
     command, banner = _ask_version(name)
-    match = re.search(r"release (\d+)\.(\d+).*", banner, re.DOTALL)
+    settings = [f"{key}={os.environ[key]}" for key in _NVCC_SETTINGS if os.environ.get(key)]
+    version = "".join(banner.partition("release ")[1:]).split()
+    return Compiler(command[0], command, " ".join(["nvcc", *version, *settings]))
+
+
+def _examine_nvrtc(name: str) -> Compiler:
+    library = os.path.abspath(name)
+    command, banner = _ask_version(sys.executable, "-S", _NVRTC_PROGRAM, library)
+    return Compiler(library, command, banner.strip())
+
+
+def _suitable_release(compiler: Compiler, arch: str, oldest: tuple[int, int]) -> tuple[int, int]:
+    match = re.search(r"release (\d+)\.(\d+)", compiler.identity)
     if match is None:
         raise _UnusableError("its --version names no CUDA release")
     release = int(match[1]), int(match[2])
@@ -112,8 +146,7 @@ def _examine_nvcc(
         raise _UnusableError(f"CUDA {_dotted(release)} is too old for {arch}")
     if not machine.driver_runs(release):
         raise _UnusableError(f"CUDA {_dotted(release)} is newer than the driver")
-    settings = [f"{key}={os.environ[key]}" for key in _NVCC_SETTINGS if os.environ.get(key)]
-    return Compiler(command, " ".join(["nvcc", *match[0].split(), *settings])), release
+    return release
 
 
 def _ask_version(name: str, *arguments: str) -> tuple[tuple[str, ...], str]:

@@ -2,7 +2,7 @@
 """Compiles every CUDA variant of the payload, and fails on spills or serialised wgmma.
 
 Either costs much of a kernel's speed while the results stay right, so no test would notice.
-Needs nvcc but no GPU.
+Needs nvcc or NVRTC, but no GPU.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from flashinfer_like.jit import BuildError, PayloadIntegrityError, compiler, man
 
 _KERNEL = re.compile(r"Compiling entry function '(\w+)'.*?Used (\d+) registers", re.DOTALL)
 _FRAME = re.compile(
-    r"Function properties for (\S+)\s+(\d+) bytes stack frame, "
+    r"Function properties for (\S+)\s\D*(\d+) bytes stack frame, "
     r"(\d+) bytes spill stores, (\d+) bytes spill loads"
 )
 # The C75xx notes are where ptxas says that it serialised wgmma, added waits or ignored setmaxnreg.

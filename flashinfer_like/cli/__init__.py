@@ -5,10 +5,17 @@ import sys
 from collections.abc import Sequence
 
 from flashinfer_like import __version__
-from flashinfer_like.cli import demo, explain, verify
+from flashinfer_like.cli import build, cache, demo, doctor, explain, verify
 from flashinfer_like.jit import BuildError, PayloadIntegrityError
 
-_COMMANDS = {"demo": demo, "explain": explain, "verify": verify}
+_COMMANDS = {
+    "demo": demo,
+    "verify": verify,
+    "build": build,
+    "explain": explain,
+    "doctor": doctor,
+    "cache": cache,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

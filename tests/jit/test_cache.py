@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from toy_project import CUDA, ToyProject, finish, real_nvcc, snapshot
+from toy_project import CUDA, OBEY_PERMISSIONS, ToyProject, finish, real_nvcc, snapshot
 
 LOCKS_DO_NOTHING = "import fcntl; fcntl.flock = lambda *_: None"
 LOCKS_FAIL = """
@@ -174,6 +174,25 @@ def test_cache_that_cannot_be_created_costs_only_time(cold):
     output = cold.load()
     assert "Every process will compile again. Point FLASHINFER_LIKE_CACHE_DIR" in output
     assert not list(cold.temp.iterdir())
+
+
+def test_read_only_home_costs_only_time(cold):
+    del cold.env["FLASHINFER_LIKE_CACHE_DIR"]
+    home = cold.folder / "home"
+    home.mkdir(mode=0o555)
+    cold.env["XDG_CACHE_HOME"] = str(home / ".cache")
+    assert "Permission denied. Every process will" in cold.load(prepare=OBEY_PERMISSIONS)
+    assert not list(home.iterdir())
+
+
+def test_forbidden_compile_is_an_error_but_any_compilers_entry_loads(warm):
+    warm.env["FLASHINFER_LIKE_NO_COMPILE"] = "1"
+    warm.wrap_cxx(release="1.1")
+    assert "mark 7" in warm.load()
+    output = warm.fail_to_load(("toy_cpu", "large", "cpu"))
+    assert "no usable toy_cpu-large-cpu, and FLASHINFER_LIKE_NO_COMPILE forbids" in output
+    assert "flashinfer-like build --arch cpu" in output
+    assert warm.builds == 0
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,16 @@ import sys
 import textwrap
 
 import pytest
+import torch
 
-from toy_project import REPOSITORY
+import flashinfer_like
+from flashinfer_like.cli import main
+from flashinfer_like.jit import machine
+from toy_project import NO_NVCC, OBEY_PERMISSIONS, REPOSITORY, snapshot
 
 PRELUDE = """
 import os, sys, torch
-from flashinfer_like import chunk_gated_delta_rule, reference
+from flashinfer_like import chunk_gated_delta_rule, reference, warmup
 
 def inputs(device, tokens=100, key_heads=1, heads=2):
     q, k = torch.randn(2, tokens, key_heads, 128, device=device).div(16).bfloat16()
@@ -51,8 +55,14 @@ def test_import_then_fork(device):
 
 
 @DEVICES
-def test_only_the_first_shape_compiles(device, tmp_path):
+def test_no_shape_compiles_after_a_warm_up(device, tmp_path):
     script = f"""
+        from flashinfer_like import BuildError, gdn_decode
+
+        random_state = torch.get_rng_state()
+        warmup({device!r})
+        assert torch.equal(random_state, torch.get_rng_state())
+        os.environ["FLASHINFER_LIKE_NO_COMPILE"] = "1"
         for tokens, key_heads, heads, state, offsets, use_cp in [
             (1, 1, 1, torch.float32, torch.int32, "auto"),
             (700, 2, 6, torch.bfloat16, torch.int64, True),
@@ -66,8 +76,66 @@ def test_only_the_first_shape_compiles(device, tmp_path):
                 use_cp=use_cp,
             )
             check(output, tensors)
+        q, k, v = (tensor[:, None] for tensor in inputs({device!r}, 3))
+        state, gate = v.new_zeros(3, 2, 128, 128), v.new_zeros(3, 1, 2)
+        gdn_decode.gated_delta_rule_decode_pretranspose(
+            q, k, v, state, gate[0, 0], gate, gate[0, 0], gate
+        )
+        assert state.any()
+        try:
+            warmup({device!r}, torch.float16)
+        except BuildError as error:
+            print(error, file=sys.stderr)
     """
-    assert run(script, tmp_path).count("flashinfer_like: compiling") == 1
+    messages = run(script, tmp_path)
+    # On the CPU one module serves both operations and every dtype.
+    assert messages.count("flashinfer_like: compiling") == (1 if device == "cpu" else 2)
+    assert ("forbids compiling" in messages) == (device == "cuda")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"dtype": torch.float64}, TypeError, "float64"),
+        ({"key_dim": -1}, ValueError, "key_dim is -1"),
+        ({"value_dim": 512}, ValueError, "128 and 512"),
+    ],
+)
+def test_warm_up_refuses_what_a_call_would(arguments, error, message):
+    with pytest.raises(error, match=message):
+        flashinfer_like.warmup("cpu", **arguments)
+
+
+def test_built_cache_serves_a_read_only_image_without_compilers(tmp_path, monkeypatch):
+    own = machine.instruction_set_flags()
+    monkeypatch.setattr(machine, "instruction_sets", lambda: {"this CPU alone, for speed": own})
+    monkeypatch.setenv("FLASHINFER_LIKE_CACHE_DIR", str(tmp_path / "built"))
+    assert main(["build", "--arch", "cpu"]) == 0
+    image = (tmp_path / "built").rename(tmp_path / "image")
+    subprocess.run(["chmod", "-R", "a-w", image], check=True)
+    before = snapshot(image)
+    script = """
+os.environ.update(PATH="", CXX="")
+tensors = inputs("cpu")
+check(chunk_gated_delta_rule(*tensors), tensors)
+"""
+    try:
+        assert "flashinfer_like" not in run(OBEY_PERMISSIONS + script, image)
+        assert snapshot(image) == before
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", image], check=True)
+
+
+@pytest.mark.cuda
+def test_without_nvcc_the_kernels_come_from_torchs_nvrtc(tmp_path):
+    script = """
+tensors = inputs("cuda", 700, 2, 4)
+for use_cp in (False, True):
+    check(chunk_gated_delta_rule(*tensors, use_cp=use_cp), tensors)
+"""
+    run(NO_NVCC + script, tmp_path)
+    (record,) = tmp_path.glob("v1/*/*.json")
+    assert "NVRTC release" in record.read_text()
 
 
 @pytest.mark.cuda

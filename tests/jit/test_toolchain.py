@@ -15,7 +15,7 @@ shutil.which = lambda name: which(name) if name.startswith(scratch) else None
 
 @pytest.fixture
 def project(cold):
-    for variable in ("FLASHINFER_LIKE_NVCC", "CUDA_HOME", "CUDA_PATH"):
+    for variable in ("FLASHINFER_LIKE_NVCC", "FLASHINFER_LIKE_NVRTC", "CUDA_HOME", "CUDA_PATH"):
         cold.env.pop(variable, None)
     cold.fake_driver(12080)
     return cold
@@ -42,7 +42,7 @@ def test_cxx_may_be_a_command_with_arguments(warm):
 
 def test_no_nvcc(project):
     output = project.fail_to_load(CUDA, ONLY_SCRATCH_TOOLKITS)
-    assert "BuildError: No usable nvcc for sm_90a" in output
+    assert "BuildError: No usable nvcc or NVRTC for sm_90a" in output
     assert "Install a CUDA toolkit of release 12.0 or later" in output
 
 

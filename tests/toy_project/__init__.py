@@ -15,6 +15,18 @@ HERE = Path(__file__).parent
 REPOSITORY = HERE.parent.parent
 CPU = ("toy_cpu", "small", "cpu")
 CUDA = ("toy_cuda", "small", "sm_90a")
+# Code for a new process. It hides every nvcc, and leaves NVRTC to be found.
+NO_NVCC = """
+import os, shutil
+os.environ.pop("FLASHINFER_LIKE_NVCC", None)
+which = shutil.which
+shutil.which = lambda name, *a, **k: None if str(name).endswith("nvcc") else which(name, *a, **k)
+"""
+# Likewise: it gives up root's capabilities, so that permissions bind.
+OBEY_PERMISSIONS = """
+import ctypes
+assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)()) == 0
+"""
 REPORT_FIELDS = (
     *("mark", "word_size", "x_present", "x_address", "x_stride", "x_dtype", "y_stride_0"),
     *("y_stride_1", "rows", "columns", "groups", "number", "flag", "percent"),
@@ -27,9 +39,12 @@ _BORROWED = (
 
 def real_nvcc():
     try:
-        return toolchain.find("sm_90a").device.command[0]
+        found = toolchain.find("sm_90a").device
     except BuildError:
+        found = None
+    if found is None or not found.identity.startswith("nvcc"):
         pytest.skip("needs nvcc")
+    return found.location
 
 
 def copy(source, target):
@@ -103,13 +118,16 @@ class ToyProject:
 
     def fake_driver(self, version):
         """A libcuda that only tells its version, such as 12080 for 12.8."""
-        folder = self.folder / "driver"
-        folder.mkdir(exist_ok=True)
         source = f'extern "C" int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}'
-        flags = ["-xc++", "-", "-shared", "-fPIC", "-o", folder / "libcuda.so.1"]
+        self.prepend("LD_LIBRARY_PATH", self.library("driver/libcuda.so.1", source).parent)
+
+    def library(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        flags = ["-xc++", "-", "-shared", "-fPIC", "-o", path]
         command = [*toolchain.find_host_compiler().command, *flags]
         subprocess.run(command, input=source, text=True, check=True)
-        self.prepend("LD_LIBRARY_PATH", folder)
+        return path
 
     def prepend(self, variable, folder):
         self.env[variable] = os.pathsep.join(filter(None, [str(folder), self.env.get(variable)]))

@@ -1,0 +1,96 @@
+"""The `doctor` command. It compiles nothing and writes nothing."""
+
+import argparse
+import os
+import platform
+import textwrap
+
+from flashinfer_like import __version__
+from flashinfer_like.jit import BuildError, cache, loader, machine, manifest, toolchain
+
+HELP = "Show the compilers, driver, devices and cache that were found, and what to fix."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 1 if the GPUs, or with none the CPU, lack a module that cannot be built."
+
+
+def run(_: argparse.Namespace) -> int:
+    _show("package", f"{__version__}, Python {platform.python_version()}, {platform.machine()}")
+    _show("tvm-ffi", machine.ffi_version())
+    payload = manifest.verify()
+    _show("payload", f"intact, in {manifest.PAYLOAD_DIR}")
+    present = set(_show_gpus()) or {"cpu"}
+    supported = sorted({arch for _, _, arch in payload.targets()})
+    problems = [
+        f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
+        for arch in sorted(present.difference(supported))
+    ]
+    obstacles = {arch: _show_compilers(arch) for arch in supported}
+    problems += _show_cache()
+    for target in payload.targets():
+        sources = payload.sources(*target)
+        if loader.find_built(sources):
+            _show("module", f"{sources.label}: cached")
+        elif obstacle := obstacles[sources.arch]:
+            needed = sources.arch in present
+            _show("module", f"{sources.label}: {'MISSING' if needed else 'not needed here'}")
+            problems += [obstacle] if needed else []
+        else:
+            _show("module", f"{sources.label}: will compile on first use")
+    for problem in dict.fromkeys(problems):
+        _show("fix", problem)
+    if not problems:
+        print("Nothing to fix.")
+    return 1 if problems else 0
+
+
+def _show(label: str, text: str) -> None:
+    print(f"{label:11}{textwrap.indent(text, ' ' * 11).lstrip()}", flush=True)
+
+
+def _show_gpus() -> list[str]:
+    """Returns their architectures."""
+    import torch
+
+    from flashinfer_like import runtime
+
+    _show("torch", f"{torch.__version__}, CUDA {torch.version.cuda or 'not included'}")
+    driver = machine.driver_version()
+    _show("driver", f"up to CUDA {driver[0]}.{driver[1]}" if driver else "none")
+    if torch.version.hip or not torch.cuda.is_available():
+        advice = " Check CUDA_VISIBLE_DEVICES, and that torch is built for this driver's CUDA."
+        _show("device", f"torch sees no NVIDIA GPU.{advice if driver else ''}")
+        return []
+    gpus = [runtime.describe(torch.device("cuda", i)) for i in range(torch.cuda.device_count())]
+    for index, gpu in enumerate(gpus):
+        _show("device", f"cuda:{index}, {gpu.card}, {gpu.arch}, {gpu.processors} SMs")
+    return [gpu.arch for gpu in gpus]
+
+
+def _show_compilers(arch: str) -> str | None:
+    """Returns what stands in the way of compiling for `arch`, if anything does."""
+    obstacle = None
+    try:
+        found = toolchain.find(arch)
+    except BuildError as error:
+        _show("compiler", f"{arch}: none")
+        obstacle = str(error)
+    else:
+        compiler = found.device or found.host
+        _show("compiler", f"{arch}: {compiler.location}, {compiler.identity}")
+    if loader.compiling_is_forbidden():
+        return f"{loader.NO_COMPILE} is set. Without it, run: flashinfer-like build --arch {arch}"
+    return obstacle
+
+
+def _show_cache() -> list[str]:
+    """Returns its problems."""
+    root = cache.default_root()
+    nearest = next(path for path in (root, *root.parents) if os.path.exists(path))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    access = "writable" if writable else "read-only, so each process compiles what it lacks"
+    _show("cache", f"{root}, {access}")
+    if os.statvfs(nearest).f_flag & os.ST_NOEXEC:
+        return ["The cache's file system forbids execution. FLASHINFER_LIKE_CACHE_DIR moves it."]
+    return []

@@ -1,0 +1,43 @@
+"""Does a model's first-use work before its first request."""
+
+import torch
+
+from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
+from flashinfer_like.gdn_prefill import chunk_gated_delta_rule
+
+
+def warmup(
+    device: torch.device | str | int,
+    dtype: torch.dtype = torch.bfloat16,
+    *,
+    key_dim: int = 128,
+    value_dim: int = 128,
+    decode: bool = True,
+) -> None:
+    """Load, and compile if need be, all that calls with this device, dtype and head size use.
+
+    No later length, head count, option or state dtype compiles anything. It runs one token through
+    each operation, since the driver only loads a kernel on a device that launches it.
+
+    Args:
+        device: Where the model runs. Call this once for each GPU.
+        dtype: Of q, k and v.
+        key_dim, value_dim: The head sizes.
+        decode: Whether the model also calls `gdn_decode`.
+
+    Raises:
+        TypeError, ValueError: The device has no kernel for this dtype or head size.
+        BuildError: A module is not in the cache and could not be compiled.
+    """
+    for name, size in (("key_dim", key_dim), ("value_dim", value_dim)):
+        if size < 1:
+            raise ValueError(f"{name} is {size}; it must be at least 1")
+    keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
+    values = keys.new_zeros(1, 1, value_dim)
+    chunk_gated_delta_rule(keys, keys, values)
+    if decode:
+        state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
+        gate = state.new_zeros(1, 1, 1)
+        gated_delta_rule_decode_pretranspose(
+            keys[None], keys[None], values[None], state, gate[0, 0], gate, gate[0, 0], gate
+        )
