@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "f0d4ec50cda846f968d85fc9c767262c46541b62f4361001ae1318d05f88bfec"
+MANIFEST_SHA256 = "b02b8895b75e3de77be49e67e5112a4334cefe4178f2fe12e68b0af2a9ee031e"

@@ -1,7 +1,7 @@
 """The ways to run a prefill on a GPU, and the time that each should take.
 
 The host knows only the token count, the sequence count and a hint of the longest length. It
-assumes one sequence of that length, and the other tokens spread evenly.
+assumes one sequence of that length, and the others half above and half below their mean.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from typing import NamedTuple
 from flashinfer_like.dispatch.tuning import PrefillTuning
 from flashinfer_like.dispatch.types import CHUNK, PrefillShape
 
+# Cuts suffer more than the plain route where the assumed lengths are wrong.
+_CP_MARGIN = 1.03
 
 
 class Choice(NamedTuple):
@@ -44,10 +46,12 @@ def _assumed_lengths(shape: PrefillShape) -> tuple[tuple[int, int], ...]:
     """Pairs of a sequence count and their length in chunks."""
     others = min(shape.sequences - 1, shape.tokens)
     longest = max(shape.max_seqlen, divide_up(shape.tokens, max(shape.sequences, 1)), 1)
-    lengths = [(1, divide_up(longest, CHUNK))]
+    lengths = [(1, longest)]
     if others > 0:
-        lengths.append((others, max(divide_up(shape.tokens - longest, others * CHUNK), 1)))
-    return tuple(lengths)
+        mean = divide_up(shape.tokens - longest, others)
+        spread = min(mean // 2, longest - mean)
+        lengths += [(others // 2, mean + spread), (others % 2, mean), (others // 2, mean - spread)]
+    return tuple((count, max(divide_up(tokens, CHUNK), 1)) for count, tokens in lengths if count)
 
 
 def choices(shape: PrefillShape, sms: int, tuning: PrefillTuning, cp: bool) -> Iterator[Choice]:
@@ -82,7 +86,7 @@ def fix_up_rows(shape: PrefillShape, sms: int) -> int:
 
 
 def _finishing_time(jobs: list[tuple[int, float]], teams: int, hand_over: float) -> float:
-    """When the last of `jobs`, pairs of a count and a time, ends if shared as the kernel does."""
+    """When the last of `jobs`, pairs of a count and a time, ends under the kernel's sharing."""
     jobs = [(count, time) for count, time in jobs if count > 0]
     longest = max((time for _, time in jobs), default=0.0)
     if sum(count for count, _ in jobs) <= teams:
@@ -119,10 +123,13 @@ def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choic
         return max(_finishing_time(jobs, teams, tuning.hand_over), transfer)
 
     states = shape.sequences * shape.heads * shape.key_dim * shape.value_dim
-    time = tuning.launch + launch(last_jobs, shape.tokens - first_tokens, states * shape.state_bytes)
+    time = tuning.launch + launch(
+        last_jobs, shape.tokens - first_tokens, states * shape.state_bytes
+    )
     if choice.segment_chunks:
         rows = fix_up_rows(shape, sms)
         steps = max(fix_up_steps, fix_ups * shape.heads * shape.value_dim / rows / sms)
         time += launch(first_jobs, first_tokens, 0) + tuning.cp_launches
         time += steps * rows * tuning.fix_up_row
+        time *= _CP_MARGIN
     return time

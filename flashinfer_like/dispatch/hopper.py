@@ -56,7 +56,7 @@ def plan(
 
 
 def _within_workspace(shape: PrefillShape, choice: Choice) -> Choice:
-    """The workspace must cover any offsets: short segments in a large batch would take gigabytes."""
+    """The workspace covers any offsets: short segments in a large batch would take gigabytes."""
     while most_cuts(shape, choice.segment_chunks) * shape.heads > _MOST_CUT_STATES:
         choice = choice._replace(segment_chunks=2 * choice.segment_chunks)
     return choice

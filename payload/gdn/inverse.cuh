@@ -100,10 +100,25 @@ DEVICE void substitute_column(Block (&x)[4][4], const Tile& tile, int j) {
   }
 }
 
-DEVICE uint32_t from_fp16(uint32_t pair, ptx::Fp16) { return pair; }
+// With repeated keys each column of T is 1, about -beta, then far smaller entries, and what counts
+// is its sum. So what bf16 drops from the second entry, alike in all columns, goes to the third,
+// unless that one is too small to hide it: it may have been erased.
+DEVICE void carry_rounding_down(ptx::Float2& pair) {
+  const int row = lane_index() / 4;
+  const bool odd = row % 2, holds_third = row / 2 == lane_index() % 4 + 1;
+  const float second = odd ? pair.x : pair.y, third = odd ? pair.y : pair.x;
+  const float rounded = ptx::from_bits(ptx::pack<ptx::Bf16>(0.0f, second));
+  const float dropped = ptx::shuffle_up(second - rounded, 4);
+  if (holds_third && 256 * dropped * dropped <= third * third) {
+    pair = {odd ? pair.x : pair.x + dropped, odd ? pair.y + dropped : pair.y};
+  }
+}
 
-DEVICE uint32_t from_fp16(uint32_t pair, ptx::Bf16) {
-  const ptx::Float2 wide = ptx::unpack<ptx::Fp16>(pair);
+DEVICE uint32_t from_fp16(uint32_t pair, bool, ptx::Fp16) { return pair; }
+
+DEVICE uint32_t from_fp16(uint32_t pair, bool on_diagonal, ptx::Bf16) {
+  ptx::Float2 wide = ptx::unpack<ptx::Fp16>(pair);
+  if (on_diagonal) carry_rounding_down(wide);
   return ptx::pack<ptx::Bf16>(wide.x, wide.y);
 }
 
@@ -124,7 +139,8 @@ DEVICE void invert_in_place(Tile& tile) {
       Block t;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
-        t[quarter] = inverse::from_fp16(x[i][j][quarter], Element{});
+        const bool on_diagonal = i == j && (quarter == kTopLeft || quarter == kBottomRight);
+        t[quarter] = inverse::from_fp16(x[i][j][quarter], on_diagonal, Element{});
       }
       if (i == j) t[kTopRight] = 0;
       store_block(t, tile, i, j);

@@ -48,12 +48,17 @@ def solve(problem):
     return reference.gated_delta_rule(**{name: problem[name] for name in names if name in problem})
 
 
-def assert_states_close(actual, expected, tolerance, name="state"):
-    """Compare each head of each state by relative L2 error."""
+def assert_states_close(actual, expected, tolerance, name="state", operands=torch.float32):
+    """Compare each head of each state by relative L2 error.
+
+    Below the smallest normal number of the state's format, or of the `operands` from which its
+    updates were multiplied, rounding errors are absolute.
+    """
     limits = torch.finfo(actual.dtype)
+    floor = max(limits.smallest_normal, torch.finfo(operands).smallest_normal, 1e-30)
     if actual.itemsize == 1:
         expected = expected.clamp(limits.min, limits.max)
-    error = _energy(expected - actual.float()).sum(-1) / _energy(expected, 1e-30).sum(-1)
+    error = _energy(expected - actual.float()).sum(-1) / _energy(expected, floor).sum(-1)
     _assert_below(error, tolerance + limits.eps / 2, f"{name}, head")
 
 
@@ -125,13 +130,13 @@ class Expectation:
             assert state is given["output_state"]
         elif state is not None:
             assert (state.shape, state.dtype) == (self._final.shape, torch.float32)
-            assert_states_close(state, self._final, self._tolerance, "final state")
+            assert_states_close(state, self._final, self._tolerance, "final state", output.dtype)
         for name, writes in self._writes.items():
             if writes:
                 written = bits(given[name])[list(writes)].view(given[name].dtype)
                 label = f"write (to slots {list(writes)[:12]} of {name})"
                 expected = torch.stack(list(writes.values()))
-                assert_states_close(written, expected, self._tolerance, label)
+                assert_states_close(written, expected, self._tolerance, label, output.dtype)
         self._check_untouched()
 
     def _check_untouched(self):

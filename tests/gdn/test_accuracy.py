@@ -7,13 +7,20 @@ from flashinfer_like.reference import relative_error
 from gdn import oracle
 from gdn.targets import DTYPES, GPU_ROUTES, on, unit
 
-# FlashInfer 0.7.8's relative L2 error of output and final state: bf16, 2/8 heads, 4001 + 95 tokens.
+# FlashInfer 0.7.8's relative L2 error of output and final state in bf16, on its better route, from
+# `tools/bench.py accuracy`. On 4001 + 95 tokens:
 FLASHINFER = {
-    "mixed-random-sigmoid": (4.6e-3, 3.7e-3),
-    "none-random-sigmoid": (4.5e-3, 3.5e-3),
-    "none-random-doubled": (6.0e-3, 5.0e-3),
-    "none-repeated-0.9": (5.4e-3, 4.2e-3),
-    "none-repeated-doubled": (6.8e-3, 5.3e-3),
+    "mixed-random-sigmoid": (4.44e-3, 3.22e-3),
+    "none-random-sigmoid": (4.39e-3, 3.00e-3),
+    "none-random-doubled": (5.94e-3, 4.96e-3),
+    "none-repeated-0.9": (3.23e-3, 1.66e-3),
+    "none-repeated-doubled": (3.83e-3, 2.71e-3),
+}
+FLASHINFER_AT_65536 = {
+    "none-random-sigmoid": (4.65e-3, 4.03e-3),
+    "none-random-doubled": (6.21e-3, 5.76e-3),
+    "none-repeated-0.9": (3.70e-3, 4.05e-3),
+    "none-repeated-doubled": (4.88e-3, 5.35e-3),
 }
 ALLOWANCE = 1.1
 
@@ -23,7 +30,7 @@ def near_one_key(target, k, noise):
     return unit(target.normal(k.shape[-1]) + noise * target.normal(*k.shape)).to(k.dtype)
 
 
-def check_against_flashinfer(target, case, lengths, heads):
+def check_against_flashinfer(target, case, lengths, heads, theirs):
     gates, keys, betas = case.split("-")
     problem = target.problem(lengths, heads)
     g, beta = problem["g"], problem["beta"]
@@ -34,23 +41,23 @@ def check_against_flashinfer(target, case, lengths, heads):
         problem["k"] = near_one_key(target, problem["k"], 0.02)
     output_error, state_error = map(relative_error, target.call(problem), oracle.solve(problem))
     print(f"{case}: output {output_error:.2e}, state {state_error:.2e}")
-    assert output_error <= ALLOWANCE * FLASHINFER[case][0]
-    assert state_error <= ALLOWANCE * FLASHINFER[case][1]
+    assert output_error <= ALLOWANCE * theirs[0]
+    assert state_error <= ALLOWANCE * theirs[1]
 
 
 @on("cpu", "model-plain", "model-cp", *GPU_ROUTES)
 @pytest.mark.parametrize("case", FLASHINFER)
 def test_error_is_within_a_tenth_of_flashinfers(target, case):
-    check_against_flashinfer(target, case, [4001, 95], (2, 8))
+    check_against_flashinfer(target, case, [4001, 95], (2, 8), FLASHINFER[case])
 
 
 @pytest.mark.heavy
 @on(*GPU_ROUTES)
-@pytest.mark.parametrize("case", [case for case in FLASHINFER if case.startswith("none")])
+@pytest.mark.parametrize("case", FLASHINFER_AT_65536)
 def test_error_does_not_grow_over_65536_tokens_with_no_decay(target, case):
     if "_cp_chunk_len" in target.route:
         target.route["_cp_chunk_len"] = 1024
-    check_against_flashinfer(target, case, [65_536, 95], (2, 8))
+    check_against_flashinfer(target, case, [65_536], (2, 8), FLASHINFER_AT_65536[case])
 
 
 def with_rounded_operands(problem):

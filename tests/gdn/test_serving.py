@@ -184,6 +184,19 @@ def test_a_fused_call_runs_no_torch_operation_but_allocation(target):
     assert operations and all("empty" in name for name in operations)
 
 
+@on("cuda-plain", "cuda-cp")
+def test_a_fused_call_launches_no_kernel_but_ours(target):
+    problem = target.engine_step() | target.route | {"output": None}
+    flashinfer_like.chunk_gated_delta_rule(**problem)
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        flashinfer_like.chunk_gated_delta_rule(**problem)
+        torch.cuda.synchronize()
+    on_gpu = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    further = ["gdn_prefill_chunks", "gdn_prefill_fix_up"] if target.route["use_cp"] else []
+    assert sorted(on_gpu) == ["gdn_prefill_chunks", *further]
+
+
 @on("cuda")
 @pytest.mark.parametrize("name", ["k", "cu_seqlens", "output_state"])
 def test_mixed_devices_are_refused(target, name):

@@ -95,6 +95,8 @@ class GraphTimer:
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        # Or a call's place in the round would decide whether its code is in the instruction cache.
+        graph.replay()
         # The flush also keeps the GPU busy while the host queues what follows.
         self._flush.zero_()
         start.record(self._stream)

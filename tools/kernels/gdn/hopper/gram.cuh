@@ -14,12 +14,13 @@ namespace gdn {
 template <class Config>
 struct Gram {
   using Element = typename Config::Element;
-  static constexpr int kBarrier = 1, kWarpgroup = 128;
+  static constexpr int kWarpgroup = 128;
 
   Shared& shared;
   const Args& args;
   const LaunchPlan& plan;
   int warp;
+  uint32_t first, stride;  // the chunks that this warpgroup takes
 
   DEVICE uint32_t row(uint32_t lower) const {
     return 16 * warp + 8 * lower + ptx::opaque(lane_index()) / 4;
@@ -48,7 +49,7 @@ struct Gram {
       const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
       own_gate(gates, lower) = which == 0 ? own_gates[lower] - log : scaled;
     }
-    ptx::sync_threads(kBarrier, kWarpgroup);
+    ptx::sync_threads(1 + first, kWarpgroup);
   }
 
   // Every warp does all four blocks, with no branch between them: the last warp has to anyway,
@@ -89,7 +90,7 @@ struct Gram {
     }
   }
 
-  // Returns the next chunk's pass, which it finds out while the products run.
+  // Returns its next chunk's pass, which it finds out while the products run.
   template <bool kOutputs>
   DEVICE Pass process(uint32_t n) const {
     Stage& stage = shared.stage(n);
@@ -100,7 +101,7 @@ struct Gram {
     if (Config::kRescaleKeys && args.l2norm) {
       rescale_rows<Element>(keys, shared.k(n), warp);
       ptx::fence_async_proxy();
-      ptx::sync_threads(kBarrier, kWarpgroup);
+      ptx::sync_threads(1 + first, kWarpgroup);
     }
     if constexpr (kOutputs) shared.queries_loaded.wait(n);
 
@@ -121,7 +122,7 @@ struct Gram {
       hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
     }
     if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
-    const Pass next = shared.await(n + 1);
+    const Pass next = shared.await(n + stride);
     hopper::finish<kOutputs ? 1 : 0>(kk);
     if (args.l2norm) {
       if constexpr (Config::kRescaleKeys) load_own_gates();  // `keys` held the registers
@@ -141,13 +142,13 @@ struct Gram {
 #pragma unroll 1
     for (Stage& stage : shared.stages) {
 #pragma unroll 1
-      for (int column = warp + 1; column < 4; ++column) {
+      for (int column = warp + 1; column < 4 && first == 0; ++column) {
         store_block(zeros, stage.t, warp, column);
         store_block(zeros, stage.p, warp, column);
       }
     }
-    Pass pass = shared.await(0);
-    for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
+    Pass pass = shared.await(first);
+    for (uint32_t n = first; pass != Pass::kEnd; n += stride) {
       pass = pass == Pass::kOutputs ? process<true>(n) : process<false>(n);
     }
   }

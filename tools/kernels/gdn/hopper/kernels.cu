@@ -7,9 +7,12 @@
 //   inverters  2 warps    T from N
 //   state      8 warps    the recurrence itself
 //
-// Only the last depends on the previous chunk; the others run ahead of it. Together the roles'
-// loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they overflow
-// it.
+// With V split between two blocks, four state warps suffice, and the other four take every second
+// chunk as a further Gram warpgroup.
+//
+// Only the state role depends on the previous chunk; the others run ahead of it. Together the
+// roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
+// overflow it.
 #include "gdn/fix_up.cuh"
 #include "gdn/hopper/gram.cuh"
 #include "gdn/hopper/recurrence.cuh"
@@ -39,12 +42,13 @@ DEVICE void run_chunks(const Parameters& parameters) {
   ptx::sync_block();
   ptx::allow_next_kernel();
 
-  if (group < 2) {
+  const bool split = problem.args.split_values;
+  if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
     Recurrence<Config>{shared, problem, group, warp}.run();
-  } else if (group == 2) {
+  } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
-    Gram<Config>{shared, problem.args, problem.plan, warp}.run();
+    Gram<Config>{shared, problem.args, problem.plan, warp, group == 1, split ? 2u : 1u}.run();
   } else {
     ptx::shrink_registers<kSupportRegisters>();
     if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, warp);

@@ -154,7 +154,6 @@ struct Recurrence {
 
   DEVICE void run() const {
     const Args& args = problem.args;
-    if (args.split_values && group == 1) return;
     const int first_row = 64 * (group + value_half(args)) + 16 * warp;
     ptx::wait_previous_kernel();
 

@@ -37,7 +37,7 @@ DEVICE void run_planner(Shared& shared, const Problem& problem) {
     shared.first_token = shares.scan().end;
     shared.end_token = end_token;
   }
-  // An end for each inverter.
+  // Two ends, for the roles that take every second chunk.
   static_assert(kInverseWarps == 2);
   publish(Chunk{Pass::kEnd}, 2);
   if (lane_index() == 0) shared.gates(n).step.continues = false;
