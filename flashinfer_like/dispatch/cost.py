@@ -10,9 +10,6 @@ from typing import NamedTuple
 from flashinfer_like.dispatch.tuning import PrefillTuning
 from flashinfer_like.dispatch.types import CHUNK, PrefillShape
 
-# Cuts suffer more than the plain route where the assumed lengths are wrong.
-_CP_MARGIN = 1.03
-
 
 class Choice(NamedTuple):
     """One way to spread a prefill over the SMs."""
@@ -131,5 +128,4 @@ def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choic
         steps = max(fix_up_steps, fix_ups * shape.heads * shape.value_dim / rows / sms)
         time += launch(first_jobs, first_tokens, 0) + tuning.cp_launches
         time += steps * rows * tuning.fix_up_row
-        time *= _CP_MARGIN
     return time
