@@ -95,8 +95,9 @@ struct Loader {
     const Tile(&tiles)[2] = shared.stage(n).v;
     ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     ptx::tma_store(&tiles[0], parameters.output, tile_of(chunk, chunk.head, value_half(args())));
-    if (value_halves() > 1)
+    if (value_halves() > 1) {
       ptx::tma_store(&tiles[1], parameters.output, tile_of(chunk, chunk.head, 1));
+    }
     ptx::tma_commit_stores();
   }
 
@@ -124,7 +125,7 @@ struct Loader {
       if (n >= end) continue;
       if (exists(n + 1)) load_keys(end++);
       load_values(n);
-      // Any earlier, and batches of short sequences lose it from L2 again.
+      // A round behind: any earlier, and batches of one-token sequences run slower.
       if (n > 1) prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1));
     }
     ptx::tma_wait_stores();

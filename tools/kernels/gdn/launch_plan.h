@@ -37,9 +37,9 @@ struct LaunchPlan {
   int32_t head_groups;  // of the heads that a team takes together
 
   // The workspace. `states` holds one hand-over state for each block, then for each cut and head
-  // the state at the cut (N until the fix-up has run), then as many M.
-  uint64_t*
-      flags;  // [block][state warp]: equal to `token` while a hand-over state awaits its reader
+  // the state at the cut (N until the fix-up has run), then as many M. `flags` is indexed by
+  // block and state warp, and equals `token` while a hand-over state awaits its reader.
+  uint64_t* flags;
   uint64_t token;
   float* states;
   int32_t first_cut_state;

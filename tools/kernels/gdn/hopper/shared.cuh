@@ -17,7 +17,7 @@ struct Stage {
   Tile q[2];
   Tile v[2];  // the output replaces it
   Tile t;     // N, then T
-  Tile p;     // P
+  Tile p;
 };
 
 struct Shared {
@@ -28,7 +28,8 @@ struct Shared {
   Sequence sequences[32];
   int32_t first_token, end_token;  // of all sequences; set before the end is planned
 
-  // In the order of a chunk's life. An inverter must see every phase of the barriers it waits on.
+  // In the order of a chunk's life. A role that takes every second chunk must still see every
+  // phase of the barriers it waits on.
   static_assert(kKeyStages % kInverseWarps == 0 && kPlanDepth % kInverseWarps == 0);
   Ring<kPlanDepth> planned;
   Ring<kPlanDepth> gates_ready;
