@@ -39,10 +39,15 @@ def team_heads(shape: PrefillShape, most: int) -> int:
     )
 
 
+def longest_tokens(shape: PrefillShape) -> int:
+    """The hint, or the mean length if that is more: a hint below the mean is wrong."""
+    return max(shape.max_seqlen, divide_up(shape.tokens, max(shape.sequences, 1)), 1)
+
+
 def _assumed_lengths(shape: PrefillShape) -> tuple[tuple[int, int], ...]:
     """Pairs of a sequence count and their length in chunks."""
     others = min(shape.sequences - 1, shape.tokens)
-    longest = max(shape.max_seqlen, divide_up(shape.tokens, max(shape.sequences, 1)), 1)
+    longest = longest_tokens(shape)
     lengths = [(1, longest)]
     if others > 0:
         mean = divide_up(shape.tokens - longest, others)

@@ -1,6 +1,6 @@
 """How a measured winner carries over from the batches that were timed to those near them."""
 
-from flashinfer_like.dispatch.cost import Choice, divide_up
+from flashinfer_like.dispatch.cost import Choice, divide_up, longest_tokens
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, TuningKey, Winner
 
 
@@ -43,9 +43,7 @@ def tuned_choice(shape: PrefillShape, device: Device) -> Choice | None:
 
 
 def _longest_chunks(shape: PrefillShape) -> int:
-    """A hint below the mean length is wrong, and would make for very many segments."""
-    mean = divide_up(shape.tokens, max(shape.sequences, 1))
-    return divide_up(max(shape.max_seqlen, mean, 1), CHUNK)
+    return divide_up(longest_tokens(shape), CHUNK)
 
 
 def _power_of_two(at_least: int) -> int:

@@ -57,6 +57,16 @@ def require_tensor(name: str, tensor: object) -> None:
         raise TypeError(f"{name} is sparse or nested; it must be a dense tensor")
 
 
+def check_scale(scale: object) -> None:
+    """Refuse a scale that is neither None nor a finite number."""
+    if scale is None:
+        return
+    if not isinstance(scale, Real):
+        raise TypeError(f"scale is a {type(scale).__name__}; it must be a float or None")
+    if not math.isfinite(scale):
+        raise ValueError(f"scale is {scale}; it must be finite")
+
+
 def check_options(options: Options) -> None:
     """Refuse options of the wrong type or value. Dispatch checks those that name a route."""
 
@@ -70,15 +80,13 @@ def check_options(options: Options) -> None:
     for option in ("cp_chunk_len", "max_seqlen"):
         require_type(option, (Integral, type(None)), "an int or None")
     require_type("checkpoint_every_n_tokens", Integral, "an int")
-    require_type("scale", (Real, type(None)), "a float or None")
+    check_scale(options.scale)
     require_type("use_cp", (str, Integral), "'auto', True or False")
     if options.backend == "portable":
         raise ValueError("backend is 'portable', which this version does not have; use 'auto'")
     for option, choices in _CHOICES.items():
         if (value := getattr(options, option)) not in choices:
             raise ValueError(f"{option} is {value!r}; it must be one of {choices}")
-    if options.scale is not None and not math.isfinite(options.scale):
-        raise ValueError(f"scale is {options.scale}; it must be finite")
     every = options.checkpoint_every_n_tokens
     if not 0 <= every <= MAX_TOKENS or every % CHUNK:
         raise ValueError(

@@ -1,10 +1,9 @@
 """A decode step's checks and plan: all that depends on neither addresses nor contents."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -93,10 +92,7 @@ def make_recipe(
 def _check_options(scale: object, l2norm: object) -> None:
     if not isinstance(l2norm, Integral):
         raise TypeError(f"use_qk_l2norm is a {type(l2norm).__name__}; it must be True or False")
-    if scale is not None and not isinstance(scale, Real):
-        raise TypeError(f"scale is a {type(scale).__name__}; it must be a float or None")
-    if scale is not None and not math.isfinite(scale):
-        raise ValueError(f"scale is {scale}; it must be finite")
+    checks.check_scale(scale)
 
 
 def _checked_shape(given: dict[str, Layout]) -> DecodeShape:
