@@ -46,7 +46,7 @@ def plan(
     routes = (False,) if batch_invariant else (False, True) if use_cp == "auto" else (use_cp,)
     tuned = winners.tuned_choice(shape, device)
     if tuned and (tuned.segment_chunks > 0) in routes and cp_chunk_len is None:
-        return build(shape, sms, tuning, tuned)
+        return build(shape, sms, tuning, _within_workspace(shape, tuned))
     allowed = [choice for cp in routes for choice in cost.choices(shape, sms, tuning, cp)]
     allowed = [_within_workspace(shape, choice) for choice in allowed]
     if cp_chunk_len and not batch_invariant:

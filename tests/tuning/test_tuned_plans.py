@@ -206,3 +206,10 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         tuning_file.write(path, {KEY: WHOLE})
     assert tuning_file.read(path) == {KEY: CUT} and list(path.parent.iterdir()) == [path]
+
+
+def test_a_winner_with_very_many_segments_keeps_the_workspace_small():
+    shape = changed(tokens=65_536, max_seqlen=65_536)
+    plan = plan_prefill(shape, tuned(Winner(1, False, 256), shape))
+    assert (plan.route, plan.launch_args.team_heads) == ("cp", 1)
+    assert plan.workspace_bytes < 80 * 2**20
