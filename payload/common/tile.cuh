@@ -33,7 +33,20 @@ DEVICE void load_block(Block& block, const Tile& tile, int row, int column) {
 
 template <bool kTranspose = false>
 DEVICE void store_block(const Block& block, Tile& tile, int row, int column) {
+#if PTX_ARCH >= 900
   ptx::store_matrices<kTranspose>(block, block_address<kTranspose>(tile, row, column));
+#else
+  const int lane = lane_index();
+  uint32_t* upper = reinterpret_cast<uint32_t*>(&tile) + (16 * row + lane / 4) * 32 + lane % 4;
+  ptx::sync_warp();  // as stmatrix does: other lanes may have just read the block
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const int lower = kTranspose ? quarter / 2 : quarter % 2;
+    const int right = kTranspose ? quarter % 2 : quarter / 2;
+    upper[lower * 8 * 32 + ((2 * column + right) ^ lane / 4) * 4] =
+        kTranspose ? ptx::transpose_matrix(block[quarter]) : block[quarter];
+  }
+#endif
 }
 
 // Rounds the accumulators of column block `column`.

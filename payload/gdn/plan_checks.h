@@ -17,7 +17,6 @@ void check_problem(const Args& args, DType element) {
   for (const Tensor<3>* tensor : {&args.q, &args.k, &args.v, &args.output}) {
     require(tensor->dtype == element, "q, k, v and output must all be ", element);
   }
-  require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
   for (const int64_t heads : {args.q_heads, args.k_heads, args.v_heads}) {
     require(heads > 0 && args.heads > 0 && args.heads % heads == 0, heads, " heads do not divide ",
             args.heads);
@@ -63,9 +62,9 @@ GateView view_gate(const Tensor<2>& gate, const Args& args) {
 }
 
 template <class Args>
-LaunchPlan checked_plan(const Args& args) {
+LaunchPlan checked_plan(const Args& args, KeptLayout kept) {
   using ffi::require;
-  const int64_t team_size = args.team_heads * (args.split_values ? 2 : 1);
+  const int64_t team_size = args.team_heads * (int64_t{1} << args.split_values);
   require(args.team_heads > 0 && args.heads % args.team_heads == 0 && args.blocks > 0 &&
               args.blocks <= 1 << 16 && args.blocks % team_size == 0,
           "the plan's teams do not fit the heads and blocks");
@@ -75,8 +74,6 @@ LaunchPlan checked_plan(const Args& args) {
                    ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
                    : args.launches == 1),
           "the plan's segments and launches disagree");
-  require(args.fix_up_rows == 16 || args.fix_up_rows == 32 || args.fix_up_rows == kFixUpMostRows,
-          "the fix-up takes 16, 32 or 64 rows in a block");
   require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
               args.job_cost + std::max(args.output_cost, args.summary_cost) <= 31,
           "the plan's costs are out of range");
@@ -84,8 +81,8 @@ LaunchPlan checked_plan(const Args& args) {
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
   const int64_t cut_states =
       most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
-  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kKeptElements * sizeof(float);
-  const int64_t bytes = state_bytes + hand_overs * kStateWarps * sizeof(uint64_t);
+  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kept.elements * sizeof(float);
+  const int64_t bytes = state_bytes + hand_overs * kept.warps * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
           " bytes, but the plan needs ", bytes);
 
@@ -100,6 +97,7 @@ LaunchPlan checked_plan(const Args& args) {
   plan.flags = reinterpret_cast<uint64_t*>(workspace + state_bytes);
   plan.token = fresh_token();
   plan.states = reinterpret_cast<float*>(workspace);
+  plan.kept = kept;
   plan.first_cut_state = hand_overs;
   plan.first_transition = hand_overs + cut_states;
   return plan;

@@ -19,8 +19,8 @@ struct StateView {
 template <class Args>
 DEVICE StateView view_of(const Args& args, const LaunchPlan& plan, StatePlace place, int head) {
   if (place.kind >= StatePlace::kWorkspace) {
-    float* state = plan.states + int64_t{place.index} * kKeptElements;
-    return {reinterpret_cast<char*>(state), kKeptRow, 1, DType::kFloat32};
+    float* state = plan.states + int64_t{place.index} * plan.kept.elements;
+    return {reinterpret_cast<char*>(state), plan.kept.row, 1, DType::kFloat32};
   }
   const Tensor<4>& pool = place.kind == StatePlace::kInitial ? args.initial_state
                           : place.kind == StatePlace::kFinal ? args.output_state
@@ -29,8 +29,6 @@ DEVICE StateView view_of(const Args& args, const LaunchPlan& plan, StatePlace pl
   return {static_cast<char*>(pool.data) + offset * element_bytes(pool.dtype), pool.stride[2],
           pool.stride[3], pool.dtype};
 }
-
-constexpr int kStatePairs = kHeadDim / 4;
 
 // Two neighbours of a row, as stored.
 template <class Bits>
@@ -44,21 +42,20 @@ DEVICE void move(T& in_register, T& in_memory) {
   else in_register = in_memory;
 }
 
-template <bool kStore, class Bits>
-DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& view,
-                       int64_t first) {
+template <bool kStore, class Bits, int kPairs>
+DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kPairs], const StateView& view, int64_t first) {
   const int64_t down = view.row_stride, right = view.column_stride;
   Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + first;
   if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
       reinterpret_cast<uint64_t>(view.data) % sizeof(pairs[0]) == 0) {
 #pragma unroll
-    for (int p = 0; p < kStatePairs; ++p) {
+    for (int p = 0; p < kPairs; ++p) {
       Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
       move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
     }
   } else {
 #pragma unroll
-    for (int p = 0; p < kStatePairs; p += 2, upper += 8 * right) {
+    for (int p = 0; p < kPairs; p += 2, upper += 8 * right) {
       move<kStore>(pairs[p].x, upper[0]);
       move<kStore>(pairs[p].y, upper[right]);
       move<kStore>(pairs[p + 1].x, upper[8 * down]);
@@ -67,10 +64,10 @@ DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kStatePairs], const StateView& 
   }
 }
 
-template <bool kStore, class T, class Bits>
-DEVICE void convert(StateRows& state, StoredPair<Bits> (&pairs)[kStatePairs]) {
+template <bool kStore, class T, class Bits, int kPairs>
+DEVICE void convert(float (&state)[2 * kPairs], StoredPair<Bits> (&pairs)[kPairs]) {
 #pragma unroll
-  for (int p = 0; p < kStatePairs; ++p) {
+  for (int p = 0; p < kPairs; ++p) {
     if constexpr (sizeof(T) == sizeof(float)) {
       move<kStore>(state[2 * p], pairs[p].x);
       move<kStore>(state[2 * p + 1], pairs[p].y);
@@ -87,17 +84,18 @@ DEVICE void convert(StateRows& state, StoredPair<Bits> (&pairs)[kStatePairs]) {
 }
 
 // Formats of one width share the code that moves them, which is long.
-template <bool kStore, class Bits, class Format, class OtherFormat>
-DEVICE void move_rows_as(StateRows& state, const StateView& view, int64_t first, bool other) {
-  StoredPair<Bits> pairs[kStatePairs];
+template <bool kStore, class Bits, class Format, class OtherFormat, int kCount>
+DEVICE void move_rows_as(float (&state)[kCount], const StateView& view, int64_t first, bool other) {
+  StoredPair<Bits> pairs[kCount / 2];
   if constexpr (!kStore) move_pairs<false>(pairs, view, first);
   if (other) convert<kStore, OtherFormat>(state, pairs);
   else convert<kStore, Format>(state, pairs);
   if constexpr (kStore) move_pairs<true>(pairs, view, first);
 }
 
-template <bool kStore>
-DEVICE void move_rows(StateRows& state, const StateView& view, int first_row) {
+// The view's first 2 * kCount columns.
+template <bool kStore, int kCount>
+DEVICE void move_rows(float (&state)[kCount], const StateView& view, int first_row) {
   using namespace ptx;
   const uint32_t lane = opaque(lane_index());
   const int64_t first =
@@ -112,17 +110,33 @@ DEVICE void move_rows(StateRows& state, const StateView& view, int first_row) {
   }
 }
 
-DEVICE void set_diagonal(StateRows& state, float value, int first_row) {
+template <int kCount>
+DEVICE void set_diagonal(float (&state)[kCount], float value, int first_row) {
   const int lane = ptx::opaque(lane_index());
   const int diagonal = first_row + lane / 4 - lane % 4 * 2;
 #pragma unroll
-  for (int i = 0; i < kHeadDim / 2; ++i) {
+  for (int i = 0; i < kCount; ++i) {
     state[i] = i / 4 * 8 + i % 2 - i / 2 % 2 * 8 == diagonal ? value : 0.0f;
   }
 }
 
 DEVICE uint64_t* hand_over_flag(const LaunchPlan& plan, StatePlace place, int first_row) {
-  return plan.flags + place.index * kStateWarps + first_row / 16;
+  return plan.flags + place.index * plan.kept.warps + first_row / 16;
+}
+
+// The reader clears the flag, so that a replay of the same launch finds it clear.
+DEVICE void await_hand_over(const LaunchPlan& plan, StatePlace place, int first_row) {
+  if (place.kind != StatePlace::kHandOver) return;
+  uint64_t* flag = hand_over_flag(plan, place, first_row);
+  ptx::wait_acquire(flag, plan.token);
+  ptx::sync_warp();
+  if (lane_index() == 0) *flag = 0;
+}
+
+DEVICE void announce_hand_over(const LaunchPlan& plan, StatePlace place, int first_row) {
+  if (place.kind != StatePlace::kHandOver) return;
+  ptx::sync_warp();
+  if (lane_index() == 0) ptx::store_release(hand_over_flag(plan, place, first_row), plan.token);
 }
 
 template <class Args>
@@ -131,13 +145,7 @@ DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& pla
   if (place.kind <= StatePlace::kIdentity) {
     return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
   }
-  if (place.kind == StatePlace::kHandOver) {
-    // The reader clears the flag, so that a replay of the same launch finds it clear.
-    uint64_t* flag = hand_over_flag(plan, place, first_row);
-    ptx::wait_acquire(flag, plan.token);
-    ptx::sync_warp();
-    if (lane_index() == 0) *flag = 0;
-  }
+  await_hand_over(plan, place, first_row);
   move_rows<false>(state, view_of(args, plan, place, head), first_row);
 }
 
@@ -145,10 +153,7 @@ template <class Args>
 DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& plan,
                         StatePlace place, int head, int first_row) {
   move_rows<true>(state, view_of(args, plan, place, head), first_row);
-  if (place.kind == StatePlace::kHandOver) {
-    ptx::sync_warp();
-    if (lane_index() == 0) ptx::store_release(hand_over_flag(plan, place, first_row), plan.token);
-  }
+  announce_hand_over(plan, place, first_row);
 }
 
 // Starts fetching a chunk's initial state into L2, if it is dense.

@@ -27,6 +27,7 @@ inline Driver open_driver() {
   Driver driver;
   find(driver.get_error_string, "cuGetErrorString");
   find(driver.device_get, "cuDeviceGet");
+  find(driver.device_get_attribute, "cuDeviceGetAttribute");
   find(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
   find(driver.context_get_current, "cuCtxGetCurrent");
   find(driver.context_push, "cuCtxPushCurrent_v2");

@@ -14,6 +14,7 @@ using Stream = struct OpaqueStream*;
 
 constexpr int kMaxDynamicSharedBytes = 8;  // a function attribute
 constexpr int kProgrammaticLaunch = 6;     // a launch attribute
+constexpr int kMostSharedBytes = 97;       // a device attribute: of a block that opts in
 constexpr int kTensorMapUint16 = 1;
 constexpr int kTensorMapSwizzle128 = 3;
 constexpr int kTensorMapPromoteL2To256 = 3;
@@ -35,6 +36,7 @@ struct LaunchConfig {
 struct Driver {
   Result (*get_error_string)(Result, const char**);
   Result (*device_get)(int* device, int ordinal);
+  Result (*device_get_attribute)(int* value, int attribute, int device);
   Result (*primary_context_retain)(Context*, int device);
   Result (*context_get_current)(Context*);
   Result (*context_push)(Context);

@@ -36,20 +36,6 @@ DEVICE uint32_t pack<Fp16>(float x, float y) {
 }
 
 template <>
-DEVICE uint32_t pack<E4m3>(float x, float y) {
-  uint16_t pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
-  return pair;
-}
-
-template <>
-DEVICE uint32_t pack<E5m2>(float x, float y) {
-  uint16_t pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
-  return pair;
-}
-
-template <>
 DEVICE Float2 unpack<Bf16>(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
 }
@@ -61,6 +47,21 @@ DEVICE Float2 unpack<Fp16>(uint32_t pair) {
       : "=f"(wide.x), "=f"(wide.y)
       : "r"(pair));
   return wide;
+}
+
+#if PTX_ARCH >= 890
+template <>
+DEVICE uint32_t pack<E4m3>(float x, float y) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+  return pair;
+}
+
+template <>
+DEVICE uint32_t pack<E5m2>(float x, float y) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(x), "f"(y));
+  return pair;
 }
 
 template <>
@@ -76,6 +77,7 @@ DEVICE Float2 unpack<E5m2>(uint32_t pair) {
   asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(pair)));
   return unpack<Fp16>(halves);
 }
+#endif
 
 // sums + pair * pair, side by side in bf16, each rounded once.
 DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
@@ -125,3 +127,7 @@ DEVICE float reciprocal(float x) {
 }
 
 }  // namespace ptx
+
+#if PTX_ARCH < 890
+#include "ptx/fp8.cuh"
+#endif

@@ -12,6 +12,11 @@
   extern "C" __global__ __launch_bounds__(threads, blocks_per_sm) void
 #define GRID_CONSTANT const __grid_constant__
 
+// The instructions in use, as __CUDA_ARCH__ counts. Tests lower it to run an older card's code.
+#ifndef PTX_ARCH
+#define PTX_ARCH __CUDA_ARCH__
+#endif
+
 namespace ptx {
 
 DEVICE int thread_index() { return threadIdx.x; }
@@ -81,10 +86,14 @@ DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0u, value);
 
 // True in one lane, the same one each time.
 DEVICE bool elect_one() {
+#if PTX_ARCH < 900
+  return threadIdx.x % 32 == 0;
+#else
   uint32_t elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected;
+#endif
 }
 
 // The index of the lowest set bit of a non-zero mask.
@@ -101,7 +110,12 @@ DEVICE void shrink_registers() {
 }
 
 // Programmatic dependent launch: the next kernel may start early, and then waits for this one.
+#if PTX_ARCH < 900
+DEVICE void allow_next_kernel() {}
+DEVICE void wait_previous_kernel() {}
+#else
 DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 DEVICE void wait_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#endif
 
 }  // namespace ptx

@@ -18,11 +18,20 @@ constexpr uint8_t kPoison = 0xff;  // A NaN in every floating-point format.
 struct Block;
 struct Warp;
 
+// A cp.async in flight.
+struct Copy {
+  uint8_t* shared;
+  const void* global;  // null for zeros
+  int group;
+};
+
 struct Thread {
   Place place;
   Warp* warp;
   int index;
   const void* awaited;
+  std::vector<Copy> copies;
+  int copy_groups;  // committed
 };
 
 // A wgmma in flight: one warp's 16 rows of it.

@@ -85,23 +85,28 @@ uint32_t transpose_matrix(uint32_t m) {
   return m;
 }
 
-void mma_fp16(uint32_t& d0, uint32_t& d1, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  const Float2 upper = unpack<Fp16>(d0), lower = unpack<Fp16>(d1);
-  float d[4] = {upper.x, upper.y, lower.x, lower.y};
+template <class T>
+void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   Mma own = {d, a, {b0, b1}};
   collective([] {
     float a[16][16], b[16][8];
     for (int lane = 0; lane < kLanes; ++lane) {
       const Mma& operands = operands_of<Mma>(lane);
-      read_a<Fp16>(a, lane, operands.a);
+      read_a<T>(a, lane, operands.a);
       for (int i = 0; i < 2; ++i) {
-        const Float2 pair = unpack<Fp16>(operands.b[i]);
+        const Float2 pair = unpack<T>(operands.b[i]);
         b[lane % 4 * 2 + i * 8][lane / 4] = pair.x;
         b[lane % 4 * 2 + i * 8 + 1][lane / 4] = pair.y;
       }
     }
     accumulate_mma(a, b);
   }, &own);
+}
+
+void mma_fp16(uint32_t& d0, uint32_t& d1, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  const Float2 upper = unpack<Fp16>(d0), lower = unpack<Fp16>(d1);
+  float d[4] = {upper.x, upper.y, lower.x, lower.y};
+  mma<Fp16>(d, a, b0, b1);
   d0 = pack<Fp16>(d[0], d[1]);
   d1 = pack<Fp16>(d[2], d[3]);
 }
@@ -121,6 +126,8 @@ void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   }, &own);
 }
 
+template void mma<Bf16>(float*, const uint32_t (&)[4], uint32_t, uint32_t);
+template void mma<Fp16>(float*, const uint32_t (&)[4], uint32_t, uint32_t);
 template void load_matrices<false>(uint32_t (&)[4], uint32_t);
 template void load_matrices<true>(uint32_t (&)[4], uint32_t);
 template void store_matrices<false>(const uint32_t (&)[4], uint32_t);

@@ -64,6 +64,7 @@ uint32_t own_bit() { return 1u << current->index % kLanes; }
 
 void run_thread() {
   grid.kernel->run(grid.parameter);
+  if (!current->copies.empty()) fail("a thread ended with a copy in flight");
   this_warp().runnable &= ~own_bit();
   this_warp().alive &= ~own_bit();
   jump(next_place());

@@ -16,6 +16,9 @@ struct Ring {
 
   DEVICE void wait(uint32_t item) { ptx::wait((*this)[item], item / kDepth % 2); }
 
+  // One arrival for each thread that calls it.
+  DEVICE void arrive(uint32_t item) { ptx::arrive((*this)[item]); }
+
   // One arrival for the whole warp.
   DEVICE void arrive_warp(uint32_t item) {
     ptx::sync_warp();

@@ -106,6 +106,7 @@ struct ChunkPlanner {
   template <class Emit>
   DEVICE void for_each_two(Emit emit) const {
     const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);
+    // V is halved split_values times: the portable kernel may do so more than once.
     const uint32_t head = part.head_group * args.team_heads + (member >> args.split_values);
     Chunk chunk;
     chunk.pass = part.pass;

@@ -27,6 +27,12 @@ struct GateView {
   uint32_t token_bytes, head_bytes;
 };
 
+// The shape of a state in the workspace. The constants above are the Hopper kernel's.
+struct KeptLayout {
+  int32_t row, elements;
+  int32_t warps;  // its rows, in sixteens
+};
+
 struct LaunchPlan {
   GateView g, beta;
   float scale;
@@ -42,6 +48,7 @@ struct LaunchPlan {
   uint64_t* flags;
   uint64_t token;
   float* states;
+  KeptLayout kept;
   int32_t first_cut_state;
   int32_t first_transition;
 };

@@ -1,6 +1,7 @@
 // Launches a module's kernels on any device, whichever one is current.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -43,7 +44,7 @@ class CurrentContext {
 struct Kernel {
   const char* name;
   uint32_t threads;
-  uint32_t shared_bytes;
+  uint32_t shared_bytes;  // the most that a launch uses
 };
 
 // A cubin, loaded on each device when that device first needs it.
@@ -71,13 +72,16 @@ class Program {
     // With `overlap`, the kernel may start before the previous one ends, and must wait for it.
     template <class Parameters>
     void launch(int kernel, uint32_t blocks, Parameters& parameters, bool overlap) const {
+      launch(kernel, blocks, kernels_[kernel].shared_bytes, parameters, overlap);
+    }
+
+    template <class Parameters>
+    void launch(int kernel, uint32_t blocks, uint32_t shared_bytes, Parameters& parameters,
+                bool overlap) const {
       LaunchAttribute attribute{kProgrammaticLaunch, {1}};
-      const LaunchConfig config{{blocks, 1, 1},
-                                {kernels_[kernel].threads, 1, 1},
-                                kernels_[kernel].shared_bytes,
-                                stream_,
-                                &attribute,
-                                overlap};
+      const LaunchConfig config{{blocks, 1, 1}, {kernels_[kernel].threads, 1, 1},
+                                shared_bytes,   stream_,
+                                &attribute,     overlap};
       void* pointer = &parameters;
       check(driver().launch_kernel(&config, loaded_.functions[kernel], &pointer, nullptr),
             "launch a kernel");
@@ -100,10 +104,12 @@ class Program {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (loaded.context) return loaded;
 
-    int device;
+    int device, most_shared_bytes;
     Context context;
     Module module;
     check(driver().device_get(&device, ordinal), "find the device");
+    check(driver().device_get_attribute(&most_shared_bytes, kMostSharedBytes, device),
+          "describe the device");
     check(driver().primary_context_retain(&context, device), "open the device");
     const CurrentContext current(context);
     check(driver().module_load_data(&module, image_),
@@ -111,8 +117,8 @@ class Program {
     for (int i = 0; i < kKernels; ++i) {
       Function& function = loaded.functions[i];
       check(driver().module_get_function(&function, module, kernels_[i].name), "find a kernel");
-      check(driver().function_set_attribute(function, kMaxDynamicSharedBytes,
-                                            kernels_[i].shared_bytes),
+      const int shared_bytes = std::min<int>(kernels_[i].shared_bytes, most_shared_bytes);
+      check(driver().function_set_attribute(function, kMaxDynamicSharedBytes, shared_bytes),
             "reserve shared memory");
     }
     loaded.context = context;

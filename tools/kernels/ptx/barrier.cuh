@@ -28,6 +28,14 @@ DEVICE void arrive_expecting(Barrier& barrier, int bytes) {
       : "memory");
 }
 
+// Before sm_90 a poll does not suspend the warp, which would take its neighbours' issue slots.
+#if PTX_ARCH < 900
+#define POLL_BARRIER(operands) \
+  "mbarrier.test_wait.parity.shared::cta.b64 p, " operands "; @!p nanosleep.u32 20;"
+#else
+#define POLL_BARRIER(operands) "mbarrier.try_wait.parity.shared::cta.b64 p, " operands ";"
+#endif
+
 // Returns once the phase with this parity is complete.
 DEVICE void wait(Barrier& barrier, uint32_t parity) {
 #ifdef BOUNDED_WAITS  // For kernel development: a deadlock traps instead of hanging the card.
@@ -35,7 +43,7 @@ DEVICE void wait(Barrier& barrier, uint32_t parity) {
   for (int tries = 0; !done; ++tries) {
     if (tries == 1 << 22) __trap();
     asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+        "{ .reg .pred p; " POLL_BARRIER("[%1], %2")
         "  selp.u32 %0, 1, 0, p; }"
         : "=r"(done)
         : "r"(shared_address(&barrier)), "r"(parity)
@@ -44,7 +52,7 @@ DEVICE void wait(Barrier& barrier, uint32_t parity) {
 #else
   asm volatile(
       "{ .reg .pred p;\n"
-      "retry: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+      "retry: " POLL_BARRIER("[%0], %1") "\n"
       "  @!p bra retry; }" ::"r"(shared_address(&barrier)),
       "r"(parity)
       : "memory");

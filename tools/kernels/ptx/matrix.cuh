@@ -21,6 +21,7 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t row) {
   }
 }
 
+// From sm_90.
 template <bool kTranspose>
 DEVICE void store_matrices(const uint32_t (&m)[4], uint32_t row) {
   if constexpr (kTranspose) {
@@ -45,6 +46,26 @@ DEVICE void mma_fp16(uint32_t& d0, uint32_t& d1, const uint32_t (&a)[4], uint32_
   asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16"
       " {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
       : "+r"(d0), "+r"(d1)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// d += a b for m16n8k16, with operands of type T and four sums in fp32.
+template <class T>
+DEVICE void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
+template <>
+DEVICE void mma<Bf16>(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+template <>
+DEVICE void mma<Fp16>(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 

@@ -69,6 +69,10 @@ inline Driver open_driver() {
   Driver driver;
   driver.get_error_string = [](Result, const char** text) { return *text = model::last_error, 0; };
   driver.device_get = [](int* device, int ordinal) { return *device = ordinal, 0; };
+  driver.device_get_attribute = [](int* value, int attribute, int) {
+    *value = 227 << 10;
+    return report(attribute == kMostSharedBytes ? nullptr : "the host model lacks this attribute");
+  };
   driver.primary_context_retain = [](Context* out, int) { return *out = context, 0; };
   driver.context_get_current = [](Context* out) {
     return *out = model::pushed_contexts ? context : nullptr, 0;

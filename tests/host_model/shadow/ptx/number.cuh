@@ -86,3 +86,7 @@ inline float reciprocal(float x) { return model::flush(1 / model::flush(x)); }
 inline float log2(float x) { return __builtin_log2f(model::flush(x)); }
 
 }  // namespace ptx
+
+#if PTX_ARCH < 890
+#include "ptx/fp8.cuh"  // the payload's own
+#endif

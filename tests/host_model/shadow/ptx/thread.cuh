@@ -7,6 +7,10 @@
 #define KERNEL(threads, blocks_per_sm) inline void
 #define GRID_CONSTANT const
 
+#ifndef PTX_ARCH
+#define PTX_ARCH 900
+#endif
+
 namespace model {
 
 void* shared_memory(uint32_t bytes);

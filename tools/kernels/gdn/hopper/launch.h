@@ -21,9 +21,13 @@ static void attach(const void* cubin, size_t) { program.attach(cubin); }
 
 static void launch(const Args& args, DLDevice device) {
   check_problem(args, variant::kDType);
+  ffi::require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
+  ffi::require(
+      args.fix_up_rows == 16 || args.fix_up_rows == 32 || args.fix_up_rows == kFixUpMostRows,
+      "the fix-up takes 16, 32 or 64 rows in a block");
   Parameters parameters;
   Problem& problem = parameters.problem;
-  problem = {args, checked_plan(args)};
+  problem = {args, checked_plan(args, {kKeptRow, kKeptElements, kStateWarps})};
   if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
 
   const cuda::Program<2>::Scope gpu(program, device);
