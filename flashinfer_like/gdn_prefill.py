@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like.dispatch import UseCp
-from flashinfer_like.gdn import custom_op
+from flashinfer_like.gdn import call, custom_op
 from flashinfer_like.gdn.arguments import TENSORS, Options, public_name
 from flashinfer_like.gdn.call import PreparedPrefill, Result
 from flashinfer_like.gdn.host_offsets import HostOffsets
@@ -111,7 +111,7 @@ def chunk_gated_delta_rule(
     )  # fmt: skip
     if torch.compiler.is_compiling():
         return custom_op.trace(tensors, options, cu_seqlens_cpu)
-    return PreparedPrefill(tensors, options, cu_seqlens_cpu).run()
+    return call.run(tensors, options, cu_seqlens_cpu)
 
 
 _SIGNATURE = inspect.signature(chunk_gated_delta_rule)
@@ -136,6 +136,7 @@ def prepare_gdn_prefill(*args: Any, **kwargs: Any) -> PreparedPrefill:
     None of the caller's tensors is written. Each `run()` of the result reads their current
     contents, offsets and slots included, allocates nothing, can be captured in a CUDA graph and
     returns the same result tensors. It owns one workspace, so its runs must not overlap in time.
+    A run raises ValueError if `set_` or `resize_` has changed a tensor's layout.
     """
     bound = _SIGNATURE.bind(*args, **kwargs)
     bound.apply_defaults()

@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     dtype: torch.dtype
     device: torch.device
     needs_grad: bool  # it requires grad, and grad mode is on
+    negated: bool = False  # torch's lazy negation: memory holds the elements' opposites
 
     @classmethod
     def from_key(
@@ -26,11 +27,12 @@ class Layout(NamedTuple):
         dtype: torch.dtype,
         device: torch.device,
         needs_grad: bool,
+        negated: bool = False,
     ) -> "Layout":
         """From a memo key, where True stands for contiguous strides: quicker to get and to hash."""
         if stride is True:
             stride = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(tuple(shape), stride, dtype, device, needs_grad)
+        return cls(tuple(shape), stride, dtype, device, needs_grad, negated)
 
     def steps(self) -> list[tuple[int, int]]:
         """(stride in bytes, size) of each dimension longer than 1, by rising stride."""
@@ -74,11 +76,14 @@ class Layout(NamedTuple):
 
 
 def layout_keys(tensors: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, ...]:
-    """The arguments of `Layout.from_key` for each tensor. This is half of a call's host time."""
+    """The arguments of `Layout.from_key` for each tensor."""
     grad = torch.is_grad_enabled()
     keys = [
         t if t is None
-        else (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.device, grad and t.requires_grad)
+        else (
+            t.shape, t.is_contiguous() or t.stride(), t.dtype, t.device,
+            grad and t.requires_grad, t.is_neg(),
+        )
         for t in tensors
     ]  # fmt: skip
     return tuple(keys)

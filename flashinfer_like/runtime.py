@@ -19,8 +19,14 @@ def describe(device: torch.device) -> Device:
 
 
 def launcher(module: str, variant: str, arch: str) -> Callable[..., None]:
-    """Return a payload module's entry point, verifying and compiling it on first use."""
-    run: Callable[..., None] = jit.load(module, variant, arch).run
+    """Return a payload module's entry point, verifying and compiling it on first use.
+
+    Its attribute `bind` is the module's function of that name, for `Launch.bind`. A replacement
+    that lacks one is called with every argument, every time.
+    """
+    library = jit.load(module, variant, arch)
+    run: Callable[..., None] = library.run
+    vars(run)["bind"] = library.bind
     return run
 
 

@@ -1,25 +1,7 @@
 """What to do when a tensor that the kernel writes shares memory with another argument."""
 
-from itertools import product
-
-from flashinfer_like.gdn.arguments import STATES, TENSORS, WRITTEN, Layouts
+from flashinfer_like.gdn.arguments import STATES, TENSORS, Layouts
 from flashinfer_like.layout import interleave
-
-# (written, other, low, high, may_coincide): the byte ranges of the two arguments meet when the
-# other's address minus the written one's lies strictly between low and high.
-Hazard = tuple[int, int, int, int, bool]
-
-
-def list_hazards(layouts: Layouts) -> tuple[Hazard, ...]:
-    """Reduce the question to one comparison of addresses for each pair of arguments."""
-    spans = {index: layout.span() for index, layout in enumerate(layouts) if layout is not None}
-    used = [index for index, span in spans.items() if span]
-    written = [index for index in used if TENSORS[index] in WRITTEN]
-    return tuple(
-        (first, second, -spans[second], spans[first], _share_pool(layouts, first, second, 0))
-        for first, second in product(written, used)
-        if second not in written or second < first
-    )
 
 
 def must_stage_output(layouts: Layouts, written: int, other: int, distance: int) -> bool:
@@ -30,7 +12,7 @@ def must_stage_output(layouts: Layouts, written: int, other: int, distance: int)
     """
     first, second = layouts[written], layouts[other]
     assert first is not None and second is not None
-    if interleave(first, second, distance) or _share_pool(layouts, written, other, distance):
+    if _share_pool(layouts, written, other, distance) or interleave(first, second, distance):
         return False
     if TENSORS[written] == "output":
         return True

@@ -49,6 +49,7 @@ class Options(NamedTuple):
 TENSORS = Layouts._fields
 OUTPUT = TENSORS.index("output")
 OUTPUT_STATE = TENSORS.index("output_state")
+FINAL_STATE = Options._fields.index("output_final_state")
 
 TILED = ("q", "k", "v", "output")
 STATES = ("initial_state", "output_state", "state_checkpoints")

@@ -144,6 +144,8 @@ def check_tensor(name: str, role: str, layout: Layout, q: Layout) -> None:
         )
     if layout.needs_grad:
         raise no_backward(name)
+    if layout.negated:
+        raise ValueError(f"{name} is a lazily negated view; it must not be, so call resolve_neg()")
 
 
 def _check_companions(layouts: Layouts, options: Options) -> None:

@@ -7,15 +7,22 @@ from typing import Any
 
 import torch
 
-from flashinfer_like.gdn import checks
-from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE, STATES, TENSORS, WRITTEN, Options
-from flashinfer_like.gdn.call import PreparedPrefill, Result
+from flashinfer_like.gdn import call, checks
+from flashinfer_like.gdn.arguments import (
+    FINAL_STATE,
+    OUTPUT,
+    OUTPUT_STATE,
+    STATES,
+    TENSORS,
+    WRITTEN,
+    Options,
+)
+from flashinfer_like.gdn.call import Result
 from flashinfer_like.gdn.host_offsets import HostOffsets
 
 _NAME = "flashinfer_like::gdn_prefill"
 _STATES = tuple(TENSORS.index(name) for name in STATES)
 _USE_CP = Options._fields.index("use_cp")
-_FINAL_STATE = Options._fields.index("output_final_state")
 
 torch.library.define(
     _NAME,
@@ -56,7 +63,7 @@ def trace(
         *operands, *scalars, offsets if is_tensor else None, None if is_tensor else offsets, sources
     )
     result: torch.Tensor = output if tensors[OUTPUT] is None else tensors[OUTPUT]
-    if not options[_FINAL_STATE]:
+    if not options[FINAL_STATE]:
         return result
     return result, state if tensors[OUTPUT_STATE] is None else tensors[OUTPUT_STATE]
 
@@ -70,7 +77,7 @@ def _run(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
     if options[_USE_CP] is None:
         options[_USE_CP] = "auto"
     offsets = offsets_list if offsets_tensor is None else offsets_tensor
-    result = PreparedPrefill(tuple(tensors), tuple(options), offsets).run()
+    result = call.run(tuple(tensors), tuple(options), offsets)
     output, state = result if isinstance(result, tuple) else (result, None)
     if tensors[OUTPUT] is not None:
         output = output.new_empty(0)

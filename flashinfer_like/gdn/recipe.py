@@ -1,35 +1,40 @@
 """All the work of a call that depends on neither addresses nor contents, done once per shape."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import torch
 
 from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, plan_prefill
 from flashinfer_like.gdn import aliasing, checks
-from flashinfer_like.gdn.arguments import INDICES, TENSORS, TILED, Layouts, Options
+from flashinfer_like.gdn.arguments import (
+    INDICES,
+    OUTPUT,
+    OUTPUT_STATE,
+    TENSORS,
+    TILED,
+    WRITTEN,
+    Layouts,
+    Options,
+)
 from flashinfer_like.gdn.host_offsets import Summary
-from flashinfer_like.layout import TMA_ALIGNMENT, Layout
+from flashinfer_like.launch import Allocation, LaunchRecipe
+from flashinfer_like.layout import Layout
 
 _GATE_MODES = {"linear": 0, "log": 1}
 _RAW_GATES = 2
+_WRITTEN = tuple(map(TENSORS.index, WRITTEN))
+_WORKSPACE = len(TENSORS)
 
 
-@dataclass(frozen=True, slots=True)
-class Recipe:
+class Recipe(NamedTuple):
     """How to turn checked arguments into a launch. It holds no tensor."""
 
-    layouts: Layouts
     options: Options
     shape: PrefillShape
     plan: PrefillPlan
-    output_shape: tuple[int, ...]
-    state_shape: tuple[int, ...] | None  # of the final state, if the call allocates one
-    copies: tuple[int, ...]  # the arguments whose strides or dtype the kernel cannot take
-    alignment_mask: int  # address bits that must be zero in q, k, v and the output
-    hazards: tuple[aliasing.Hazard, ...]
-    scalars: tuple[float | int | bool, ...]  # the launcher's arguments after the workspace
+    module: tuple[str, str, str]  # the arguments of `runtime.launcher`
+    launch: LaunchRecipe
 
 
 @lru_cache(maxsize=512)
@@ -49,22 +54,27 @@ def make_recipe(
     cp_chunk_len = None if options.cp_chunk_len is None else int(options.cp_chunk_len)
     plan = plan_prefill(shape, device, options.use_cp, cp_chunk_len, bool(options.batch_invariant))
     uses_tma = device.arch != "cpu"
-    state_shape = (shape.sequences, shape.heads, shape.value_dim, shape.key_dim)
-    return Recipe(
-        layouts=layouts,
-        options=options,
-        shape=shape,
-        plan=plan,
-        output_shape=(shape.tokens, shape.heads, shape.value_dim),
-        state_shape=state_shape if allocates_state else None,
-        copies=tuple(
+    allocations = []
+    if layouts.output is None:
+        output_shape = (shape.tokens, shape.heads, shape.value_dim)
+        allocations.append(Allocation(OUTPUT, output_shape, layouts.q.dtype))
+    if allocates_state:
+        state_shape = (shape.sequences, shape.heads, shape.value_dim, shape.key_dim)
+        allocations.append(Allocation(OUTPUT_STATE, state_shape, torch.float32))
+    if plan.workspace_bytes:
+        allocations.append(Allocation(_WORKSPACE, (plan.workspace_bytes,), torch.uint8))
+    launch = LaunchRecipe(
+        spans=tuple([0 if layout is None else layout.span() for layout in layouts]),
+        written=_WRITTEN,
+        aligned=range(len(TILED) if uses_tma else 0),
+        copies=frozenset(
             index
             for index, layout in enumerate(layouts)
             if layout is not None and not _usable_in_place(TENSORS[index], layout, uses_tma)
         ),
-        alignment_mask=TMA_ALIGNMENT - 1 if uses_tma else 0,
-        hazards=aliasing.list_hazards(layouts),
-        scalars=(
+        allocations=tuple(allocations),
+        trailing=(
+            None,  # the workspace
             float(options.scale or shape.key_dim**-0.5),
             _RAW_GATES if options.use_gate_in_kernel else _GATE_MODES[options.gate_domain],
             bool(options.beta_is_logit),
@@ -73,7 +83,9 @@ def make_recipe(
             allocates_state,
             *plan.launch_args,
         ),
+        must_stage=partial(aliasing.must_stage_output, layouts),
     )
+    return Recipe(options, shape, plan, (plan.module, plan.variant, device.arch), launch)
 
 
 def _shape(

@@ -1,5 +1,6 @@
 // Generated from tools/specs/gdn_cpu.py. Do not edit.
 #include "generated/gdn_cpu_args.h"
+#include "host/binding.h"
 #include "host/ffi.h"
 #include "gdn/cpu/launch.h"
 
@@ -112,5 +113,7 @@ FFI_EXPORT(run) {
     launch(args, unpack.device(FFI_DEVICE));
   });
 }
+
+FFI_EXPORT(bind) { return ffi::bind(__tvm_ffi_run, values, count, result); }
 
 }  // namespace gdn

@@ -1,5 +1,6 @@
 // Generated from tools/specs/gdn_decode.py. Do not edit.
 #include "generated/gdn_decode_args.h"
+#include "host/binding.h"
 #include "host/ffi.h"
 #include "gdn/decode/launch.h"
 
@@ -67,6 +68,8 @@ FFI_EXPORT(run) {
     launch(args, unpack.device(FFI_DEVICE));
   });
 }
+
+FFI_EXPORT(bind) { return ffi::bind(__tvm_ffi_run, values, count, result); }
 
 FFI_EXPORT(attach) {
   return ffi::guarded([&] {

@@ -1,5 +1,6 @@
 // Generated from tools/specs/gdn_hopper.py. Do not edit.
 #include "generated/gdn_hopper_args.h"
+#include "host/binding.h"
 #include "host/ffi.h"
 #include "gdn/hopper/launch.h"
 
@@ -123,6 +124,8 @@ FFI_EXPORT(run) {
     launch(args, unpack.device(FFI_DEVICE));
   });
 }
+
+FFI_EXPORT(bind) { return ffi::bind(__tvm_ffi_run, values, count, result); }
 
 FFI_EXPORT(attach) {
   return ffi::guarded([&] {

@@ -2,6 +2,7 @@ import zlib
 
 import pytest
 
+from flashinfer_like import shortcuts
 from gdn.targets import EVERY_ROUTE, Target, parameters
 
 
@@ -9,6 +10,7 @@ from gdn.targets import EVERY_ROUTE, Target, parameters
 def target(request, monkeypatch):
     """A backend and route. The test's name seeds its inputs and the model's size and schedule."""
     monkeypatch.delenv("FLASHINFER_LIKE_CHECK", raising=False)
+    shortcuts.clear()  # A repeated call allocates its workspace where DirtyMemory cannot see.
     seed = zlib.crc32(request.node.name.encode())
     chosen = Target(request.param, seed)
     if chosen.backend != "model":

@@ -5,8 +5,9 @@ from unittest import mock
 import pytest
 import torch
 
-from flashinfer_like import dispatch, runtime
+from flashinfer_like import dispatch, runtime, shortcuts
 from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
+from flashinfer_like.gdn.decode import call as decode_call
 from flashinfer_like.gdn.decode import recipe
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 from gdn import oracle
@@ -270,9 +271,11 @@ def test_every_tiling_and_stride_gives_the_same_bits(target, monkeypatch):
         plan = DecodePlan("gdn_decode_cuda", "bf16", (passes,))
         monkeypatch.setattr(recipe, "plan_decode", lambda *_, plan=plan: plan)
         recipe.make_recipe.cache_clear()
+        shortcuts.clear()
         copy = pool.clone()
         results.append((verify(call | {"initial_state": copy}), copy))
     recipe.make_recipe.cache_clear()
+    shortcuts.clear()
     monkeypatch.undo()
     results.append(decode(**call | {"initial_state": pool.mT.contiguous().mT}))
     for result in results[1:]:
@@ -428,3 +431,32 @@ def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
         passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
     with pytest.raises(ValueError, match="head sizes 64"):
         passes(1, size=64)
+
+
+@everywhere
+def test_check_mode_names_bad_gates_but_for_skipped_sequences(target, monkeypatch):
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
+    call = step(target, [0, -1, 1], heads=(1, 2))
+    for name in ("b", "a"):
+        call[name][1] = torch.nan
+    assert decode(**call)[0].isfinite().all()
+    for name in ("b", "a"):
+        call[name][2, 0, 1] = torch.nan
+        with pytest.raises(ValueError, match=rf"^{name}\[2, 0, 1\] is nan"):
+            decode(**call)
+
+
+@everywhere
+def test_a_repeated_step_is_right_marks_its_writes_and_is_still_checked(target, monkeypatch):
+    checks = mock.Mock(wraps=decode_call.layout_keys)
+    monkeypatch.setattr(decode_call, "layout_keys", checks)
+    for _ in range(2):
+        call = step(target, heads=(1, 2))
+        written = [call[name] for name in ("output", "initial_state")]
+        versions = [tensor._version for tensor in written]
+        verify(call)
+        assert all(x._version > old for x, old in zip(written, versions, strict=True))
+    assert checks.call_count == (2 if target.backend == "cpu" else 1)
+    for change, message in [*MISTAKES, (changed("a", torch._neg_view), "a is a lazily negated")]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            decode(**call | change(call))

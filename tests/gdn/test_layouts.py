@@ -23,7 +23,7 @@ def test_the_head_counts_of_real_models(target, heads):
 
 def in_place_only(prepared, problem):
     """Whether the launcher gets the caller's own q, k, v and output, with no copy between."""
-    launched = prepared._arguments
+    launched = prepared._launch._arguments
     return all(any(problem[name] is x for x in launched) for name in ("q", "k", "v", "output"))
 
 

@@ -22,12 +22,18 @@ def load(sources):
     library = tvm_ffi.load_module(str(path))
     library["attach"](b"The model needs no cubin.")
 
-    def run(*arguments):
-        try:
-            return library["run"](*arguments)
-        except RuntimeError as error:
-            raise report.explain(str(error), path) or error from None
+    def explained(function):
+        def call(*arguments):
+            try:
+                return function(*arguments)
+            except RuntimeError as error:
+                raise report.explain(str(error), path) or error from None
 
+        return call
+
+    run = explained(library["run"])
+    if library.implements_function("bind"):
+        run.bind = lambda *arguments: explained(library["bind"](*arguments))
     return run
 
 

@@ -42,6 +42,7 @@ def launcher_source(spec: ModuleSpec, args_path: str) -> str:
     count = len(spec.tensors) + len(spec.scalars)
     lines = [
         f'#include "{args_path}"',
+        '#include "host/binding.h"',
         '#include "host/ffi.h"',
         f'#include "{spec.host}"',
         "",
@@ -62,6 +63,8 @@ def launcher_source(spec: ModuleSpec, args_path: str) -> str:
         "    launch(args, unpack.device(FFI_DEVICE));",
         "  });",
         "}",
+        "",
+        "FFI_EXPORT(bind) { return ffi::bind(__tvm_ffi_run, values, count, result); }",
     ]
     if spec.device is not None:
         lines += [

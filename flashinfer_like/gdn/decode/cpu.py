@@ -4,19 +4,22 @@ from typing import Any
 
 import torch
 
+from flashinfer_like.gdn import contents
 from flashinfer_like.gdn_prefill import chunk_gated_delta_rule
 
 
 @torch.inference_mode()
-def step(tensors: list[Any], scale: float, l2norm: bool) -> None:
-    """Take checked tensors, in the order of `recipe.names`."""
-    q, k, v, output, a, b, a_log, dt_bias, state, reads, writes = tensors
+def step(*arguments: Any) -> None:
+    """Stands in for a launcher: it takes checked tensors in the order of `recipe.names`."""
+    q, k, v, output, a, b, a_log, dt_bias, state, reads, writes, scale, l2norm = arguments
     skipped = None
     if reads is not None:
         # Prefill would start these sequences from zeros, and still write their results.
         reads = reads.long()
         skipped = (reads < 0) | (reads >= len(state))
         writes = (reads if writes is None else writes.long()).masked_fill(skipped, -1)
+        if contents.wanted():  # Prefill would refuse a NaN in a skipped sequence's gates too.
+            a, b = (gates.masked_fill(skipped[:, None, None], 0) for gates in (a, b))
     chunk_gated_delta_rule(
         q[:, 0],
         k[:, 0],

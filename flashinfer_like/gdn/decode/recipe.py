@@ -1,17 +1,16 @@
 """A decode step's checks and plan: all that depends on neither addresses nor contents."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import product
+from functools import lru_cache, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
+from flashinfer_like.dispatch import DecodeShape, Device, plan_decode
 from flashinfer_like.gdn import checks
 from flashinfer_like.gdn.arguments import TILED
-from flashinfer_like.layout import Layout
+from flashinfer_like.launch import Allocation, LaunchRecipe
+from flashinfer_like.layout import Layout, interleave
 
 # The tensors in the CUDA launcher's order, each with the prefill argument whose rules it follows.
 # The state is called `initial_state` when it is a pool.
@@ -29,18 +28,11 @@ OUTPUT, STATE, READ_SLOTS = map(list(_ROLES).index, ("output", "state", "initial
 _OPTIONAL = ("output", "initial_state_indices", "output_state_indices")
 
 
-@dataclass(frozen=True, slots=True)
-class Recipe:
+class Recipe(NamedTuple):
     """How to turn checked arguments into a launch. It holds no tensor."""
 
-    layouts: tuple[Layout | None, ...]
-    plan: DecodePlan
-    copies: frozenset[int]  # the arguments whose strides or dtype the CUDA kernel cannot take
-    # (written, other, low, high): the two meet when the other's address minus the written one's
-    # lies strictly between low and high.
-    hazards: tuple[tuple[int, int, int, int], ...]
-    scale: float
-    l2norm: bool
+    module: tuple[str, str, str] | None  # the arguments of `runtime.launcher`; None on the CPU
+    launch: LaunchRecipe
 
 
 def names(pooled: bool) -> list[str]:
@@ -74,19 +66,32 @@ def make_recipe(
         elif name not in _OPTIONAL:
             checks.require_tensor(name, None)
     shape = _checked_shape({public[index]: layout for index, layout in given.items()})
-    spans = {index: span for index, layout in given.items() if (span := layout.span())}
-    return Recipe(
-        layouts=layouts,
-        plan=plan_decode(shape, device),
-        copies=frozenset(i for i, layout in given.items() if not _suits_cuda(i, layout)),
-        hazards=tuple(
-            (written, other, -spans[other], spans[written])
-            for written, other in product((STATE, OUTPUT), spans)
-            if written in spans and other not in (written, STATE)
+    plan = plan_decode(shape, device)
+    cuda = device.arch != "cpu"
+    q, _, v, *_ = given.values()
+    launch = LaunchRecipe(
+        spans=tuple(0 if layout is None else layout.span() for layout in layouts),
+        written=(OUTPUT, STATE),
+        aligned=range(len(TILED) if cuda else 0),
+        copies=frozenset(i for i, layout in given.items() if cuda and not _suits_cuda(i, layout)),
+        allocations=() if OUTPUT in given else (Allocation(OUTPUT, v.shape, q.dtype),),
+        trailing=(
+            float(scale or shape.key_dim**-0.5),
+            bool(l2norm),
+            *(plan.launch_args if cuda else ()),
         ),
-        scale=float(scale or shape.key_dim**-0.5),
-        l2norm=bool(l2norm),
+        must_stage=partial(_must_stage_output, given),
     )
+    return Recipe((plan.module, plan.variant, device.arch) if cuda else None, launch)
+
+
+def _must_stage_output(given: dict[int, Layout], written: int, other: int, distance: int) -> bool:
+    if interleave(given[written], given[other], distance):
+        return False
+    if written == OUTPUT:
+        return True
+    public = names(pooled=READ_SLOTS in given)
+    raise ValueError(f"{public[written]} overlaps {public[other]} in memory; they must be separate")
 
 
 def _check_options(scale: object, l2norm: object) -> None:

@@ -15,7 +15,7 @@
 
 #define FFI_EXPORT(name)                                                  \
   extern "C" __attribute__((visibility("default"))) int __tvm_ffi_##name( \
-      void*, const TVMFFIAny* values, int32_t count, TVMFFIAny*)
+      void*, const TVMFFIAny* values, int32_t count, [[maybe_unused]] TVMFFIAny* result)
 
 namespace ffi {
 
@@ -93,6 +93,13 @@ int guarded(Body body) noexcept {
     TVMFFIErrorSetRaisedFromCStr("RuntimeError", error.what());
   }
   return -1;
+}
+
+// Null for a value of any other type.
+inline const DLTensor* as_tensor(const TVMFFIAny& value) {
+  if (value.type_index == kTVMFFIDLTensorPtr) return static_cast<const DLTensor*>(value.v_ptr);
+  if (value.type_index != kTVMFFITensor) return nullptr;
+  return reinterpret_cast<const DLTensor*>(value.v_obj + 1);  // It follows the header.
 }
 
 // A symbolic dimension. The first tensor that has it fixes its size; the others must agree.
@@ -181,14 +188,9 @@ class Unpacker {
   [[gnu::noinline]] const DLTensor* next_tensor(const TensorRule& rule, Dim* const* dims,
                                                 int rank) {
     const TVMFFIAny& value = *next_++;
-    const DLTensor* source;
-    if (value.type_index == kTVMFFIDLTensorPtr) {
-      source = static_cast<const DLTensor*>(value.v_ptr);
-    } else if (value.type_index == kTVMFFITensor) {
-      source = reinterpret_cast<const DLTensor*>(value.v_obj + 1);  // It follows the header.
-    } else if (value.type_index == kTVMFFINone && rule.optional) {
-      return nullptr;
-    } else {
+    const DLTensor* source = as_tensor(value);
+    if (source == nullptr) {
+      if (value.type_index == kTVMFFINone && rule.optional) return nullptr;
       fail("TypeError", rule.name, " must be a tensor", rule.optional ? " or None" : "");
     }
     require(source->ndim == rank, rule.name, " has ", source->ndim, " dimensions, expected ", rank);
