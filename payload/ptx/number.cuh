@@ -92,6 +92,10 @@ DEVICE float fresh_copy(float x) {
   return copy;
 }
 
+// If one is NaN, these give the other.
+DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
+DEVICE float minimum(float a, float b) { return fminf(a, b); }
+
 // a * b + c, rounded once.
 DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 

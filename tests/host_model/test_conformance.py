@@ -240,6 +240,25 @@ def test_barriers_and_register_handover(probe):
         assert_same(actual.view(4, 128), rows.flip(1).roll(-40, 1))
 
 
+def test_an_arrival_lets_a_waiting_warp_draw_the_next_numbers(probe):
+    for _ in range(10):
+        drawn = probe("probe_turns", torch.tensor([5, 0, 0, 0], dtype=torch.int32), 64, threads=64)
+        assert_same(drawn.view(2, 32).sort().values.flatten(), torch.arange(5, 69))
+
+
+def test_predicated_stores(probe):
+    words = torch.randint(1, 2**31, (32, 2), dtype=torch.int32)
+    expected = words * (torch.arange(32)[:, None] % 2)
+    assert_same(per_thread(probe, "probe_store_pair_if", words, 2), expected)
+
+
+def test_extremes_pass_over_nan(probe):
+    values = torch.tensor([-math.inf, -2, 0.5, 1, 3, 1e30, math.inf, math.nan])
+    pairs = torch.cartesian_prod(values, values)
+    actual = per_thread(probe, "probe_extremes", pairs, 2).view(torch.float32)
+    assert_same(actual, torch.stack([torch.fmax(*pairs.T), torch.fmin(*pairs.T)], 1))
+
+
 def test_flags_order_blocks(probe):
     numbers = torch.randint(1, 1000, (10,), dtype=torch.int32)
     given = as_bytes(numbers, torch.zeros(10, dtype=torch.int64))

@@ -36,7 +36,7 @@ struct Thread {
 
 // A wgmma in flight: one warp's 16 rows of it.
 struct Product {
-  static constexpr int kMaxColumns = 128;
+  static constexpr int kMaxColumns = 256;
   struct Operand {
     uint64_t descriptor;
     int first_row, rows;

@@ -28,13 +28,14 @@ uint32_t reduce(uint32_t value) {
 uint32_t add(uint32_t a, uint32_t b) { return a + b; }
 uint32_t larger(uint32_t a, uint32_t b) { return std::max(a, b); }
 
-void sync_named(int id, int threads) {
+void sync_named(int id, int threads, bool wait = true) {
   collective([] {});
   auto& barrier = this_block().named_barriers[id];
   if (barrier.arrived && barrier.expected != threads)
     fail(format("named barrier %d is used for %d and %d threads", id, barrier.expected, threads));
   barrier.expected = threads;
   if (++barrier.arrived < threads) {
+    if (!wait) return yield();
     return sleep_on(&barrier, [&] {
       return format("named barrier %d (%d of %d threads are there)", id, barrier.arrived, threads);
     });
@@ -93,6 +94,13 @@ void sync_threads(int id, int threads) {
   if (id < 1 || id > 15 || threads <= 0 || threads % kLanes)
     fail(format("there is no named barrier %d of %d threads", id, threads));
   sync_named(id, threads);
+}
+
+void arrive_threads(int id, int threads) { sync_named(id, threads, false); }
+
+uint32_t take_number(uint32_t* counter) {
+  yield();
+  return (*counter)++;
 }
 
 uint32_t ballot(bool vote) { return reduce<add>(uint32_t{vote} << current->index % kLanes); }

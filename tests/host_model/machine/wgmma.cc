@@ -158,6 +158,14 @@ template void wgmma<ptx::Bf16, false, 64>(float*, const uint32_t*, uint64_t, uin
 template void wgmma<ptx::Fp16, false, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, true, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, true, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, false, 80>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, false, 80>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, false, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, false, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, true, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, true, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 
 }  // namespace model
 

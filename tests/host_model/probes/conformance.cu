@@ -176,6 +176,7 @@ KERNEL(128, 1) probe_tma_load(GRID_CONSTANT Params p) {
   init_barriers(1, 1);
   if (ptx::thread_index() == 0) {
     ptx::prefetch_map(p.map);
+    ptx::prefetch_tile(p.map, coordinates(p));
     ptx::prefetch_bytes(p.in, 16);
     ptx::prefetch_element(p.in);
     ptx::arrive_expecting(shared().full, kTileBytes);
@@ -229,6 +230,26 @@ KERNEL(512, 1) probe_barriers(GRID_CONSTANT Params p) {
       ptx::arrive(shared().full);
     }
   }
+}
+
+// Warp 1 draws its numbers only once warp 0 has all of its own. The input is the counter.
+KERNEL(64, 1) probe_turns(GRID_CONSTANT Params p) {
+  const int thread = ptx::thread_index();
+  if (thread >= 32) ptx::sync_threads(1, 64);
+  p.out[thread] = ptx::take_number(p.in);
+  if (thread < 32) ptx::arrive_threads(1, 64);
+}
+
+KERNEL(32, 1) probe_store_pair_if(GRID_CONSTANT Params p) {
+  Rows<2, 2> rows(p);
+  ptx::store_pair_if(rows.out, rows.in[0], rows.in[1], ptx::thread_index() % 2);
+}
+
+KERNEL(32, 1) probe_extremes(GRID_CONSTANT Params p) {
+  Rows<2, 2> rows(p);
+  const float a = rows.get_float(), b = rows.get_float();
+  rows.put(ptx::maximum(a, b));
+  rows.put(ptx::minimum(a, b));
 }
 
 // A running sum over blocks. The input is one number for each, then as many zeroed flags.

@@ -60,6 +60,13 @@ DEVICE void load_if(uint32_t& bits, const void* address, bool wanted) {
   }
 }
 
+// The same for a store of 64 bits.
+DEVICE void store_pair_if(void* address, uint32_t first, uint32_t second, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.u32 [%0], {%1, %2}; }"
+               ::"l"(address), "r"(first), "r"(second), "r"(int{wanted})
+               : "memory");
+}
+
 DEVICE void sync_block() { __syncthreads(); }
 DEVICE void sync_warp() { __syncwarp(); }
 
@@ -67,6 +74,14 @@ DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
+
+// Counts toward a named barrier, and does not wait for it.
+DEVICE void arrive_threads(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Adds 1 to a counter in global memory, and returns what it held.
+DEVICE uint32_t take_number(uint32_t* counter) { return atomicAdd(counter, 1u); }
 
 // Collectives need all 32 lanes. T is a 32-bit type.
 template <class T>

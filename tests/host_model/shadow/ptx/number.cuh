@@ -75,6 +75,8 @@ inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
 }
 
 inline float fresh_copy(float x) { return x; }
+inline float maximum(float a, float b) { return a > b || b != b ? a : b; }
+inline float minimum(float a, float b) { return a < b || b != b ? a : b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline uint32_t to_bits(float x) { return model::bit_cast<uint32_t>(x); }
 inline float from_bits(uint32_t bits) { return model::bit_cast<float>(bits); }

@@ -52,8 +52,14 @@ void load_if(uint32_t& bits, const void* address, bool wanted) {
   if (wanted) bits = *static_cast<const Bits*>(address);
 }
 
+inline void store_pair_if(void* address, uint32_t first, uint32_t second, bool wanted) {
+  if (wanted) *static_cast<uint64_t*>(address) = uint64_t{second} << 32 | first;
+}
+
 void sync_block();
 void sync_warp();
+uint32_t take_number(uint32_t* counter);
+void arrive_threads(int id, int threads);
 void sync_threads(int id, int threads);
 
 template <class T>

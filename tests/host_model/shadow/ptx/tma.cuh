@@ -18,6 +18,7 @@ void tma_wait_stores();
 void fence_async_proxy();
 
 inline void prefetch_map(const TensorMap&) {}
+inline void prefetch_tile(const TensorMap&, Coordinates) {}
 void prefetch_bytes(const void* global, int bytes);
 inline void prefetch_element(const void*) {}
 
