@@ -2,6 +2,7 @@
 
 import csv
 import importlib.util
+import itertools
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from benchmark.inputs import Inputs
 from benchmark.results import Baseline, Result
 from benchmark.shapes import SETS, Shape, format_lengths, irregular, parse_lengths
 from benchmark.summary import summarise
+from benchmark.timing import round_orders
 from flashinfer_like.reference import relative_error
 
 SMALL = ["--device", "cpu", "--heads", "1/2", "--lengths", "70+3x2", "--repeats", "1"]
@@ -144,3 +146,10 @@ def test_the_batched_convention_gives_our_answer(fused):
         for contender in (OURS["auto"], *peers.load(["transformers"]))
     )
     assert max(map(relative_error, theirs, ours)) < 5e-3
+
+
+def test_no_call_follows_the_same_one_in_most_rounds():
+    orders = round_orders("abcdefg", 15)
+    assert all(sorted(order) == list("abcdefg") for order in orders)
+    neighbours = list(itertools.pairwise(itertools.chain(*orders)))
+    assert max(map(neighbours.count, neighbours)) < 15 / 2

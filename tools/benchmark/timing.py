@@ -2,9 +2,10 @@
 
 import contextlib
 import platform
+import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -49,6 +50,12 @@ def _warmed(calls: Calls, on_error: OnError | None) -> Calls:
     return working
 
 
+def round_orders(names: Iterable[str], rounds: int) -> list[list[str]]:
+    """A new order for each round: a short call's time depends on which call came before it."""
+    listed, generator = list(names), random.Random(0)
+    return [generator.sample(listed, len(listed)) for _ in range(rounds)]
+
+
 class GraphTimer:
     """Device time on the current GPU: each call is replayed as a CUDA graph, with L2 flushed."""
 
@@ -70,8 +77,8 @@ class GraphTimer:
             for graph in graphs.values():
                 graph.replay()
             rounds = [
-                {name: self._replay(graph) for name, graph in graphs.items()}
-                for _ in range(self._repeats)
+                {name: self._replay(graphs[name]) for name in order}
+                for order in round_orders(graphs, self._repeats)
             ]
         torch.cuda.synchronize()
         return {
