@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C import _increment_version
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from flashinfer_like.layout import TMA_ALIGNMENT
 
@@ -57,6 +58,7 @@ class Launch:
         "_arguments",
         "_copies_in",
         "_copies_out",
+        "_handles",
         "_launcher",
         "_operands",
         "_repeat",
@@ -107,6 +109,8 @@ class Launch:
         given = max([len(self.tensors), *(made.position + 1 for made in self.recipe.allocations)])
         self._operands = tuple(self._arguments[:given])
         self._repeat = self.bind(given)
+        # Torch lends a tensor to native code faster while a second reference to it exists.
+        self._handles = [to_dlpack(t) for t in self._operands if t is not None]
 
     def run(self) -> None:
         """Launch on the current stream with the tensors' current contents. Allocates nothing."""

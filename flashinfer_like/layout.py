@@ -31,13 +31,15 @@ class Layout(NamedTuple):
     ) -> "Layout":
         """From a memo key, where True stands for contiguous strides: quicker to get and to hash."""
         if stride is True:
-            stride = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            stride, step = (), 1
+            for size in reversed(shape):
+                stride, step = (step, *stride), step * size
         return cls(tuple(shape), stride, dtype, device, needs_grad, negated)
 
     def steps(self) -> list[tuple[int, int]]:
         """(stride in bytes, size) of each dimension longer than 1, by rising stride."""
-        pairs = zip(self.stride, self.shape, strict=True)
-        return sorted((stride * self.dtype.itemsize, size) for stride, size in pairs if size > 1)
+        item, pairs = self.dtype.itemsize, zip(self.stride, self.shape, strict=True)
+        return sorted([(stride * item, size) for stride, size in pairs if size > 1])
 
     def span(self, period: int = 0) -> int:
         """Bytes from the first element to the end of the last.
@@ -46,9 +48,11 @@ class Layout(NamedTuple):
         """
         if 0 in self.shape:
             return 0
-        return self.dtype.itemsize + sum(
-            step * (size - 1) for step, size in self.steps() if not period or step % period
-        )
+        item = span = self.dtype.itemsize
+        for axis, stride in enumerate(self.stride):
+            if not period or stride * item % period:
+                span += stride * item * (self.shape[axis] - 1)
+        return span
 
     def may_overlap_itself(self) -> bool:
         """False if each dimension steps over all the finer ones, as in any slice or transpose."""
@@ -69,10 +73,11 @@ class Layout(NamedTuple):
 
     def suits_tma(self) -> bool:
         """Whether a tensor map can describe it, given an aligned address."""
-        outer = self._replace(shape=self.shape[:-1], stride=self.stride[:-1])
-        return self.has_dense_rows() and all(
-            0 < step < _TMA_MAX_STRIDE and step % TMA_ALIGNMENT == 0 for step, _ in outer.steps()
-        )
+        for axis, stride in enumerate(self.stride[:-1]):
+            step = stride * self.dtype.itemsize
+            if self.shape[axis] > 1 and (not 0 < step < _TMA_MAX_STRIDE or step % TMA_ALIGNMENT):
+                return False
+        return self.has_dense_rows()
 
 
 def layout_keys(tensors: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, ...]:

@@ -52,7 +52,7 @@ def take(key: Hashable, tensors: Sequence[Any]) -> Sequence[Any] | None:
         for index, shape, dtype in results:
             if tensors[index] is not None:
                 return None
-            tensors[index] = tensors[0].new_empty(shape, dtype=dtype)
+            tensors[index] = tensors[0].new_empty(*shape, dtype=dtype)  # A tuple parses slowly.
     if not repeat(*tensors):
         return None
     _increment_version(written(tensors))

@@ -30,6 +30,7 @@ _DTYPES = {
     **dict.fromkeys(INDICES, _INTEGERS),
     "has_initial_state": (torch.bool,),
 }
+_INTEGRAL = (int, Integral)  # The abstract class alone is ten times slower to test.
 _FLAGS = (
     "output_final_state",
     "use_qk_l2norm_in_kernel",
@@ -61,7 +62,7 @@ def check_scale(scale: object) -> None:
     """Refuse a scale that is neither None nor a finite number."""
     if scale is None:
         return
-    if not isinstance(scale, Real):
+    if not isinstance(scale, (float, Real)):
         raise TypeError(f"scale is a {type(scale).__name__}; it must be a float or None")
     if not math.isfinite(scale):
         raise ValueError(f"scale is {scale}; it must be finite")
@@ -76,12 +77,12 @@ def check_options(options: Options) -> None:
             raise TypeError(f"{public_name(option)} is a {found}; it must be {allowed}")
 
     for option in _FLAGS:
-        require_type(option, Integral, "True or False")
+        require_type(option, _INTEGRAL, "True or False")
     for option in ("cp_chunk_len", "max_seqlen"):
-        require_type(option, (Integral, type(None)), "an int or None")
-    require_type("checkpoint_every_n_tokens", Integral, "an int")
+        require_type(option, (type(None), *_INTEGRAL), "an int or None")
+    require_type("checkpoint_every_n_tokens", _INTEGRAL, "an int")
     check_scale(options.scale)
-    require_type("use_cp", (str, Integral), "'auto', True or False")
+    require_type("use_cp", (str, *_INTEGRAL), "'auto', True or False")
     if options.backend == "portable":
         raise ValueError("backend is 'portable', which this version does not have; use 'auto'")
     for option, choices in _CHOICES.items():
@@ -121,11 +122,14 @@ def require_shape(name: str, layout: Layout | None, **sizes: int | None) -> None
     """Each keyword names a dimension; None allows any size."""
     if layout is None:
         return
-    if len(layout.shape) != len(sizes) or any(
-        size not in (None, found) for size, found in zip(sizes.values(), layout.shape, strict=True)
-    ):
-        wanted = ", ".join(dim if n is None else f"{dim}={n}" for dim, n in sizes.items())
-        raise ValueError(f"{name} has shape {list(layout.shape)}; it must be [{wanted}]")
+    if len(layout.shape) == len(sizes):
+        for axis, size in enumerate(sizes.values()):
+            if size is not None and size != layout.shape[axis]:
+                break
+        else:
+            return
+    wanted = ", ".join(dim if n is None else f"{dim}={n}" for dim, n in sizes.items())
+    raise ValueError(f"{name} has shape {list(layout.shape)}; it must be [{wanted}]")
 
 
 def check_tensor(name: str, role: str, layout: Layout, q: Layout) -> None:
@@ -181,7 +185,8 @@ def _check_companions(layouts: Layouts, options: Options) -> None:
 
 def _check_shapes(layouts: Layouts) -> None:
     def require(name: str, **sizes: int | None) -> None:
-        require_shape(name, getattr(layouts, name), **sizes)
+        if (layout := getattr(layouts, name)) is not None:
+            require_shape(name, layout, **sizes)
 
     require("q", tokens=None, q_heads=None, K=None)
     tokens, q_heads, key_dim = layouts.q.shape

@@ -6,7 +6,7 @@
 //
 // `arguments` are those of the module's `run`. The first `given` are tensors or None, and `repeat`
 // takes new ones in their place. Bit i of `written` says that the launch writes argument i. Later
-// numbers are stored, and a later tensor is scratch space, which each repeat allocates anew.
+// numbers are stored, and one later tensor may be scratch space, which each repeat allocates anew.
 //
 // A binding holds values only and never changes, so it keeps no tensor alive and needs no lock.
 #pragma once
@@ -18,6 +18,17 @@
 #include "host/ffi.h"
 
 namespace ffi {
+
+struct Release {
+  void operator()(DLManagedTensorVersioned* tensor) const {
+    if (tensor->deleter) tensor->deleter(tensor);
+  }
+};
+using Owned = std::unique_ptr<DLManagedTensorVersioned, Release>;
+
+inline int64_t address_of(const DLTensor& tensor) {
+  return reinterpret_cast<intptr_t>(tensor.data) + tensor.byte_offset;
+}
 
 // What Python's checks can learn about a tensor, but for its address and torch's own flags.
 class Layout {
@@ -53,14 +64,14 @@ class Layout {
     return true;
   }
 
-  // A tensor like this one from the caller's allocator, or null.
-  DLManagedTensorVersioned* allocate() const {
+  // A dense tensor like this one from the caller's allocator, or null.
+  Owned allocate() const {
     const auto allocator = TVMFFIEnvGetDLPackManagedTensorAllocator();
     DLTensor prototype{nullptr, device_, rank_, dtype_, const_cast<int64_t*>(shape_), nullptr, 0};
     DLManagedTensorVersioned* tensor = nullptr;
     const auto ignore_error = [](void*, const char*, const char*) {};
-    return allocator && allocator(&prototype, &tensor, nullptr, ignore_error) == 0 ? tensor
-                                                                                   : nullptr;
+    if (!allocator || allocator(&prototype, &tensor, nullptr, ignore_error) != 0) return nullptr;
+    return Owned(tensor);
   }
 
  private:
@@ -74,113 +85,115 @@ class Layout {
   int64_t strides_[kMostAxes];
 };
 
-class Binding {
+// The tensors of a checked call.
+class Pattern {
  public:
-  Binding(TVMFFISafeCallType run, const TVMFFIAny* values, int32_t count) : run_(run) {
-    Unpacker header(values, std::min(count, 2), 2);
-    const int64_t given = header.integer("given");
-    written_ = header.integer("written");
-    values += 2;
-    count -= 2;
-    require(count <= kMostArguments && given >= 0 && given <= count, "cannot bind ", given, " of ",
-            count, " arguments");
+  static constexpr int kMostTensors = 64;
 
-    given_.resize(given);
-    for (int i = 0; i < given; ++i) {
-      if (const DLTensor* tensor = as_tensor(values[i])) {
-        given_[i] = {Layout(*tensor), address_of(*tensor)};
-      } else if (values[i].type_index != kTVMFFINone) {
-        fail("TypeError", "argument ", i, " must be a tensor or None");
-      }
-    }
-    stored_.assign(values + given, values + count);
-    for (int i = given; i < count; ++i) {
-      const int32_t type = values[i].type_index;
-      if (as_tensor(values[i]) && !scratch_.present()) {
-        scratch_ = Layout(*as_tensor(values[i]));
-        scratch_index_ = i;
-      } else if (type != kTVMFFINone && type != kTVMFFIInt && type != kTVMFFIBool &&
-                 type != kTVMFFIFloat) {
-        fail("TypeError", "argument ", i, " must be a number, None or the only scratch tensor");
-      }
-    }
-  }
-
-  // The result is False if nothing was launched, and the caller must take the long way. That also
-  // holds when the scratch space cannot be had, so that the error is the allocator's own.
-  int repeat(const TVMFFIAny* values, int32_t count, TVMFFIAny* result) const noexcept {
-    result->type_index = kTVMFFIBool;
-    result->v_int64 = false;
-    if (!accepts(values, count)) return 0;
-
-    TVMFFIAny arguments[kMostArguments];
-    const TVMFFIAny* end =
-        std::copy(stored_.begin(), stored_.end(), std::copy_n(values, count, arguments));
-    DLManagedTensorVersioned* scratch = nullptr;
-    if (scratch_.present()) {
-      if (!(scratch = scratch_.allocate())) return 0;
-      arguments[scratch_index_].type_index = kTVMFFIDLTensorPtr;
-      arguments[scratch_index_].v_ptr = &scratch->dl_tensor;
-    }
-    result->v_int64 = true;
-    const int status = run_(nullptr, arguments, end - arguments, nullptr);
-    if (scratch && scratch->deleter) scratch->deleter(scratch);
-    return status;
-  }
-
- private:
-  static constexpr int kMostArguments = 64;
-  static constexpr int kAlignment = 16;  // The most that a launcher asks for.
-
-  struct Given {
-    Layout layout;
-    int64_t address = 0;
-  };
-
-  static int64_t address_of(const DLTensor& tensor) {
-    return reinterpret_cast<intptr_t>(tensor.data) + tensor.byte_offset;
-  }
-
-  bool accepts(const TVMFFIAny* values, int32_t count) const {
-    if (static_cast<size_t>(count) != given_.size()) return false;
-    int64_t addresses[kMostArguments];
+  Pattern(const TVMFFIAny* values, int64_t count, uint64_t written) : written_(written) {
+    require(count <= kMostTensors, "cannot bind ", count, " tensors");
     for (int i = 0; i < count; ++i) {
       const DLTensor* tensor = as_tensor(values[i]);
-      const auto& [layout, address] = given_[i];
+      require(tensor || values[i].type_index == kTVMFFINone, "argument ", i, " is not a tensor");
+      known_.push_back(tensor ? Known{Layout(*tensor), address_of(*tensor)} : Known{});
+    }
+  }
+
+  // Whether these would pass the same checks. If so, their addresses have been stored.
+  bool matches(const TVMFFIAny* values, int32_t count, int64_t* addresses) const {
+    if (static_cast<size_t>(count) != known_.size()) return false;
+    for (int i = 0; i < count; ++i) {
+      const DLTensor* tensor = as_tensor(values[i]);
+      const auto& [layout, address] = known_[i];
       addresses[i] = tensor ? address_of(*tensor) : 0;
       const bool alike = tensor ? layout.describes(*tensor)
                                 : values[i].type_index == kTVMFFINone && !layout.present();
       if (!alike || (address % kAlignment == 0 && addresses[i] % kAlignment != 0)) return false;
     }
     // Whether an overlap is harmless depends on the two layouts and their distance alone, so the
-    // distances of the bound call are known to be.
+    // distances of the checked call are known to be.
     for (int i = 0; i < count; ++i) {
-      if (!(written_ >> i & 1) || given_[i].layout.span() == 0) continue;
+      if (!(written_ >> i & 1) || known_[i].layout.span() == 0) continue;
       for (int j = 0; j < count; ++j) {
-        const int64_t distance = addresses[j] - addresses[i], span = given_[j].layout.span();
-        const bool meet = span > 0 && -span < distance && distance < given_[i].layout.span();
-        if (meet && distance != given_[j].address - given_[i].address) return false;
+        const int64_t distance = addresses[j] - addresses[i], span = known_[j].layout.span();
+        const bool meet = span > 0 && -span < distance && distance < known_[i].layout.span();
+        if (meet && distance != known_[j].address - known_[i].address) return false;
       }
     }
     return true;
   }
 
-  TVMFFISafeCallType run_;
+ private:
+  static constexpr int kAlignment = 16;  // The most that a launcher asks for.
+
+  struct Known {
+    Layout layout;
+    int64_t address = 0;
+  };
+
+  std::vector<Known> known_;
   uint64_t written_;
-  std::vector<Given> given_;
-  std::vector<TVMFFIAny> stored_;
+};
+
+// The generator writes `Module`. It unpacks a call into `Args`, finds an argument's address in
+// them, and launches.
+template <class Module>
+class Binding {
+ public:
+  Binding(const TVMFFIAny* values, int32_t count, int64_t given, uint64_t written)
+      : pattern_(values, given, written), device_(Module::read(values, count, args_)) {
+    for (int i = given; i < count; ++i) {
+      if (const DLTensor* tensor = as_tensor(values[i])) {
+        require(!scratch_.present(), "only one argument can be scratch space");
+        scratch_ = Layout(*tensor);
+        scratch_position_ = i;
+      }
+    }
+  }
+
+  // False if nothing was launched, and the caller must take the long way. That also holds when the
+  // scratch space cannot be had, so that the error which the caller sees is the allocator's own.
+  bool repeat(const TVMFFIAny* values, int32_t count) const {
+    int64_t addresses[Pattern::kMostTensors];
+    if (!pattern_.matches(values, count, addresses)) return false;
+    typename Module::Args args = args_;
+    for (int i = 0; i < count; ++i) {
+      Module::address(args, i) = reinterpret_cast<void*>(addresses[i]);
+    }
+    Owned scratch;
+    if (scratch_.present()) {
+      scratch = scratch_.allocate();
+      if (!scratch || !scratch->dl_tensor.data) return false;
+      const int64_t address = address_of(scratch->dl_tensor);
+      Module::address(args, scratch_position_) = reinterpret_cast<void*>(address);
+    }
+    Module::start(args, device_);
+    return true;
+  }
+
+ private:
+  Pattern pattern_;
+  typename Module::Args args_;
+  DLDevice device_;
   Layout scratch_;
-  int scratch_index_ = 0;
+  int scratch_position_ = 0;
 };
 
 // The body of a module's exported `bind`.
-inline int bind(TVMFFISafeCallType run, const TVMFFIAny* values, int32_t count, TVMFFIAny* result) {
+template <class Module>
+int bind(const TVMFFIAny* values, int32_t count, TVMFFIAny* result) {
   const auto repeat = [](void* self, const TVMFFIAny* tensors, int32_t given, TVMFFIAny* launched) {
-    return static_cast<const Binding*>(self)->repeat(tensors, given, launched);
+    return guarded([&] {
+      launched->v_int64 = static_cast<const Binding<Module>*>(self)->repeat(tensors, given);
+      launched->type_index = kTVMFFIBool;
+    });
   };
-  const auto destroy = [](void* self) { delete static_cast<Binding*>(self); };
+  const auto destroy = [](void* self) { delete static_cast<Binding<Module>*>(self); };
   return guarded([&] {
-    auto binding = std::make_unique<Binding>(run, values, count);
+    Unpacker header(values, std::min(count, 2), 2);
+    const int64_t given = header.integer("given"), written = header.integer("written");
+    require(given >= 0 && given <= count - 2, "there are not ", given, " tensors to bind");
+    auto binding = std::make_unique<Binding<Module>>(values + 2, count - 2, given, written);
     if (TVMFFIFunctionCreate(binding.get(), repeat, destroy, &result->v_ptr) != 0) {
       throw std::bad_alloc();
     }

@@ -155,6 +155,17 @@ def test_every_write_raises_the_version_counter(target, staged):
             assert (problem[name]._version > before[name]) == (id(problem[name]) in written), name
 
 
+@on("cpu", "cuda")
+def test_parameters_pass_only_while_grad_mode_is_off(target):
+    problem = target.engine_step([5, 2])
+    problem["A_log"] = torch.nn.Parameter(problem["A_log"])
+    with torch.no_grad():
+        for run in (None, None, target.prepare(problem).run):
+            target.verify(problem, run)
+    with pytest.raises(ValueError, match="A_log requires grad"):
+        target.call(problem)
+
+
 @on("cpu")
 def test_inference_tensors_have_no_version_to_raise(target):
     with torch.inference_mode():

@@ -157,13 +157,15 @@ def test_the_launch_follows_the_current_stream_without_waiting_for_it(target):
 
 
 @on(*GPU_ROUTES)
-@pytest.mark.parametrize("how", ["eager", "prepared", "copied"])
+@pytest.mark.parametrize("how", ["eager", "repeated", "prepared", "copied"])
 def test_a_graph_replays_with_other_lengths_and_slots(target, how):
     problem = target.engine_step() | target.route
     if how == "copied":
         problem = needing_copies(target, problem)
     prepared = target.prepare(problem)
     prepared.run()
+    if how == "repeated":
+        flashinfer_like.chunk_gated_delta_rule(**problem)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         if how == "prepared":

@@ -153,3 +153,17 @@ def test_cuda_module_gets_its_cubin_and_checks_alignment(load, project, monkeypa
     for misaligned in (report[:, 1:], torch.zeros(2, 3, dtype=torch.int64)):
         with pytest.raises(ValueError, match="aligned to 16 bytes"):
             library.run(misaligned)
+
+
+def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
+    library = load("toy_cpu", "small", "cpu")
+    first, second, third = torch.zeros(3, len(REPORT_FIELDS), dtype=torch.int64)
+    repeat = library.bind(4, 0b1, first, None, None, None, 5, 0.5, True)
+    assert repeat(third, None, None, None) is True
+    assert third.tolist() == list(call(library, number=5, factor=0.5, flag=True).values())
+    for unlike in (second[1:], second.view(torch.float64), second[None], second[:1], None, 3):
+        assert repeat(unlike, None, None, None) is False
+    assert repeat(second, second, None, None) is repeat(second) is False
+    assert not first.any() and not second.any()
+    with pytest.raises(TypeError, match="flag must be a bool"):
+        library.bind(4, 0b1, first, None, None, None, 5, 0.5, None)

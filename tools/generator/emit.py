@@ -2,7 +2,16 @@
 
 from collections.abc import Callable, Mapping
 
-from generator.spec import Argument, Derived, DType, ModuleSpec, Scalar, TypeName, VariantValue
+from generator.spec import (
+    Argument,
+    Derived,
+    DType,
+    ModuleSpec,
+    Scalar,
+    Tensor,
+    TypeName,
+    VariantValue,
+)
 
 _SCALAR_TYPES: dict[type, str] = {int: "int64_t", float: "double", bool: "bool"}
 _SCALAR_READERS: dict[type, str] = {int: "integer", float: "real", bool: "boolean"}
@@ -39,7 +48,7 @@ def variant_types_header(spec: ModuleSpec) -> str:
 
 def launcher_source(spec: ModuleSpec, args_path: str) -> str:
     """The exported functions: they check and unpack a call, then hand it to the host file."""
-    count = len(spec.tensors) + len(spec.scalars)
+    passed = [argument for argument in spec.arguments if not isinstance(argument, Derived)]
     lines = [
         f'#include "{args_path}"',
         '#include "host/binding.h"',
@@ -53,18 +62,39 @@ def launcher_source(spec: ModuleSpec, args_path: str) -> str:
         "",
         f"namespace {spec.namespace} {{",
         "",
+        "static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {",
+        f"  ffi::Unpacker unpack(values, count, {len(passed)});",
+        *(f'  ffi::Dim {name}{{"{name}"}};' for name in spec.dimensions),
+        *(f"  {_unpack(spec, argument)}" for argument in spec.arguments),
+        *(f"  args.{name} = {name}.size;" for name in spec.dimensions),
+        "  return unpack.device(FFI_DEVICE);",
+        "}",
+        "",
         "FFI_EXPORT(run) {",
         "  return ffi::guarded([&] {",
-        f"    ffi::Unpacker unpack(values, count, {count});",
-        *(f'    ffi::Dim {name}{{"{name}"}};' for name in spec.dimensions),
         "    Args args;",
-        *(f"    {_unpack(spec, argument)}" for argument in spec.arguments),
-        *(f"    args.{name} = {name}.size;" for name in spec.dimensions),
-        "    launch(args, unpack.device(FFI_DEVICE));",
+        "    const DLDevice device = read_call(values, count, args);",
+        "    launch(args, device);",
         "  });",
         "}",
         "",
-        "FFI_EXPORT(bind) { return ffi::bind(__tvm_ffi_run, values, count, result); }",
+        "struct BoundModule {",
+        f"  using Args = {spec.namespace}::Args;",
+        "  static constexpr auto read = read_call;",
+        "  static void start(Args& args, DLDevice device) { launch(args, device); }",
+        "  static void*& address(Args& args, int position) {",
+        "    switch (position) {",
+        *(
+            f"      case {position}: return args.{argument.name}.data;"
+            for position, argument in enumerate(passed)
+            if isinstance(argument, Tensor)
+        ),
+        '      default: ffi::fail("TypeError", "argument ", position, " is not a tensor");',
+        "    }",
+        "  }",
+        "};",
+        "",
+        "FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }",
     ]
     if spec.device is not None:
         lines += [
@@ -93,7 +123,7 @@ def _unpack(spec: ModuleSpec, argument: Argument) -> str:
         f"{alignment if argument.dense_rows else 0}"
     )
     dims = ", ".join(f"&{dimension}" for dimension in argument.shape)
-    return f"args.{name} = unpack.tensor(\n        {{{rule}}},\n        {{{dims}}});"
+    return f"args.{name} = unpack.tensor(\n      {{{rule}}},\n      {{{dims}}});"
 
 
 def _variant_table(spec: ModuleSpec, wanted: Callable[[VariantValue], bool]) -> str:
