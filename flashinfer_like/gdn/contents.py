@@ -38,17 +38,22 @@ def check(arguments: Sequence[Any], options: Options, host_offsets: HostOffsets 
         _claim_checkpoints(tensors, lengths, options.checkpoint_every_n_tokens, slots)
 
 
+def check_offsets(name: str, offsets: Sequence[int], tokens: int) -> None:
+    """Refuse offsets that fall, or lie outside the tokens."""
+    for index, (floor, offset) in enumerate(pairwise([0, *offsets])):
+        if not floor <= offset <= tokens:
+            raise ValueError(
+                f"{name}[{index}] is {offset}; it must lie between {floor} and the token "
+                f"count, {tokens}"
+            )
+
+
 def _offsets(tensors: Tensors, host_offsets: HostOffsets | None) -> list[int]:
     tokens = len(tensors["q"])
     if tensors["cu_seqlens"] is None:
         return [0, tokens]
     offsets: list[int] = tensors["cu_seqlens"].tolist()
-    for index, (floor, offset) in enumerate(pairwise([0, *offsets])):
-        if not floor <= offset <= tokens:
-            raise ValueError(
-                f"cu_seqlens[{index}] is {offset}; it must lie between {floor} and the token "
-                f"count, {tokens}"
-            )
+    check_offsets("cu_seqlens", offsets, tokens)
     for index, copy in enumerate(() if host_offsets is None else host_offsets):
         if copy != offsets[index]:
             raise ValueError(
