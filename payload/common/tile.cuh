@@ -8,7 +8,17 @@
 // Rows are 128 bytes. The 16-byte pieces of row r are permuted by XOR with r % 8: TMA's 128-byte
 // swizzle, which also keeps ldmatrix free of bank conflicts.
 struct alignas(1024) Tile {
+  struct alignas(16) Piece {
+    uint32_t pairs[4];
+  };
   uint16_t elements[64 * 64];
+
+  // What lies `down` rows below `offset`, the bytes to a place in a row that is a multiple of 8.
+  template <class T>
+  DEVICE T& below(uint32_t offset, uint32_t down) {
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(elements) + (offset ^ down % 8 * 16) +
+                                 down * 128);
+  }
 };
 
 // A block as the A operand of a matrix product: its 8 x 8 quarters, each lane holding columns
@@ -48,6 +58,15 @@ DEVICE void store_block(const Block& block, Tile& tile, int row, int column) {
   }
 #endif
 }
+
+// A block as the B operand of a matrix product: each quarter is transposed in its place.
+struct RightBlock {
+  Block quarters;
+
+  DEVICE void load(const Tile& tile, int row, int column) {
+    ptx::load_matrices<true>(quarters, block_address<false>(tile, row, column));
+  }
+};
 
 // Rounds the accumulators of column block `column`.
 template <class T, int kCount>

@@ -105,6 +105,14 @@ def test_squares_are_added_with_one_rounding(probe):
     assert_same(actual, expected.bfloat16())
 
 
+def test_multiples_are_added_with_one_rounding(probe):
+    given = (1 + torch.rand(64, 6)).half()
+    sums, pair, factors = given.double().split(2, 1)
+    expected = torch.cat([sums + pair * factor for factor in factors.split(1, 1)], 1)
+    actual = per_thread(probe, "probe_add_multiple", given, 2).view(torch.float16)
+    assert_same(actual, expected.half())
+
+
 def test_a_bulk_load_is_a_plain_copy(probe):
     words = torch.randint(1, 2**31, (4 + 2048,), dtype=torch.int32)
     assert_same(probe("probe_bulk_load", words, 2048, threads=128), words[4:])

@@ -53,6 +53,13 @@ KERNEL(32, 1) probe_add_squares(GRID_CONSTANT Params p) {
   rows.put(ptx::add_squares_bf16(sums, pair));
 }
 
+KERNEL(32, 1) probe_add_multiple(GRID_CONSTANT Params p) {
+  Rows<3, 2> rows(p);
+  const uint32_t sums = rows.get(), pair = rows.get(), factors = rows.get();
+  rows.put(ptx::add_multiple_fp16<0>(sums, pair, factors));
+  rows.put(ptx::add_multiple_fp16<1>(sums, pair, factors));
+}
+
 KERNEL(32, 1) probe_pack(GRID_CONSTANT Params p) {
   Rows<2, 5> rows(p);
   const float x = rows.get_float(), y = rows.get_float();

@@ -84,6 +84,16 @@ DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return sums;
 }
 
+// sums + pair * one of the two factors, side by side in fp16, each rounded once.
+template <int kWhich>
+DEVICE uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {
+  asm("{ .reg .f16 f0, f1; .reg .b32 both; mov.b32 {f0, f1}, %2; mov.b32 both, {f%3, f%3};"
+      "  fma.rn.f16x2 %0, both, %1, %0; }"
+      : "+r"(sums)
+      : "r"(pair), "r"(factors), "n"(kWhich));
+  return sums;
+}
+
 // x, in a register of its own that no other instruction constrains.
 DEVICE float fresh_copy(float x) {
   float copy;

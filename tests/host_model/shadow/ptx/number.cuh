@@ -74,6 +74,13 @@ inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return pack<Bf16>(sum.x + value.x * value.x, sum.y + value.y * value.y);
 }
 
+template <int kWhich>
+uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {
+  const Float2 sum = unpack<Fp16>(sums), value = unpack<Fp16>(pair);
+  const float factor = Fp16::Format::decode(factors >> 16 * kWhich);
+  return pack<Fp16>(sum.x + value.x * factor, sum.y + value.y * factor);
+}
+
 inline float fresh_copy(float x) { return x; }
 inline float maximum(float a, float b) { return a > b || b != b ? a : b; }
 inline float minimum(float a, float b) { return a < b || b != b ? a : b; }
