@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flashinfer_like.attention_prefill import varlen_attention
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
     from flashinfer_like.warming import warmup
@@ -14,6 +15,7 @@ __all__ = [
     "PayloadIntegrityError",
     "chunk_gated_delta_rule",
     "prepare_gdn_prefill",
+    "varlen_attention",
     "warmup",
 ]
 
@@ -22,6 +24,7 @@ _HOMES = {
     "PayloadIntegrityError": "jit",
     "chunk_gated_delta_rule": "gdn_prefill",
     "prepare_gdn_prefill": "gdn_prefill",
+    "varlen_attention": "attention_prefill",
     "warmup": "warming",
 }
 _SUBMODULES = ("dispatch", "gdn_decode", "gdn_prefill", "jit", "reference")

@@ -2,6 +2,7 @@
 
 import torch
 
+from flashinfer_like.attention_prefill import varlen_attention
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
 from flashinfer_like.gdn_prefill import chunk_gated_delta_rule
 
@@ -13,6 +14,7 @@ def warmup(
     key_dim: int = 128,
     value_dim: int = 128,
     decode: bool = True,
+    attention_dim: int | None = None,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -24,6 +26,7 @@ def warmup(
         dtype: Of q, k and v.
         key_dim, value_dim: The head sizes.
         decode: Whether the model also calls `gdn_decode`.
+        attention_dim: The head size, if the model also calls `varlen_attention`.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -32,6 +35,11 @@ def warmup(
     for name, size in (("key_dim", key_dim), ("value_dim", value_dim)):
         if size < 1:
             raise ValueError(f"{name} is {size}; it must be at least 1")
+    if attention_dim is not None:
+        if attention_dim < 1:
+            raise ValueError(f"attention_dim is {attention_dim}; it must be at least 1")
+        token = torch.zeros(1, 1, attention_dim, dtype=dtype, device=device)
+        varlen_attention(token, token, token, None)
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     chunk_gated_delta_rule(keys, keys, values)

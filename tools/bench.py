@@ -8,6 +8,7 @@ modes:
   accuracy    error against a float64 recurrence in five cases
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
+  attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -32,7 +33,7 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, decode, latency, peers
+from benchmark import accuracy, attention, decode, latency, peers
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
@@ -146,6 +147,9 @@ def run_layer(options: Namespace) -> bool:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "attention":
+        return attention.main(argv[1:])
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":

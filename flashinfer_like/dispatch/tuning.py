@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from flashinfer_like.dispatch.types import Device
 
@@ -51,12 +52,35 @@ class DecodeTuning:
     four_passes: float = math.inf
 
 
+class AttentionTile(NamedTuple):
+    """A tiling that the Hopper attention module is built with."""
+
+    queries: int
+    keys: int
+    head_dim: int  # the widest that it takes
+
+
+@dataclass(frozen=True)
+class AttentionTuning:
+    """These are chosen by design, and have not been fitted to measurements."""
+
+    tiles: tuple[AttentionTile, ...] = ()  # narrowest first; without one, the generic kernel runs
+    generic_blocks: int = 2  # for each SM
+    section_bytes: int = 16 << 20  # of K and V that blocks share through L2 at one time
+
+
+HOPPER_ATTENTION = AttentionTuning(
+    tiles=(AttentionTile(192, 128, 64), AttentionTile(128, 128, 128), AttentionTile(128, 80, 256))
+)
+
+
 @dataclass(frozen=True)
 class Tuning:
     """The figures for one card: an entry for each operation that has choices to make."""
 
     prefill: PrefillTuning
     decode: DecodeTuning = DecodeTuning()
+    attention: AttentionTuning = AttentionTuning()
 
 
 @dataclass(frozen=True)
@@ -69,8 +93,11 @@ class Table:
 
 TABLES = {
     "sm_90a": Table(
-        default=Tuning(prefill=HOPPER),  # an H100 SXM, whose SMs every Hopper card shares
-        cards={"H200": Tuning(prefill=replace(HOPPER, bytes_per_us=4.0e6))},
+        # An H100 SXM, whose SMs every Hopper card shares.
+        default=Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION),
+        cards={
+            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=4.0e6), attention=HOPPER_ATTENTION)
+        },
     ),
 }
 

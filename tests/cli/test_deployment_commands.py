@@ -14,6 +14,7 @@ from flashinfer_like.dispatch import Device
 from flashinfer_like.jit import machine, manifest
 
 CUDA_MODULES = sum(arch == "sm_90a" for _, _, arch in manifest.verify().targets())
+CPU_MODULES = sum(arch == "cpu" for _, _, arch in manifest.verify().targets())
 COMPILER = """#!/bin/sh
 if [ "$1" = --version ]; then echo "tools, release 12.8"; exit; fi
 echo 1 >> "$0.log"; sleep 0.05; echo -1 >> "$0.log"
@@ -67,9 +68,9 @@ def test_build_serves_every_cpu(command, monkeypatch):
 
 def test_build_goes_on_after_a_failure_and_names_it_once(command, monkeypatch):
     monkeypatch.setenv("FLASHINFER_LIKE_NVCC", "absent-nvcc")
-    output = command("build", status=1)
+    output = command("build --arch sm_90a cpu", status=1)
     assert output.count("FAILED") == CUDA_MODULES
-    assert output.count("built in") == len(machine.instruction_sets())
+    assert output.count("built in") == CPU_MODULES * len(machine.instruction_sets())
     assert output.count("absent-nvcc: not found") == 1
 
 

@@ -1,6 +1,7 @@
 """Emits the wgmma wrappers, whose operand lists are too long to write by hand."""
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -66,10 +67,10 @@ def _definition(shape: Shape, element: str) -> str:
     )
 
 
-def render() -> str:
+def render(shapes: Iterable[Shape] = SHAPES) -> str:
     """The text of generated/wgmma.cuh."""
     parts = ["#pragma once", '#include "ptx/number.cuh"', "namespace ptx {"]
-    for shape in SHAPES:
+    for shape in shapes:
         parts.append(f"template <class T, bool kTransposeB>\n{_signature(shape)};")
         parts.extend(_definition(shape, element) for element in ELEMENTS)
     return "\n\n".join([*parts, "}  // namespace ptx\n"])

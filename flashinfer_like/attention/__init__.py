@@ -1,0 +1,1 @@
+"""What lies between `varlen_attention` and its launchers."""

@@ -1,0 +1,84 @@
+"""The plan for attention. The device orders the work itself, so no length is needed here."""
+
+from dataclasses import dataclass
+
+from flashinfer_like.dispatch import tuning
+from flashinfer_like.dispatch.types import Device
+
+MAX_COUNT = 2**30  # of tokens, and of strips
+MAX_HEAD_SIZE = 256
+STRIP = 64  # queries of one head
+CUDA_ARCHS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120", "sm_121")
+_RECORD_BYTES = 32  # of the schedule, and of each sequence's entry in it
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    """All that the host knows about the size of an attention call."""
+
+    q_tokens: int
+    k_tokens: int
+    sequences: int
+    heads: int  # of q and the output
+    kv_heads: int
+    head_dim: int
+    dtype: str  # "bf16", "fp16" or "fp32"
+
+
+@dataclass(frozen=True)
+class AttentionPlan:
+    """Which payload module runs an attention call, and how."""
+
+    module: str
+    variant: str
+    workspace_bytes: int  # 0 on the CPU, whose module takes none
+    # The CPU's threads; or the persistent blocks, and the bytes of K and V to work on together.
+    launch_args: tuple[int, ...]
+
+
+def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
+    """Choose the module and its tiles, or raise if the call lies outside the stated limits."""
+    _check(shape)
+    if device.arch == "cpu":
+        return AttentionPlan("attention_cpu", "default", 0, (device.processors,))
+    strips = (shape.q_tokens // STRIP + shape.sequences) * shape.heads
+    _check_cuda(shape, device, strips)
+    tuned = device.arch in tuning.TABLES
+    figures = tuning.for_device(device).attention if tuned else tuning.AttentionTuning()
+    tiles = [tile for tile in figures.tiles if tile.head_dim >= shape.head_dim]
+    if tiles and shape.dtype != "fp32":
+        module, variant = "attention_hopper", f"{shape.dtype}_{'x'.join(map(str, tiles[0]))}"
+        blocks = device.processors
+    else:
+        module, variant = "attention_generic", "default"
+        blocks = device.processors * figures.generic_blocks
+    launch_args = (max(min(blocks, strips), 1), figures.section_bytes)
+    return AttentionPlan(module, variant, _RECORD_BYTES * (shape.sequences + 1), launch_args)
+
+
+def _check(shape: AttentionShape) -> None:
+    if min(shape.heads, shape.kv_heads) < 1 or shape.heads % shape.kv_heads:
+        raise ValueError(
+            f"q has {shape.heads} heads, and k and v have {shape.kv_heads}; "
+            "q must have a whole multiple of theirs, and at least one"
+        )
+    if not 1 <= shape.head_dim <= MAX_HEAD_SIZE:
+        raise ValueError(f"q has head size {shape.head_dim}; 1 to {MAX_HEAD_SIZE} are supported")
+    for name, tokens in (("q", shape.q_tokens), ("k", shape.k_tokens)):
+        if tokens > MAX_COUNT:
+            raise ValueError(f"{name} has {tokens} tokens; up to {MAX_COUNT} are supported")
+
+
+def _check_cuda(shape: AttentionShape, device: Device, strips: int) -> None:
+    if device.arch not in CUDA_ARCHS:
+        raise ValueError(
+            f"the device is {device.arch}; the supported ones are {', '.join(CUDA_ARCHS)} and cpu"
+        )
+    if shape.head_dim % 8:
+        raise ValueError(f"q has head size {shape.head_dim}; on CUDA it must be a multiple of 8")
+    if strips > MAX_COUNT:
+        raise ValueError(
+            f"the call has {shape.q_tokens} queries, {shape.sequences} sequences and "
+            f"{shape.heads} heads; CUDA supports (queries / {STRIP} + sequences) * heads up to "
+            f"{MAX_COUNT}, so split the batch"
+        )

@@ -1,0 +1,83 @@
+// Generated from tools/specs/attention_cpu.py. Do not edit.
+#include "generated/attention_cpu_args.h"
+#include "host/binding.h"
+#include "host/ffi.h"
+#include "attention/cpu/launch.h"
+
+// A build that runs device code on the host overrides this.
+#ifndef FFI_DEVICE
+#define FFI_DEVICE kDLCPU
+#endif
+
+namespace attention {
+
+static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
+  ffi::Unpacker unpack(values, count, 10);
+  ffi::Dim q_tokens{"q_tokens"};
+  ffi::Dim heads{"heads"};
+  ffi::Dim head_dim{"head_dim"};
+  ffi::Dim k_tokens{"k_tokens"};
+  ffi::Dim kv_heads{"kv_heads"};
+  ffi::Dim offsets{"offsets"};
+  args.q = unpack.tensor(
+      {"q", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {&q_tokens, &heads, &head_dim});
+  args.k = unpack.tensor(
+      {"k", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {&k_tokens, &kv_heads, &head_dim});
+  args.v = unpack.tensor(
+      {"v", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {&k_tokens, &kv_heads, &head_dim});
+  args.output = unpack.tensor(
+      {"output", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {&q_tokens, &heads, &head_dim});
+  args.cu_seqlens_q = unpack.tensor(
+      {"cu_seqlens_q", 0x60, "int32 or int64", true, 0},
+      {&offsets});
+  args.cu_seqlens_k = unpack.tensor(
+      {"cu_seqlens_k", 0x60, "int32 or int64", true, 0},
+      {&offsets});
+  args.lse = unpack.tensor(
+      {"lse", 0x1, "float32", true, 0},
+      {&q_tokens, &heads});
+  args.scale = unpack.real("scale");
+  args.causal = unpack.boolean("causal");
+  args.threads = unpack.integer("threads");
+  args.q_tokens = q_tokens.size;
+  args.heads = heads.size;
+  args.head_dim = head_dim.size;
+  args.k_tokens = k_tokens.size;
+  args.kv_heads = kv_heads.size;
+  args.offsets = offsets.size;
+  return unpack.device(FFI_DEVICE);
+}
+
+FFI_EXPORT(run) {
+  return ffi::guarded([&] {
+    Args args;
+    const DLDevice device = read_call(values, count, args);
+    launch(args, device);
+  });
+}
+
+struct BoundModule {
+  using Args = attention::Args;
+  static constexpr auto read = read_call;
+  static void start(Args& args, DLDevice device) { launch(args, device); }
+  static void*& address(Args& args, int position) {
+    switch (position) {
+      case 0: return args.q.data;
+      case 1: return args.k.data;
+      case 2: return args.v.data;
+      case 3: return args.output.data;
+      case 4: return args.cu_seqlens_q.data;
+      case 5: return args.cu_seqlens_k.data;
+      case 6: return args.lse.data;
+      default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
+    }
+  }
+};
+
+FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+
+}  // namespace attention

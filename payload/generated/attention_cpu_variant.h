@@ -1,0 +1,13 @@
+// Generated from tools/specs/attention_cpu.py. Do not edit.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace attention::variant {
+
+#if defined(VARIANT_default)
+#else
+#error "Define one of: VARIANT_default"
+#endif
+
+}  // namespace attention::variant

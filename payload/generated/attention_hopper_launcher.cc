@@ -1,0 +1,97 @@
+// Generated from tools/specs/attention_hopper.py. Do not edit.
+#include "generated/attention_hopper_args.h"
+#include "host/binding.h"
+#include "host/ffi.h"
+#include "attention/hopper/launch.h"
+
+// A build that runs device code on the host overrides this.
+#ifndef FFI_DEVICE
+#define FFI_DEVICE kDLCUDA
+#endif
+
+namespace attention {
+
+static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
+  ffi::Unpacker unpack(values, count, 12);
+  ffi::Dim q_tokens{"q_tokens"};
+  ffi::Dim heads{"heads"};
+  ffi::Dim head_dim{"head_dim"};
+  ffi::Dim k_tokens{"k_tokens"};
+  ffi::Dim kv_heads{"kv_heads"};
+  ffi::Dim offsets{"offsets"};
+  ffi::Dim workspace_bytes{"workspace_bytes"};
+  args.q = unpack.tensor(
+      {"q", 0x6, "bfloat16 or float16", false, 16},
+      {&q_tokens, &heads, &head_dim});
+  args.k = unpack.tensor(
+      {"k", 0x6, "bfloat16 or float16", false, 16},
+      {&k_tokens, &kv_heads, &head_dim});
+  args.v = unpack.tensor(
+      {"v", 0x6, "bfloat16 or float16", false, 16},
+      {&k_tokens, &kv_heads, &head_dim});
+  args.output = unpack.tensor(
+      {"output", 0x6, "bfloat16 or float16", false, 16},
+      {&q_tokens, &heads, &head_dim});
+  args.cu_seqlens_q = unpack.tensor(
+      {"cu_seqlens_q", 0x60, "int32 or int64", true, 0},
+      {&offsets});
+  args.cu_seqlens_k = unpack.tensor(
+      {"cu_seqlens_k", 0x60, "int32 or int64", true, 0},
+      {&offsets});
+  args.lse = unpack.tensor(
+      {"lse", 0x1, "float32", true, 0},
+      {&q_tokens, &heads});
+  args.scale = unpack.real("scale");
+  args.causal = unpack.boolean("causal");
+  args.workspace = unpack.tensor(
+      {"workspace", 0x100, "uint8", false, 16},
+      {&workspace_bytes});
+  args.blocks = unpack.integer("blocks");
+  args.section_bytes = unpack.integer("section_bytes");
+  args.q_tokens = q_tokens.size;
+  args.heads = heads.size;
+  args.head_dim = head_dim.size;
+  args.k_tokens = k_tokens.size;
+  args.kv_heads = kv_heads.size;
+  args.offsets = offsets.size;
+  args.workspace_bytes = workspace_bytes.size;
+  return unpack.device(FFI_DEVICE);
+}
+
+FFI_EXPORT(run) {
+  return ffi::guarded([&] {
+    Args args;
+    const DLDevice device = read_call(values, count, args);
+    launch(args, device);
+  });
+}
+
+struct BoundModule {
+  using Args = attention::Args;
+  static constexpr auto read = read_call;
+  static void start(Args& args, DLDevice device) { launch(args, device); }
+  static void*& address(Args& args, int position) {
+    switch (position) {
+      case 0: return args.q.data;
+      case 1: return args.k.data;
+      case 2: return args.v.data;
+      case 3: return args.output.data;
+      case 4: return args.cu_seqlens_q.data;
+      case 5: return args.cu_seqlens_k.data;
+      case 6: return args.lse.data;
+      case 9: return args.workspace.data;
+      default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
+    }
+  }
+};
+
+FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+
+FFI_EXPORT(attach) {
+  return ffi::guarded([&] {
+    const auto cubin = ffi::Unpacker(values, count, 1).lasting_bytes("cubin");
+    attach(cubin.data, cubin.size);
+  });
+}
+
+}  // namespace attention

@@ -1,0 +1,141 @@
+"""Layouts, errors and the ways to call: all that lies above the kernels."""
+
+import pytest
+import torch
+
+import flashinfer_like
+from attention.kernels import expected, on
+from flashinfer_like import runtime, varlen_attention
+
+pytestmark = on("cpu", "model", "cuda")
+
+
+def test_views_of_a_fused_buffer_are_read_in_place(kernel):
+    problem = kernel.problem([70, 9])
+    wanted, _ = kernel.call(problem | {"output": None})
+    fused = torch.cat([problem[name] for name in ("q", "k", "v", "output")], 1)
+    q, k, v, output = fused.split([2, 1, 1, 2], 1)
+    offsets = torch.stack([problem["cu_seqlens_q"].long()] * 2, 1)[:, 1]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        varlen_attention(q, k, v, offsets, output=output)
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+    assert torch.equal(output, wanted)
+
+
+LAYOUTS = {
+    "heads first": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),
+    "tokens last": lambda x: x.transpose(0, 2).contiguous().transpose(0, 2),
+    "unaligned": lambda x: torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_gives_the_same_bits(kernel, layout):
+    problem = kernel.problem([40, 9], heads=(2, 2))
+    wanted, _ = kernel.call(problem | {"output": None})
+    changed = {name: LAYOUTS[layout](problem[name]) for name in ("q", "k", "v", "output")}
+    kernel.call(problem | changed | {"cu_seqlens_q": problem["cu_seqlens_q"].to(torch.int16)})
+    assert torch.equal(changed["output"], wanted)
+
+
+@pytest.mark.parametrize("name", ["q", "k"])
+def test_the_output_may_overwrite_an_input(kernel, name):
+    problem = kernel.problem([200], heads=(1, 1))
+    wanted, _ = kernel.call(problem)
+    assert torch.equal(kernel.call(problem | {"output": problem[name]})[0], wanted)
+
+
+def test_repeated_calls_follow_their_arguments(kernel):
+    problem = kernel.problem([30, 20])
+    keys = {"cu_seqlens_k": kernel.offsets([10, 40])}
+    for change in 2 * [{}, {"causal": False}, keys, {"scale": 0.2}, {"scale": -0.2}]:
+        problem["v"] = kernel.normal(*problem["v"].shape, dtype=torch.bfloat16)
+        kernel.verify(problem | change)
+
+
+@pytest.mark.parametrize("hint", [-1, 1, 10**30])
+def test_the_hint_changes_nothing(kernel, hint):
+    problem = kernel.problem([70, 1]) | {"output": None}
+    assert torch.equal(varlen_attention(**problem, max_seqlen=hint), varlen_attention(**problem))
+
+
+MISTAKES = [
+    ("q", lambda q: q.tolist(), TypeError, "q is a list"),
+    ("v", lambda v: None, TypeError, "v is a NoneType"),
+    ("q", lambda q: q[None], ValueError, r"q has shape \[1, 6, 4, 64\]"),
+    ("q", lambda q: q.double(), TypeError, "q has dtype torch.float64"),
+    ("k", lambda k: k.half(), TypeError, "k has dtype torch.float16; it must have q's"),
+    ("k", lambda k: k[..., :32], ValueError, "k has shape .* D=64"),
+    ("v", lambda v: v[:5], ValueError, "v has shape .*k_tokens=6"),
+    ("k", lambda k: k.to("meta"), ValueError, "k is on meta"),
+    ("k", lambda k: k.requires_grad_(), ValueError, "k requires grad"),
+    ("kv", lambda x: x.repeat(1, 3, 1), ValueError, "q has 4 heads, and k and v have 6"),
+    ("kv", lambda x: x.repeat(2, 1, 1), ValueError, "cu_seqlens_k is None; it is needed"),
+    ("output", lambda o: o[:, :2], ValueError, "output has shape"),
+    ("output", lambda o: o[:1].expand_as(o), ValueError, "must not overlap"),
+    ("cu_seqlens_q", lambda c: c.float(), TypeError, "cu_seqlens_q has dtype"),
+    ("cu_seqlens_q", lambda c: c[:0], ValueError, "cu_seqlens_q is empty"),
+    ("cu_seqlens_k", lambda _: [0, 6], TypeError, "cu_seqlens_k is a list"),
+    ("scale", lambda _: float("nan"), ValueError, "scale is nan"),
+    ("scale", lambda _: [1], TypeError, "scale is a list"),
+    ("causal", lambda _: "no", TypeError, "causal is a str"),
+    ("max_seqlen", lambda _: 1.5, TypeError, "max_seqlen is a float"),
+]
+
+
+def test_mistakes_are_named_before_anything_is_written(kernel):
+    for names, spoil, error, message in MISTAKES:
+        problem = kernel.problem([6], heads=(4, 2), size=64)
+        varlen_attention(**problem)  # Or a remembered call might let the mistake through.
+        problem["output"].fill_(7)
+        spoiled = {n: spoil(problem.get(n)) for n in (names if names == "kv" else [names])}
+        with pytest.raises(error, match=message):
+            varlen_attention(**problem | spoiled)
+        assert (problem["output"] == 7).all()
+
+
+def test_offsets_for_the_keys_must_match_those_for_the_queries(kernel):
+    problem = kernel.problem([2, 4], [3, 3])
+    with pytest.raises(ValueError, match=r"cu_seqlens_k has shape \[2\]; it must be \[offsets=3\]"):
+        kernel.call(problem | {"cu_seqlens_k": kernel.offsets([6])})
+    with pytest.raises(ValueError, match="cu_seqlens_q is None; cu_seqlens_k needs it"):
+        kernel.call(problem | {"cu_seqlens_q": None})
+
+
+@pytest.mark.parametrize("name", ["cu_seqlens_q", "cu_seqlens_k"])
+def test_check_mode_names_a_bad_offset(kernel, monkeypatch, name):
+    problem = kernel.problem([2, 4], [3, 3])
+    kernel.verify(problem)
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
+    kernel.verify(problem)
+    problem[name][2] = 7
+    with pytest.raises(ValueError, match=rf"{name}\[2\] is 7"):
+        kernel.call(problem)
+
+
+def test_compiles_into_one_graph(kernel):
+    def layer(q, k, v, offsets):
+        output, lse = varlen_attention(q, k, v, offsets, max_seqlen=len(q), return_lse=True)
+        return -output, lse
+
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager", dynamic=True)
+    for lengths in ([20, 9], [3, 40, 5]):
+        problem = kernel.problem(lengths)
+        output, lse = compiled(*(problem[name] for name in ("q", "k", "v", "cu_seqlens_q")))
+        kernel.compare(-output, expected(problem)[0])
+        assert torch.equal(lse, kernel.call(problem)[1])
+
+
+def test_warmup_loads_the_module_that_later_calls_use(kernel):
+    loaded, launcher = [], runtime.launcher
+
+    def record(module, *rest):
+        loaded.append((module, *rest))
+        return launcher(module, *rest) if module.startswith("attention") else lambda *_: None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime, "launcher", record)
+        flashinfer_like.warmup(kernel.device, decode=False, attention_dim=96)
+        warmed = set(loaded)
+        kernel.verify(kernel.problem([50, 3], heads=(6, 2), size=96))
+    assert loaded[-1][0].startswith("attention") and set(loaded) == warmed

@@ -1,0 +1,47 @@
+// Attention on Hopper: one persistent block for each SM, with a warpgroup for each strip of a job
+// and one more whose warps load K, V and Q and fill the padding.
+#include "attention/hopper/attend.cuh"
+#include "attention/hopper/loaders.cuh"
+#include "generated/attention_hopper_variant_types.h"
+
+namespace attention {
+
+// Per thread. The warpgroups have at most 512 between them.
+constexpr int kAttendRegisters = kStrips == 2 ? 240 : 160, kLoadRegisters = kStrips == 2 ? 24 : 32;
+static_assert(kStrips == 2 || kStrips == 3);
+
+DEVICE void run_jobs(const Parameters& parameters) {
+  Shared& shared = ptx::shared_memory<Shared>();
+  const int group = warp_index() / 4, warp = warp_index() % 4;
+  if (ptx::thread_index() == 0) {
+    shared.init_barriers();
+    ptx::fence_async_proxy();
+  }
+  ptx::sync_block();
+
+  if (group == 0) {
+    ptx::shrink_registers<kLoadRegisters>();
+    if (warp < 2) {
+      load_blocks(shared, parameters, warp == 0);
+    } else if (warp == 2) {
+      if (ptx::elect_one()) load_queries(shared, parameters.q);
+    } else {
+      ptx::wait_previous_kernel();
+      fill_padding<variant::Element>(parameters.call, 0, 1);
+    }
+  } else {
+    ptx::grow_registers<kAttendRegisters>();
+    Attender<variant::Element>{shared, parameters.call, group - 1, warp}.run();
+  }
+}
+
+}  // namespace attention
+
+KERNEL(32, 1) attention_schedule(GRID_CONSTANT attention::Call<attention::Args> call) {
+  ptx::allow_next_kernel();
+  attention::make_schedule<attention::kStrips>(call);
+}
+
+KERNEL(attention::kThreads, 1) attention_hopper(GRID_CONSTANT attention::Parameters parameters) {
+  attention::run_jobs(parameters);
+}
