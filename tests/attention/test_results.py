@@ -49,6 +49,14 @@ def test_lengths_around_the_tiles(kernel, size):
     kernel.verify(kernel.problem(list(lengths), heads=(1, 1), size=size))
 
 
+@SIZES
+def test_a_diagonal_around_the_end_of_a_block(kernel, size):
+    edge = 160 if size == 256 and not kernel.generic else 256
+    keys = [edge + 39 + step for step in (-1, 0, 1)]
+    # With flat weights, one key too many shows in the log-sum-exp.
+    kernel.verify(kernel.problem([40] * 3, keys, heads=(1, 1), size=size) | {"scale": 0.01})
+
+
 @pytest.mark.parametrize("heads", [(3, 1), (5, 5), (6, 3), (8, 1)], ids=str)
 def test_head_groups(kernel, heads):
     kernel.verify(kernel.problem([170, 3], heads=heads, size=kernel.pick(128, model=64)))

@@ -8,8 +8,7 @@ namespace attention {
 struct alignas(Tile) Shared {
   Job<1> job;
 };
-static_assert(sizeof(Shared) == shared_bytes(0) &&
-              3 * sizeof(Tile) == shared_bytes(1) - shared_bytes(0));
+static_assert(sizeof(Shared) == kJobBytes && 3 * sizeof(Tile) == kPanelBytes);
 
 template <class Element, class Products>
 DEVICE void attend(const Call<Args>& call, Shared& shared, int warp) {

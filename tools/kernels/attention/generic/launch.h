@@ -7,6 +7,8 @@
 
 namespace attention {
 
+constexpr uint32_t shared_bytes(int panels) { return kJobBytes + panels * kPanelBytes; }
+
 enum KernelIndex { kSchedule, kFp32, kBf16, kFp16, kKernelCount };
 
 constexpr cuda::Kernel kKernels[kKernelCount] = {

@@ -10,6 +10,6 @@ constexpr int kThreads = 128;   // one strip
 constexpr int kMostPanels = 4;  // of 64 columns
 
 // The job, and for 16-bit elements a tile of Q, K and V for each panel.
-constexpr int shared_bytes(int panels) { return 1024 + 3 * panels * 64 * 64 * 2; }
+constexpr int kJobBytes = 1024, kPanelBytes = 3 * 64 * 64 * 2;
 
 }  // namespace attention

@@ -28,7 +28,7 @@ struct Attender {
   int visible, keys;       // of the strip and the job, from block n on
   Softmax softmax;
   Block q[kHeadDim / 16], p[kKeys / 16] = {};
-  float s[kKeys / 2], o[kHeadDim / 2];
+  float s[kKeys / 2] = {}, o[kHeadDim / 2] = {};
 
   DEVICE Attender(Shared& shared, const Call<Args>& call, int group, int warp)
       : shared(shared), call(call), group(group), warp(warp) {}
@@ -41,6 +41,7 @@ struct Attender {
 
   DEVICE void start_scores() {
     const Panel* panels = shared.k[n % kStages];
+    const Tile* queries = shared.q[ptx::opaque(group)];  // or each descriptor keeps a register
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kHeadDim / 16; ++step) {
@@ -48,7 +49,7 @@ struct Attender {
       if constexpr (variant::kQueriesInRegisters) {
         ptx::wgmma<Element, false>(s, q[step], b, step > 0);
       } else {
-        ptx::wgmma<Element, false>(s, hopper::describe_columns(shared.q[group], step), b, step > 0);
+        ptx::wgmma<Element, false>(s, hopper::describe_columns(queries, step), b, step > 0);
       }
     }
     ptx::wgmma_commit();
@@ -100,6 +101,8 @@ struct Attender {
   template <bool kInner>
   DEVICE bool advance() {
     const bool first = !kInner && opens, last = !kInner && keys <= kKeys;
+    ptx::pin(o);
+    hopper::pin(p);
     await_turn();
     start_scores();
     start_sums(kInner || n > 0 ? n - 1 : 0);  // Nothing reads the sums before block 0.
