@@ -117,7 +117,9 @@ def bind(
 def measure(launchers: dict[Tiling, Launcher], sections: Sequence[int], repeats: int) -> bool:
     """Prints a table for each shape, and returns whether every result was right."""
     timer, failures, sound = GraphTimer(repeats), Failures(), True
-    for case, (mask, causal) in itertools.product(attention.CASES, attention.MASKS.items()):
+    sizes = {tiling.head_dim for tiling in launchers}
+    cases = [case for case in attention.CASES if case.head_size in sizes]
+    for case, (mask, causal) in itertools.product(cases, attention.MASKS.items()):
         inputs = case.inputs(torch.device("cuda"))
         calls = attention.prepare(["cudnn"], inputs, case.shape.lengths, causal, failures)
         for tiling, launcher in launchers.items():
