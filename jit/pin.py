@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "4def90387f25d2f0bfbdb9f6abbf305906297c218979c71833537efc841d8c46"
+MANIFEST_SHA256 = "af0cf30fd7020e79d785e7971acc3b557ce32b9bb3bd6f915f5ef26785127db0"

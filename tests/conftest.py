@@ -18,17 +18,17 @@ settings.load_profile("seeded")
 
 
 @cache
-def missing_gpu():
+def missing_gpu(portable):
     import torch
 
     if not torch.cuda.is_available():
-        return "needs an H100 or H200, and torch sees no GPU"
-    if torch.cuda.get_device_capability() != (9, 0):
+        return "needs an NVIDIA GPU, and torch sees none"
+    if not portable and torch.cuda.get_device_capability() != (9, 0):
         return f"needs an H100 or H200, and this is a {torch.cuda.get_device_name()}"
     return None
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("cuda") and missing_gpu():
-            item.add_marker(pytest.mark.skip(reason=missing_gpu()))
+        if item.get_closest_marker("cuda") and (reason := missing_gpu("portable" in item.name)):
+            item.add_marker(pytest.mark.skip(reason=reason))

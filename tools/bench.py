@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure GDN beside the installed peers, in bf16 at head size 128.
+"""Measure GDN beside the installed peers, in bf16.
 
 modes:
   speed       time per call: on a GPU a CUDA graph with L2 flushed, on the CPU the wall clock
@@ -13,6 +13,7 @@ modes:
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
   tools/bench.py --heads 16/32 --lengths 8192 7000+37x32 --ours auto plain cp
+  tools/bench.py --heads 30/30 --head-size 96/192 --lengths 8192 --peers fla
   tools/bench.py accuracy --peers flashinfer
   tools/bench.py decode --heads 16/32 --lengths 1x8 1x128 --states fp32 bf16
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Compiles every CUDA variant of the payload, and fails on spills or serialised wgmma.
+"""Compiles the payload's CUDA modules, and fails on spills or serialised wgmma.
 
 Either costs much of a kernel's speed while the results stay right, so no test would notice.
-Needs nvcc or NVRTC, but no GPU.
+Needs nvcc or NVRTC, but no GPU. It takes every variant for sm_90a, and for each other architecture
+one variant of each module, in rotation.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -58,13 +59,32 @@ def check(sources: manifest.Sources) -> Report:
         return Report([], [f"{error}\n{error.log}"])
 
 
+def select(payload: manifest.Payload, everything: bool) -> list[manifest.Sources]:
+    """The variants to compile."""
+    chosen = []
+    for module, record in payload.modules.items():
+        variants = list(record["variants"])
+        if "sm_90a" in record["archs"]:
+            chosen += [payload.sources(module, variant, "sm_90a") for variant in variants]
+        others = (arch for arch in record["archs"] if arch not in ("cpu", "sm_90a"))
+        for turn, arch in enumerate(others):
+            for variant in variants if everything else [variants[turn % len(variants)]]:
+                sources = payload.sources(module, variant, arch)
+                # The launcher is the same for every architecture.
+                chosen.append(replace(sources, files={**sources.files, sources.host_entry: b""}))
+    return chosen
+
+
 def main() -> int:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="every variant for every architecture")
+    parser.add_argument("--module", default="", help="only the modules whose name contains this")
+    options = parser.parse_args()
     try:
         payload = manifest.verify()
     except PayloadIntegrityError as error:
         sys.exit(str(error))
-    targets = [payload.sources(*target) for target in payload.targets() if target[2] != "cpu"]
+    targets = [found for found in select(payload, options.all) if options.module in found.module]
     if not targets:
         sys.exit("The payload has no CUDA module to check.")
     failed = 0

@@ -26,18 +26,21 @@ def run(_: argparse.Namespace) -> int:
         f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
         for arch in sorted(present.difference(supported))
     ]
-    obstacles = {arch: _show_compilers(arch) for arch in supported}
     problems += _show_cache()
-    for target in payload.targets():
-        sources = payload.sources(*target)
-        if loader.find_built(sources):
-            _show("module", f"{sources.label}: cached")
-        elif obstacle := obstacles[sources.arch]:
-            needed = sources.arch in present
-            _show("module", f"{sources.label}: {'MISSING' if needed else 'not needed here'}")
-            problems += [obstacle] if needed else []
-        else:
-            _show("module", f"{sources.label}: will compile on first use")
+    for arch in supported:
+        obstacle = _show_compilers(arch)
+        modules = [payload.sources(*target) for target in payload.targets() if target[2] == arch]
+        built = {sources.label: loader.find_built(sources) for sources in modules}
+        if arch != "cpu" and arch not in present:
+            count = sum(map(bool, built.values()))
+            _show("modules", f"{arch}: {count} of {len(built)} cached, none needed here")
+            continue
+        lacking = "MISSING" if arch in present else "not needed here"
+        for label, entry in built.items():
+            state = "cached" if entry else lacking if obstacle else "will compile on first use"
+            _show("module", f"{label}: {state}")
+        if obstacle and arch in present and not all(built.values()):
+            problems.append(obstacle)
     for problem in dict.fromkeys(problems):
         _show("fix", problem)
     if not problems:

@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--state", "fp32", "dtype of the initial and final state", {"choices": _STATE_BYTES}),
         ("--arch", "sm_90a", "a CUDA architecture, or cpu", {}),
         ("--processors", 132, "SMs, as on an H100, or CPU threads", {"type": int}),
+        ("--backend", "auto", "which CUDA kernel", {"choices": ("auto", "portable")}),
         ("--use-cp", "auto", "context parallelism", {"choices": _USE_CP, "type": str.lower}),
     ):
         add(flag, default=default, help=f"{meaning} (default: {default})", **how)
@@ -58,9 +59,8 @@ def run(options: argparse.Namespace) -> int:
     winners = tuning_file.load() if options.card else None
     device = Device(options.arch, options.processors, options.card, winners)
     try:
-        plan = plan_prefill(
-            shape, device, _USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant
-        )
+        route = (_USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant)
+        plan = plan_prefill(shape, device, *route, options.backend)
     except (TypeError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from error
     print_plan(shape, device, plan)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from flashinfer_like.dispatch import cpu, hopper, limits
+from flashinfer_like.dispatch import cpu, hopper, limits, portable
 from flashinfer_like.dispatch.decode import DecodePlan, DecodeShape, plan_decode
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
@@ -27,11 +27,12 @@ def plan_prefill(
     use_cp: UseCp = "auto",
     cp_chunk_len: int | None = None,
     batch_invariant: bool = False,
+    backend: str = "auto",
 ) -> PrefillPlan:
     """Choose the module and route for a prefill, or raise if it lies outside the stated limits.
 
     `cp_chunk_len` is the segment length of the context-parallel route: giving one selects that
-    route unless `use_cp` is False.
+    route unless `use_cp` is False. The `backend` "portable" passes over the Hopper kernel.
     """
     if device.processors < 1:
         raise ValueError(f"the device has {device.processors} processors; it needs at least 1")
@@ -47,4 +48,8 @@ def plan_prefill(
         cp_chunk_len = None
     elif cp_chunk_len is not None:
         use_cp = True
-    return hopper.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)
+    if limits.suits_hopper(shape, device):
+        if backend != "portable":
+            return hopper.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)
+        device = device._replace(winners=None)  # They were measured on the Hopper kernel.
+    return portable.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)

@@ -9,6 +9,18 @@ MAX_TOKENS = 2**31 - 2 * CHUNK - 1
 MAX_CUDA_CHUNK_HEADS = 2**25
 MAX_CPU_HEAD_SIZE = 256
 HOPPER_HEAD_SIZE = 128
+CUDA_HEAD_SIZES = range(32, 257, 32)
+# The supported architectures, and the most shared memory that a block may have on each.
+SHARED_BYTES = {
+    "sm_80": 163 * 1024,
+    "sm_86": 99 * 1024,
+    "sm_89": 99 * 1024,
+    "sm_90a": 227 * 1024,
+    "sm_100a": 227 * 1024,
+    "sm_103a": 227 * 1024,
+    "sm_120": 99 * 1024,
+    "sm_121": 99 * 1024,
+}
 
 
 class Formats(Protocol):
@@ -59,17 +71,22 @@ def check_cpu(shape: Formats) -> None:
 
 def check_cuda_formats(shape: Formats, device: Device) -> None:
     """Refuse a dtype, a head size or a card that has no CUDA kernel."""
-    if device.arch != "sm_90a":
+    if device.arch not in SHARED_BYTES:
         raise ValueError(
-            f"the device is {device.arch}; the supported ones are sm_90a (H100, H200) and cpu"
+            f"the device is {device.arch}; the supported ones are {', '.join(SHARED_BYTES)} and cpu"
         )
     if shape.dtype not in ("bf16", "fp16"):
         raise TypeError(f"q, k and v are {shape.dtype}; CUDA supports bf16 and fp16")
-    if not shape.key_dim == shape.value_dim == HOPPER_HEAD_SIZE:
+    if shape.key_dim not in CUDA_HEAD_SIZES or shape.value_dim not in CUDA_HEAD_SIZES:
         raise ValueError(
             f"k and v have head sizes {shape.key_dim} and {shape.value_dim}; "
-            f"CUDA supports only {HOPPER_HEAD_SIZE}"
+            "CUDA supports the multiples of 32 up to 256"
         )
+
+
+def suits_hopper(shape: Formats, device: Device) -> bool:
+    """Whether the Hopper kernel can take this call. The portable one takes the rest."""
+    return device.arch == "sm_90a" and shape.key_dim == shape.value_dim == HOPPER_HEAD_SIZE
 
 
 def check_cuda(shape: PrefillShape, device: Device) -> None:

@@ -44,6 +44,20 @@ HOPPER = PrefillTuning(
 )
 
 
+# Estimates from instruction counts, until measured. For K = V = 128 on a card like the H100.
+PORTABLE = replace(
+    HOPPER,
+    launch=12.0,
+    job=4.0,
+    split_job=2.5,
+    output_chunk=4.2,
+    summary_chunk=2.9,
+    split_output_chunk=2.8,
+    split_summary_chunk=2.4,
+    fix_up_row=0.09,
+)
+
+
 @dataclass(frozen=True)
 class DecodeTuning:
     """From how many states for each SM a decode thread takes two rows, and from how many four."""
@@ -81,6 +95,7 @@ class Tuning:
     prefill: PrefillTuning
     decode: DecodeTuning = DecodeTuning()
     attention: AttentionTuning = AttentionTuning()
+    portable: PrefillTuning = PORTABLE
 
 
 @dataclass(frozen=True)
@@ -91,7 +106,27 @@ class Table:
     cards: dict[str, Tuning]  # those that differ, by a whole word of their name
 
 
+def _estimated(slowness: float, bytes_per_us: float) -> Table:
+    """For an architecture on which nothing was measured, from its tensor cores and memory."""
+    figures = replace(
+        PORTABLE,
+        output_chunk=slowness * PORTABLE.output_chunk,
+        summary_chunk=slowness * PORTABLE.summary_chunk,
+        split_output_chunk=slowness * PORTABLE.split_output_chunk,
+        split_summary_chunk=slowness * PORTABLE.split_summary_chunk,
+        bytes_per_us=bytes_per_us,
+    )
+    return Table(Tuning(prefill=figures, portable=figures), cards={})
+
+
 TABLES = {
+    "sm_80": _estimated(1.3, 1.6e6),
+    "sm_86": _estimated(2.0, 0.6e6),
+    "sm_89": _estimated(1.5, 0.7e6),
+    "sm_100a": _estimated(1.0, 6.5e6),
+    "sm_103a": _estimated(1.0, 6.5e6),
+    "sm_120": _estimated(1.4, 1.4e6),
+    "sm_121": _estimated(1.4, 0.23e6),
     "sm_90a": Table(
         # An H100 SXM, whose SMs every Hopper card shares.
         default=Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION),

@@ -38,7 +38,7 @@ _FLAGS = (
     "beta_is_logit",
     "batch_invariant",
 )
-BACKENDS = ("auto", "flashinfer", "cake_gdn")
+BACKENDS = ("auto", "flashinfer", "cake_gdn", "portable")
 _CHOICES = {"backend": BACKENDS, "gate_domain": ("linear", "log")}
 
 
@@ -83,8 +83,6 @@ def check_options(options: Options) -> None:
     require_type("checkpoint_every_n_tokens", _INTEGRAL, "an int")
     check_scale(options.scale)
     require_type("use_cp", (str, *_INTEGRAL), "'auto', True or False")
-    if options.backend == "portable":
-        raise ValueError("backend is 'portable', which this version does not have; use 'auto'")
     for option, choices in _CHOICES.items():
         if (value := getattr(options, option)) not in choices:
             raise ValueError(f"{option} is {value!r}; it must be one of {choices}")

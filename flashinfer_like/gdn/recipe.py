@@ -52,7 +52,8 @@ def make_recipe(
     allocates_state = bool(options.output_final_state) and layouts.output_state is None
     shape = _shape(layouts, options, host_offsets, allocates_state)
     cp_chunk_len = None if options.cp_chunk_len is None else int(options.cp_chunk_len)
-    plan = plan_prefill(shape, device, options.use_cp, cp_chunk_len, bool(options.batch_invariant))
+    route = (options.use_cp, cp_chunk_len, bool(options.batch_invariant), options.backend)
+    plan = plan_prefill(shape, device, *route)
     uses_tma = device.arch != "cpu"
     allocations = []
     if layouts.output is None:

@@ -10,7 +10,8 @@ import torch
 
 from flashinfer_like import runtime
 from flashinfer_like.cli import main
-from flashinfer_like.dispatch import Device
+from flashinfer_like.cli.build import list_builds
+from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.jit import machine, manifest
 
 CUDA_MODULES = sum(arch == "sm_90a" for _, _, arch in manifest.verify().targets())
@@ -57,6 +58,10 @@ def test_build_counts_its_progress_and_keeps_to_its_jobs(command, tmp_path, jobs
     changes = [int(line) for line in (tmp_path / "CXX.log").read_text().split()]
     assert changes.count(1) == CUDA_MODULES
     assert max(itertools.accumulate(changes)) <= jobs
+
+
+def test_build_defaults_to_every_architecture():
+    assert {sources.arch for sources in list_builds().values()} == {"cpu", *limits.SHARED_BYTES}
 
 
 def test_build_serves_every_cpu(command, monkeypatch):
@@ -118,6 +123,7 @@ def test_doctor_reports_and_writes_nothing(command, root, monkeypatch):
     for expected in (os.environ["CXX"], "nvcc release 12.8", "some card", f"{root}, writable"):
         assert expected in output
     assert output.count("sm_90a: will compile") == CUDA_MODULES
+    assert re.search(r"sm_80: 0 of \d+ cached", output)
     assert not root.exists()
 
 

@@ -11,9 +11,14 @@ import flashinfer_like
 from gdn import oracle
 
 # "cut" is the context-parallel route with a forced segment length. A bare name leaves it on auto.
-MODEL_ROUTES = ("model-plain", "model-cp", "model-cut")
-GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cp", "cuda-cut")
+# "portable" is that kernel, and "old" its code and shared memory for an Ampere card. It is slow on
+# the model, so there each test takes "either" the plain route or forced cuts, by its seed.
+PORTABLE_MODEL = "model-portable-old-either"
+PORTABLE_GPU_ROUTES = ("cuda-portable-plain", "cuda-portable-cut", "cuda-portable-old-cp")
+MODEL_ROUTES = ("model-plain", "model-cp", "model-cut", PORTABLE_MODEL)
+GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cp", "cuda-cut", *PORTABLE_GPU_ROUTES)
 EVERY_ROUTE = ("cpu", *MODEL_ROUTES, *GPU_ROUTES)
+PORTABLE_EXACT = (PORTABLE_MODEL, *PORTABLE_GPU_ROUTES[:2])  # cut at fixed places, if at all
 # For what happens above the kernel, where the route makes no difference.
 EVERY_BACKEND = ("cpu", "model", "cuda")
 
@@ -52,7 +57,11 @@ class DirtyMemory(TorchFunctionMode):
 
 class Target:
     def __init__(self, name, seed):
-        self.backend, _, route = name.partition("-")
+        self.backend, *words = name.split("-")
+        self.portable, self.old = "portable" in words, "old" in words
+        route = "".join(word for word in words if word not in ("portable", "old"))
+        if route == "either":
+            route = ("plain", "cut")[seed // 8 % 2]
         self.device = torch.device("cuda" if self.backend == "cuda" else "cpu")
         self.route = {
             "": {},
@@ -60,6 +69,8 @@ class Target:
             "cp": {"use_cp": True},
             "cut": {"use_cp": True, "_cp_chunk_len": self.pick(128, model=64)},
         }[route]
+        if self.portable:
+            self.route["backend"] = "portable"
         self.seed(seed)
 
     def seed(self, seed):
@@ -134,9 +145,9 @@ class Target:
             "beta_is_logit": True,
         }
 
-    def engine_step(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0):
+    def engine_step(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0, **more):
         """A problem with every option on: fused gates, and states and checkpoints in one pool."""
-        problem = self.problem(lengths, heads, dtype, padding)
+        problem = self.problem(lengths, heads, dtype, padding, **more)
         sequences = len(problem["initial_state"])
         pool = self.pool(problem, 3 * sequences)
         slots = self.tensor(range(3 * sequences)).view(sequences, 3)

@@ -51,6 +51,12 @@ def test_error_is_within_a_tenth_of_flashinfers(target, case):
     check_against_flashinfer(target, case, [4001, 95], (2, 8), FLASHINFER[case])
 
 
+@on("model-portable-old-plain")
+def test_the_portable_kernels_error_on_the_model(target):
+    case = "none-repeated-0.9"
+    check_against_flashinfer(target, case, [4001, 95], (2, 8), FLASHINFER[case])
+
+
 @pytest.mark.heavy
 @on(*GPU_ROUTES)
 @pytest.mark.parametrize("case", FLASHINFER_AT_65536)
@@ -89,7 +95,7 @@ def repeated_key(target, dtype, noise, beta):
     return problem
 
 
-@on("model", "cuda")
+@on("model", "model-portable-old", "cuda", "cuda-portable")
 def test_a_state_that_is_never_forgotten_survives_128_cuts(target):
     """Every segment has the same transition, near the identity, so its rounding compounds."""
     target.verify(repeated_key(target, torch.bfloat16, 0, 0.9997) | {"_cp_chunk_len": 128})

@@ -108,7 +108,6 @@ WRONG_VALUES = {
     "_cp_chunk_len is 100": {"_cp_chunk_len": 100},
     "_cp_chunk_len is 0": {"_cp_chunk_len": 0},
     "backend is 'cudnn'": {"backend": "cudnn"},
-    "backend is 'portable', which this version does not have": {"backend": "portable"},
     "gate_domain is 'log2'; it must be one of ('linear', 'log')": {"gate_domain": "log2"},
     "cu_seqlens_cpu has 2 offsets": {"cu_seqlens_cpu": [0, 10]},
     "cu_seqlens_cpu ends at 11": {"cu_seqlens_cpu": ints(0, 7, 11)},
@@ -204,7 +203,9 @@ def test_written_states_may_not_overlap_other_arguments(launches):
 
 def test_cuda_refuses_what_only_the_cpu_serves(launches, monkeypatch):
     monkeypatch.setattr(runtime, "describe", lambda _: dispatch.Device("sm_90a", 132))
-    assert_refused(plain(), ValueError, "head sizes 16 and 8; CUDA supports only 128", launches)
+    assert_refused(
+        plain(), ValueError, "head sizes 16 and 8; CUDA supports the multiples", launches
+    )
     fp32 = Target("cpu", 0).problem([3], dtype=torch.float32)
     assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
 

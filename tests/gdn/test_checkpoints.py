@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gdn import oracle
-from gdn.targets import on
+from gdn.targets import PORTABLE_EXACT, on
 
 
 def checkpointed(target, lengths, every, prefixes=None, dtype=torch.float32, heads=None):
@@ -87,7 +87,7 @@ def test_checkpoints_outside_their_table_or_buffer_are_dropped(target, table):
     target.verify(problem)
 
 
-@on("cpu", "model-plain", "model-cut", "cuda-plain", "cuda-cut")
+@on("cpu", "model-plain", "model-cut", "cuda-plain", "cuda-cut", *PORTABLE_EXACT)
 @pytest.mark.parametrize("prefix", [0, 37])
 def test_a_checkpoint_has_the_bits_of_a_call_on_its_prefix(target, prefix):
     length = target.pick(200, cuda=700)

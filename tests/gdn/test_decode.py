@@ -22,9 +22,11 @@ TOLERANCE = 1e-5
 PER_TOKEN = {"q": "q", "k": "k", "v": "v", "a": "g", "b": "beta", "output": "output"}
 
 
-def step(target, reads=(2, 0), slots=3, heads=None, dtype=torch.bfloat16, state=torch.float32):
+def step(
+    target, reads=(2, 0), slots=3, heads=None, dtype=torch.bfloat16, state=torch.float32, **more
+):
     """Keywords for a call on a pool."""
-    problem = target.problem([1] * len(reads), heads, dtype)
+    problem = target.problem([1] * len(reads), heads, dtype, **more)
     problem |= target.raw_gates(problem)
     return {name: problem[theirs][:, None] for name, theirs in PER_TOKEN.items()} | {
         "state": None,
@@ -100,6 +102,26 @@ def test_every_dtype(target, dtype, state):
 def test_head_layouts(target, heads):
     count = target.pick(2, cuda=67)
     verify(step(target, range(count, 0, -1), count + 1, heads))
+
+
+@on("model", "cuda")
+@pytest.mark.parametrize(
+    ("sizes", "state"),
+    list(zip([(96, 192), (256, 32), (32, 256), (128, 64), (160, 128)], STATE_DTYPES, strict=True)),
+    ids=str,
+)
+def test_other_head_sizes(target, sizes, state):
+    call = step(target, (2, -1, 0, 4), 6, state=state, sizes=sizes)
+    verify(call)
+    call["a"][0] = 1e4  # erases the state
+    pool = call["initial_state"].mT.contiguous().mT
+    verify(call | {"initial_state": pool, "output_state_indices": target.tensor([1, 5, -1, 3])})
+
+
+@on("model-old", "cuda-portable-old")
+@pytest.mark.parametrize("state", STATE_DTYPES, ids=str)
+def test_the_code_for_older_cards(target, state):
+    verify(step(target, state=state))
 
 
 @everywhere
@@ -429,8 +451,8 @@ def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
     assert chosen == sorted(chosen) and set(chosen) <= {1, 2, 4}
     with pytest.raises(ValueError, match="split the batch"):
         passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
-    with pytest.raises(ValueError, match="head sizes 64"):
-        passes(1, size=64)
+    with pytest.raises(ValueError, match="head sizes 48"):
+        passes(1, size=48)
 
 
 @everywhere

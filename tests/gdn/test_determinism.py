@@ -49,7 +49,7 @@ def test_the_cpu_accepts_every_route_and_backend_name(target):
     problem = target.problem()
     expected = target.verify(problem)
     routes = [{"use_cp": False}, {"use_cp": True}, {"_cp_chunk_len": 64}]
-    for change in [*routes, {"backend": "flashinfer"}, {"backend": "cake_gdn"}]:
+    for change in [*routes, *({"backend": b} for b in ("flashinfer", "cake_gdn", "portable"))]:
         oracle.assert_same_bits(target.results(problem | change), expected)
 
 
@@ -131,7 +131,7 @@ def test_replays_with_changing_lengths_on_two_streams(target, replays):
 
 
 @pytest.mark.heavy
-@on("cuda-plain", "cuda-cp")
+@on("cuda-plain", "cuda-cp", "cuda-portable")
 @pytest.mark.parametrize(
     ("heads", "lengths"),
     [((4, 8), [512] + [6] * 48), ((16, 48), [1238, 1199, 1240, 1216, 1187, 1203, 519])],

@@ -107,7 +107,8 @@ def test_every_shape_has_a_launchable_plan(tokens, sequences, hint, heads, proce
         (shape(0), shape(-1), CPU, "-1 tokens"),
         (shape(1, value_dim=256), shape(1, value_dim=257), CPU, "1 to 256"),
         (shape(1, key_dim=1), shape(1, key_dim=0), CPU, "1 to 256"),
-        (shape(1), shape(1, key_dim=64), H100, "only 128"),
+        (shape(1, key_dim=256), shape(1, key_dim=288), H100, "multiples of 32 up to 256"),
+        (shape(1, value_dim=32), shape(1, value_dim=48), H100, "multiples of 32 up to 256"),
         (shape(2**26 - 64), shape(2**26), H100, "split the batch"),
         (shape(0, 2**20), shape(0, 2**20 + 1), H100, "split the batch"),
         (shape(1, heads=(2, 6)), shape(1, heads=(2, 5)), H100, "whole multiple"),
@@ -121,7 +122,7 @@ def test_limits_are_exact(last, refused, device, message):
 
 @pytest.mark.parametrize(
     ("device", "message"),
-    [(Device("sm_80", 108), "the device is sm_80"), (Device("sm_90a", 0), "0 processors")],
+    [(Device("sm_75", 40), "the device is sm_75"), (Device("sm_90a", 0), "0 processors")],
 )
 def test_unsupported_devices(device, message):
     with pytest.raises(ValueError, match=message):

@@ -124,7 +124,7 @@ def test_more_sequences_than_a_grid_dimension_holds(target):
 
 
 @pytest.mark.heavy
-@on("cuda-plain", "cuda-cp")
+@on("cuda-plain", "cuda-cp", "cuda-portable-cp")
 def test_tokens_past_32_bit_offsets(target):
     problem = target.problem([500_000, 24_352], heads=(32, 32))
     output, state = target.call(problem)

@@ -5,6 +5,7 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 STATE_DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float8_e4m3fn])
+HEAD_SIZES = st.sampled_from(range(32, 257, 32))
 FAR = st.sampled_from([-(2**63), -(2**31), 2**31 - 1, 2**31, 2**32, 2**32 + 64, 2**63 - 1])
 
 
@@ -13,7 +14,9 @@ def search(target, check):
     phases = [Phase.generate] if target.backend == "cuda" else [Phase.generate, Phase.shrink]
 
     @seed(int(2**24 * target.uniform()))
-    @settings(max_examples=target.pick(40, cuda=15), phases=phases)
+    @settings(
+        max_examples=target.pick(40, cuda=15, model=12 if target.portable else 40), phases=phases
+    )
     @given(data=st.data(), values=st.integers(0, 2**31))
     def run(data, values):
         target.seed(values)
@@ -37,6 +40,7 @@ def draw_problem(target, draw):
         draw(st.sampled_from(heads)),
         draw(st.sampled_from([torch.bfloat16, torch.float16])),
         padding=draw(st.sampled_from([0, 1, 100])),
+        sizes=draw(st.tuples(HEAD_SIZES, HEAD_SIZES)) if target.portable else (128, 128),
     )
 
 

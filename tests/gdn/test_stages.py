@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flashinfer_like import runtime
-from flashinfer_like.dispatch import CHUNK, PrefillShape, hopper
+from flashinfer_like.dispatch import CHUNK, PrefillShape, hopper, portable
 from flashinfer_like.gdn.arguments import TENSORS
 from gdn import oracle
 from gdn.targets import DTYPES, on, unit
@@ -29,12 +29,13 @@ class Stopped(NamedTuple):
 
 
 def stop_after(launches, target, problem):
-    real_launcher, count = runtime.launcher, len(hopper.LaunchArgs._fields)
+    launch_args = (portable if target.portable else hopper).LaunchArgs
+    real_launcher, count = runtime.launcher, len(launch_args._fields)
     seen = []
 
     def launcher(*module):
         def run(*arguments):
-            launch = hopper.LaunchArgs._make(arguments[-count:])._replace(launches=launches)
+            launch = launch_args._make(arguments[-count:])._replace(launches=launches)
             seen.extend((launch, arguments[len(TENSORS)]))
             real_launcher(*module)(*arguments[:-count], *launch)
 
@@ -46,9 +47,10 @@ def stop_after(launches, target, problem):
     (tokens, heads), sequences = problem["g"].shape, len(problem["cu_seqlens"]) - 1
     cuts = most_cuts(tokens, sequences, launch.segment_chunks)
     hand_overs = launch.blocks if launch.shortest_part else 0
-    kept = SIZE * (SIZE + 8)  # rows are padded
+    row = SIZE if target.portable else SIZE + 8  # padded
+    kept = SIZE * row
     floats = workspace.view(torch.float32)[hand_overs * kept :][: 2 * cuts * heads * kept]
-    return Stopped(launch, *floats.view(2, cuts, heads, SIZE, SIZE + 8)[..., :SIZE].cpu())
+    return Stopped(launch, *floats.view(2, cuts, heads, SIZE, row)[..., :SIZE].cpu())
 
 
 def most_cuts(tokens, sequences, segment_chunks):
@@ -137,7 +139,7 @@ def assert_shows_t(state, t, factor, tolerance):
     oracle.assert_states_close((observed - identity).float()[None], (t - identity)[None], tolerance)
 
 
-@on("model-plain", "cuda-plain")
+@on("model-plain", "cuda-plain", "model-portable-old-plain", "cuda-portable-plain")
 @DTYPES
 @pytest.mark.parametrize("cosine", [0.3, 0.7])
 def test_t_on_the_plain_route(target, dtype, cosine):
@@ -147,7 +149,7 @@ def test_t_on_the_plain_route(target, dtype, cosine):
     assert_shows_t(state[0], t, factor, target.tolerance(dtype))
 
 
-@on("model-cp", "cuda-cp")
+@on("model-cp", "cuda-cp", "model-portable-old-cp", "cuda-portable-cp")
 @DTYPES
 def test_t_inside_the_mn_precompute(target, dtype):
     problem = target.problem([3 * CHUNK], dtype=dtype) | {"_cp_chunk_len": CHUNK}
@@ -155,7 +157,7 @@ def test_t_inside_the_mn_precompute(target, dtype):
     assert_shows_t(stop_after(1, target, problem).states[1], t, factor, target.tolerance(dtype))
 
 
-@on("model-cp", "cuda-cp")
+@on("model-cp", "cuda-cp", "model-portable-old-cp", "cuda-portable-cp")
 @pytest.mark.parametrize(
     ("lengths", "prefixes", "segment", "dtype"),
     [

@@ -3,7 +3,7 @@
 import pytest
 
 import check_kernels
-from flashinfer_like.jit.manifest import Sources
+from flashinfer_like.jit.manifest import Sources, verify
 from toy_project import real_nvcc
 
 MANY_LIVE_VALUES = """
@@ -58,3 +58,15 @@ def test_fault_is_caught(body, flags, fault):
 
 def test_log_without_statistics_does_not_pass():
     assert check_kernels.read_log("").faults
+
+
+def test_the_default_selection_reaches_every_architecture_and_variant():
+    payload = verify()
+    wanted = {target for target in payload.targets() if target[2] != "cpu"}
+    some, every = (
+        {(found.module, found.variant, found.arch) for found in check_kernels.select(payload, flag)}
+        for flag in (False, True)
+    )
+    assert some < every == wanted
+    for part in (1, 2):
+        assert {(name[0], name[part]) for name in some} == {(name[0], name[part]) for name in every}

@@ -48,9 +48,9 @@ def set_seed(seed):
 
 
 @contextlib.contextmanager
-def installed(sm_count=3, seed=0):
-    """Inside, the library takes the CPU for a Hopper GPU with `sm_count` processors."""
+def installed(sm_count=3, seed=0, arch="sm_90a"):
+    """Inside, the library takes the CPU for a GPU with `sm_count` processors."""
     set_seed(seed)
-    device = dispatch.Device("sm_90a", sm_count)
+    device = dispatch.Device(arch, sm_count)
     with mock.patch.multiple(runtime, describe=lambda _: device, launcher=launcher):
         yield

@@ -12,6 +12,7 @@ from host_model import probing
 from host_model.probing import as_bytes
 
 FORMATS = (torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2)
+EITHER_FP8 = pytest.mark.parametrize("arch", [900, 800], ids=["instructions", "software"])
 
 
 @pytest.fixture(
@@ -72,7 +73,9 @@ def test_warp_collectives(probe):
     )
 
 
-def test_packing_rounds_to_nearest_even_and_fp8_saturates(probe):
+@EITHER_FP8
+def test_packing_rounds_to_nearest_even_and_fp8_saturates(probe, arch):
+    probe = functools.partial(probe, arch=arch)
     # Few mantissa bits make many exact ties, in the subnormal ranges too.
     ties = torch.randint(-4095, 4096, (2048,)) >> torch.randint(0, 9, (2048,))
     edges = torch.tensor([math.inf, -math.inf, math.nan, 65519, 65520, 464, 1e-40, 1e38])
@@ -90,7 +93,9 @@ def test_packing_rounds_to_nearest_even_and_fp8_saturates(probe):
     assert_same(packed.view(torch.float32)[:, 4], away_from_zero.ldexp(exponent))
 
 
-def test_unpacking_every_code(probe):
+@EITHER_FP8
+def test_unpacking_every_code(probe, arch):
+    probe = functools.partial(probe, arch=arch)
     codes = torch.arange(2**16)
     pairs = torch.stack([codes, codes.flip(0)], 1).short()
     unpacked = per_thread(probe, "probe_unpack", pairs, 8).view(torch.float32)
@@ -111,6 +116,21 @@ def test_multiples_are_added_with_one_rounding(probe):
     expected = torch.cat([sums + pair * factor for factor in factors.split(1, 1)], 1)
     actual = per_thread(probe, "probe_add_multiple", given, 2).view(torch.float16)
     assert_same(actual, expected.half())
+
+
+def test_asynchronous_copies_land_by_groups_and_fill_with_zeros(probe):
+    words = torch.randint(1, 2**31, (32, 4), dtype=torch.int32)
+    lanes = torch.arange(32)
+    expected = torch.cat([words, words * (lanes % 2 == 0)[:, None]], 1)[lanes ^ 1]
+    assert_same(per_thread(probe, "probe_copy_async", words, 8), expected)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["bf16", "fp16"])
+def test_products_with_fp32_sums(probe, which):
+    a, b_t = torch.randint(-64, 64, (16, 16)), torch.randint(-64, 64, (8, 16))
+    given = torch.cat([fragments(a), fragments(b_t)], 1).to(FORMATS[which])
+    sums = per_thread(probe, "probe_wide_mma", given, 8).view(torch.float32)
+    assert_same(sums.split(4, 1)[which], fragments(1 + a @ b_t.T))
 
 
 def test_a_bulk_load_is_a_plain_copy(probe):

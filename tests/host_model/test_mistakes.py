@@ -43,7 +43,7 @@ def test_a_broken_rule_is_named(mistake, message):
     run(mistake, False)
 
 
-@pytest.mark.parametrize("mistake", ["read_accumulators", "read_during_load"])
+@pytest.mark.parametrize("mistake", ["read_accumulators", "read_during_load", "read_during_copy"])
 def test_an_early_read_sees_nan(mistake):
     assert run(mistake, True).view(torch.float32).isnan().any()
     assert not run(mistake, False).any()

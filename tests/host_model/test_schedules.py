@@ -1,4 +1,4 @@
-"""The Hopper kernel under many schedules, on a batch whose jobs do not divide among the SMs."""
+"""The prefill kernels under many schedules, on a batch whose jobs do not divide among the SMs."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def test_every_schedule_gives_the_same_bits(route):
     # Five equal jobs divide among neither four blocks nor two pairs, so states are handed over.
     problem = target.problem([380] * 5, heads=(1, 1))
     problem |= target.raw_gates(problem)
-    with host_model.installed(sm_count=4):
+    with host_model.installed(sm_count=4, arch="sm_86" if target.old else "sm_90a"):
         expected = target.verify(problem)
-        for _ in range(24):
+        for _ in range(6 if target.portable else 24):
             oracle.assert_same_bits(target.results(problem), expected)

@@ -9,7 +9,7 @@ from flashinfer_like.reference import gated_delta_rule, relative_error
 
 from .contenders import Contender
 from .inputs import Arguments, Inputs, unit_rows
-from .shapes import HEAD_SIZE, Shape
+from .shapes import Shape
 from .timing import OnError, reported
 
 SHAPE = Shape(2, 8, (4001, 95))
@@ -32,7 +32,7 @@ class Case:
         arguments["beta"] = _BETAS[self.beta](arguments["beta"])
         if self.keys == "repeated":
             k = arguments["k"]
-            keys = inputs.normal(HEAD_SIZE) + _KEY_NOISE * inputs.normal(*k.shape)
+            keys = inputs.normal(k.shape[-1]) + _KEY_NOISE * inputs.normal(*k.shape)
             arguments["k"] = unit_rows(keys).to(k.dtype)
         return arguments
 

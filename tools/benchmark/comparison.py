@@ -69,6 +69,8 @@ def _case(row: dict[str, str]) -> Case:
     if (version := row.get("format", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
         raise ValueError(f"format {version!r} is not the supported {FORMAT_VERSION}")
     heads = f"{int(row['key_heads'])}/{int(row['value_heads'])}"
+    if (sizes := row.get("head_size", "128/128")) != "128/128":
+        heads += f" of {sizes}"
     lengths = format_lengths(parse_lengths(row["lengths"]))
     return Case(row["set"], row.get("gates", "mixed"), heads, lengths)
 

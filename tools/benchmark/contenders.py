@@ -38,11 +38,15 @@ def _prepared(arguments: Arguments) -> Call:
 
 
 _prefill = flashinfer_like.chunk_gated_delta_rule
+_portable = functools.partial(_prefill, backend="portable")
 OURS = {
     "auto": Contender("ours", binder(_prefill)),
     "plain": Contender("ours_plain", binder(_prefill, use_cp=False)),
     "cp": Contender("ours_cp", binder(_prefill, use_cp=True)),
     "fused": Contender("ours_fused", binder(_prefill), fused=True),
+    "portable": Contender("ours_portable", binder(_portable)),
+    "portable-plain": Contender("ours_portable_plain", binder(_portable, use_cp=False)),
+    "portable-cp": Contender("ours_portable_cp", binder(_portable, use_cp=True)),
     "prepared": Contender("ours_prepared", _prepared),
 }
 

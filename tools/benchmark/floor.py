@@ -1,6 +1,6 @@
 """The least time in which a card could run a shape, bound by its memory or its tensor cores."""
 
-from .shapes import HEAD_SIZE, Shape
+from .shapes import Shape
 
 _CHUNK = 64
 # Bytes and FLOPs per second that the SXM cards sustain.
@@ -9,16 +9,17 @@ _RATES = {"H100": (3.0e12, 790e12), "H200": (4.3e12, 790e12)}
 
 def bytes_moved(shape: Shape) -> int:
     """q, k, v and the output in 16 bits; g, beta and the two states in 32."""
-    row = 2 * HEAD_SIZE
-    per_token = 2 * row * shape.key_heads + (2 * row + 8) * shape.value_heads
-    return shape.tokens * per_token + len(shape.lengths) * shape.value_heads * 8 * HEAD_SIZE**2
+    key_dim, value_dim = shape.head_sizes
+    per_token = 4 * key_dim * shape.key_heads + (4 * value_dim + 8) * shape.value_heads
+    states = len(shape.lengths) * shape.value_heads
+    return shape.tokens * per_token + states * 8 * key_dim * value_dim
 
 
 def flops(shape: Shape) -> int:
     """Per chunk: two Gram products a key head; three state and two local products a value head."""
-    state_product, local_product = 2 * HEAD_SIZE**2, 2 * _CHUNK * HEAD_SIZE
-    per_value_head = 3 * state_product + 2 * local_product
-    return shape.tokens * (per_value_head * shape.value_heads + 2 * local_product * shape.key_heads)
+    key_dim, value_dim = shape.head_sizes
+    per_value_head, per_key_head = (6 * key_dim + 4 * _CHUNK) * value_dim, 4 * _CHUNK * key_dim
+    return shape.tokens * (per_value_head * shape.value_heads + per_key_head * shape.key_heads)
 
 
 def floor_us(shape: Shape, device_name: str) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .shapes import HEAD_SIZE, Shape
+from .shapes import Shape
 
 Arguments = dict[str, Any]
 
@@ -26,7 +26,10 @@ def _front(buffer: torch.Tensor, *size: int) -> torch.Tensor:
 
 
 class Inputs:
-    """Buffers large enough for each of `shapes`. All calls share them, the outputs too."""
+    """Buffers large enough for each of `shapes`, which have one head size.
+
+    All calls share them, the outputs too.
+    """
 
     def __init__(
         self,
@@ -37,17 +40,18 @@ class Inputs:
     ) -> None:
         self.device = torch.device(device)
         self._generator = torch.Generator(self.device).manual_seed(seed)
+        ((key_dim, value_dim),) = {shape.head_sizes for shape in shapes}
         key_rows = max(shape.tokens * shape.key_heads for shape in shapes)
         value_rows = max(shape.tokens * shape.value_heads for shape in shapes)
         states = max(len(shape.lengths) * shape.value_heads for shape in shapes)
 
-        self._q = unit_rows(self.normal(key_rows, HEAD_SIZE, dtype=dtype))
-        self._k = unit_rows(self.normal(key_rows, HEAD_SIZE, dtype=dtype))
-        self._v = self.normal(value_rows, HEAD_SIZE, dtype=dtype)
+        self._q = unit_rows(self.normal(key_rows, key_dim, dtype=dtype))
+        self._k = unit_rows(self.normal(key_rows, key_dim, dtype=dtype))
+        self._v = self.normal(value_rows, value_dim, dtype=dtype)
         self._beta_logits = self.normal(value_rows, dtype=dtype)
         self._uniform = torch.empty(value_rows, device=self.device)
         self._uniform.uniform_(1e-6, 1, generator=self._generator)
-        self._initial_state = self.normal(states, HEAD_SIZE, HEAD_SIZE)
+        self._initial_state = self.normal(states, value_dim, key_dim)
         self._output = torch.empty_like(self._v)
         self._output_state = torch.empty_like(self._initial_state)
 
@@ -61,7 +65,8 @@ class Inputs:
         gates, beta logits, the L2 norm on, and a pool that each call updates in place.
         """
         tokens, heads, sequences = shape.tokens, shape.value_heads, len(shape.lengths)
-        state_size = (sequences, heads, HEAD_SIZE, HEAD_SIZE)
+        key_dim, value_dim = shape.head_sizes
+        state_size = (sequences, heads, value_dim, key_dim)
         initial_state = _front(self._initial_state, *state_size)
         output_state = _front(self._output_state, *state_size)
         uniform = _front(self._uniform, tokens, heads)
@@ -69,12 +74,12 @@ class Inputs:
         rates = 2 * torch.logspace(*GATES[gates], heads, device=self.device)
         offsets = [0, *itertools.accumulate(shape.lengths)]
         common = {
-            "q": _front(self._q, tokens, shape.key_heads, HEAD_SIZE),
-            "k": _front(self._k, tokens, shape.key_heads, HEAD_SIZE),
-            "v": _front(self._v, tokens, heads, HEAD_SIZE),
+            "q": _front(self._q, tokens, shape.key_heads, key_dim),
+            "k": _front(self._k, tokens, shape.key_heads, key_dim),
+            "v": _front(self._v, tokens, heads, value_dim),
             "cu_seqlens": torch.tensor(offsets, dtype=torch.int32, device=self.device),
             "max_seqlen": max(shape.lengths),
-            "output": _front(self._output, tokens, heads, HEAD_SIZE),
+            "output": _front(self._output, tokens, heads, value_dim),
             "output_state": output_state,
             "output_final_state": True,
         }

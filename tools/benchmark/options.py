@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ from . import accuracy, decode, peers
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
-from .shapes import LAYOUTS, SETS, Shape, cross, parse_heads
+from .shapes import LAYOUTS, SETS, Shape, cross, parse_head_sizes, parse_heads
 
 _DEFAULT_ROUTES = {
     "speed": ["auto"],
@@ -32,6 +33,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
     add("--set", nargs="+", choices=SETS, help=f"default on a GPU: {' '.join(_GPU_SETS)}")
     add("--heads", nargs="+", metavar="KEY/VALUE", help="layouts for --lengths; narrows a set")
     add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
+    add("--head-size", default="128", metavar="K/V", help="such as 64 or 96/192; default: 128")
     add("--gates", nargs="+", choices=GATES, default=["mixed"], help="default: mixed")
     add("--states", nargs="+", choices=decode.STATE_DTYPES, help="for decode; default: fp32")
     add("--ours", nargs="+", choices=OURS, help="which of our calls to measure")
@@ -91,7 +93,10 @@ def _resolve(options: argparse.Namespace) -> None:
         raise ValueError("the accuracy mode takes neither --set nor --ours fused")
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     options.device = torch.device(options.device or default_device)
-    options.shapes = _shapes(options)
+    sizes = parse_head_sizes(options.head_size)
+    options.shapes = [replace(shape, head_sizes=sizes) for shape in _shapes(options)]
+    if options.mode == "layer" and not options.shapes[0].usual_size:
+        raise ValueError("the layer mode takes no --head-size")
     if options.mode == "layer":
         if options.ours or options.peers is not None:
             raise ValueError("the layer mode takes neither --ours nor --peers")

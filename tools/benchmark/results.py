@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-from .shapes import Shape, format_lengths, parse_lengths
+from .shapes import Shape, format_lengths, parse_head_sizes, parse_lengths
 
 FORMAT_VERSION = 1
 
@@ -47,7 +47,7 @@ class ResultWriter:
         self._writer = csv.writer(file, lineterminator="\n")
         header = ["set", "key_heads", "value_heads", "lengths", "gates"]
         header += [f"{name}_us" for name in (*names, "best", "floor")]
-        self._writer.writerow([*header, "speedup", "difference", "device", "format"])
+        self._writer.writerow([*header, "speedup", "difference", "device", "format", "head_size"])
 
     def write(self, result: Result) -> None:
         shape, times = result.shape, result.ours | result.peers
@@ -56,7 +56,8 @@ class ResultWriter:
         row += [result.gates, *(cell(time, ".1f") for time in microseconds)]
         difference = max(result.differences.values(), default=None)
         row += [cell(result.speedup, ".3f"), cell(difference, ".1e")]
-        self._writer.writerow([*row, self._device_name, FORMAT_VERSION])
+        sizes = "{}/{}".format(*shape.head_sizes)
+        self._writer.writerow([*row, self._device_name, FORMAT_VERSION, sizes])
         self._file.flush()
 
 
@@ -78,7 +79,8 @@ class Baseline:
         if int(row.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format {row['format']} is not the supported {FORMAT_VERSION}")
         heads = int(row["key_heads"]), int(row["value_heads"])
-        shape = Shape(*heads, parse_lengths(row["lengths"]), row["set"])
+        sizes = parse_head_sizes(row.get("head_size", "128"))
+        shape = Shape(*heads, parse_lengths(row["lengths"]), row["set"], sizes)
         if row["best_us"]:
             key, time = (str(shape), shape.fused), float(row["best_us"])
             self._times[key] = min(time, self._times.get(key, time))

@@ -17,10 +17,15 @@ class Shape:
     value_heads: int
     lengths: tuple[int, ...]
     set_name: str = "custom"
+    head_sizes: tuple[int, int] = (HEAD_SIZE, HEAD_SIZE)  # K and V
 
     @property
     def tokens(self) -> int:
         return sum(self.lengths)
+
+    @property
+    def usual_size(self) -> bool:
+        return self.head_sizes == (HEAD_SIZE, HEAD_SIZE)
 
     @property
     def full(self) -> bool:
@@ -32,7 +37,15 @@ class Shape:
         return self.set_name == "engine_step"
 
     def __str__(self) -> str:
-        return f"{self.key_heads}/{self.value_heads} {format_lengths(self.lengths)}"
+        text = f"{self.key_heads}/{self.value_heads} {format_lengths(self.lengths)}"
+        return text if self.usual_size else "{} at {}/{}".format(text, *self.head_sizes)
+
+
+def parse_head_sizes(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9][0-9]*)(?:/([1-9][0-9]*))?", text)
+    if match is None:
+        raise ValueError(f"the head size must be like 128 or 96/192, got {text!r}")
+    return int(match[1]), int(match[2] or match[1])
 
 
 def parse_lengths(text: str) -> tuple[int, ...]:

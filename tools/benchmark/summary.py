@@ -26,9 +26,14 @@ def _fused_over_unfused(result: Result) -> float | None:
     return ratio(result.ours.get("ours_fused"), result.ours.get("ours"))
 
 
+def _portable_speedup(result: Result) -> float | None:
+    return ratio(result.best_peer, result.ours.get("ours_portable"))
+
+
 # Title, ratio, and the function that picks the worst ratio.
 _RATIOS: list[tuple[str, Callable[[Result], float | None], Callable[..., tuple[float, str]]]] = [
     ("Speed-up over the best peer", lambda result: result.speedup, min),
+    ("Speed-up of the portable kernel over the best peer", _portable_speedup, min),
     ("Time over the floor", lambda result: ratio(result.ours.get("ours"), result.floor), max),
     ("Time of auto over the better forced route", _auto_over_forced, max),
     ("Time with the fused options over without", _fused_over_unfused, max),

@@ -2,6 +2,7 @@
 
 from generator.spec import Argument, Derived, DType, Scalar, Tensor
 
+CUDA_ARCHS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120", "sm_121")
 FLOATS = (DType.FLOAT32, DType.BFLOAT16, DType.FLOAT16)
 STATES = (*FLOATS, DType.FLOAT8_E4M3FN, DType.FLOAT8_E5M2)
 INDICES = (DType.INT32, DType.INT64)

@@ -1,7 +1,7 @@
-"""GDN decode on CUDA: one token for each sequence, head size 128, the state updated in place."""
+"""GDN decode on CUDA: one token for each sequence, with the state updated in place."""
 
 from generator.spec import DType, ModuleSpec, Scalar, Tensor, TypeName
-from specs.gdn_arguments import FLOATS, INDICES, STATES
+from specs.gdn_arguments import CUDA_ARCHS, FLOATS, INDICES, STATES
 
 _HALVES = (DType.BFLOAT16, DType.FLOAT16)
 _KEYS = ("sequences", "tokens", "key_heads", "key_dim")
@@ -28,7 +28,7 @@ SPEC = ModuleSpec(
     ),
     host="gdn/decode/launch.h",
     device="gdn/decode/kernels.cu",
-    archs=("sm_90a",),
+    archs=CUDA_ARCHS,
     variants={
         name: {"Element": TypeName(element), "kDType": dtype}
         for name, element, dtype in zip(

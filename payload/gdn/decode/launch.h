@@ -1,5 +1,5 @@
 // Generated from tools/kernels/gdn/decode/launch.h. Do not edit.
-// Launches GDN decode: one kernel, chosen by the state's dtype and strides.
+// Launches GDN decode: one kernel, chosen by the state's shape, dtype and strides.
 #pragma once
 
 #include "gdn/decode/parameters.h"
@@ -9,14 +9,15 @@
 
 namespace gdn::decode_step {
 
-enum KernelIndex { kFp32By1, kFp32By2, kFp32By4, kNarrow, kStrided, kKernelCount };
+enum KernelIndex { kFp32By1, kFp32By2, kFp32By4, kNarrow, kStrided, kAnySize, kKernelCount };
 
 constexpr cuda::Kernel kKernels[kKernelCount] = {
-    {"gdn_decode_fp32_1", kBlockThreads, 0}, {"gdn_decode_fp32_2", kBlockThreads, 0},
-    {"gdn_decode_fp32_4", kBlockThreads, 0}, {"gdn_decode_narrow", kBlockThreads, 0},
-    {"gdn_decode_strided", kBlockThreads, 0},
+    {"gdn_decode_fp32_1", kBlockThreads, 0},  {"gdn_decode_fp32_2", kBlockThreads, 0},
+    {"gdn_decode_fp32_4", kBlockThreads, 0},  {"gdn_decode_narrow", kBlockThreads, 0},
+    {"gdn_decode_strided", kBlockThreads, 0}, {"gdn_decode_any_size", kBlockThreads, 0},
 };
-constexpr int kKernelPasses[kKernelCount] = {1, 2, 4, kNarrowPasses, kStridedPasses};
+constexpr int kKernelPasses[kKernelCount] = {
+    1, 2, 4, kNarrowPasses, kStridedPasses, kAnySizePasses};
 
 static cuda::Program<kKernelCount> program(kKernels);
 
@@ -28,7 +29,10 @@ inline void check(const Args& args) {
     require(dtype == variant::kDType, "decode's q, k, v and output must be ", variant::kDType);
   }
   require(args.tokens == 1, "decode takes one token for each sequence, got ", args.tokens);
-  require(args.key_dim == kHeadSize && args.value_dim == kHeadSize, "the head size must be 128");
+  for (const int64_t size : {args.key_dim, args.value_dim}) {
+    require(size > 0 && size <= kMostHeadSize && size % 32 == 0,
+            "head sizes must be multiples of 32 up to 256, got ", size);
+  }
   require(args.key_heads > 0 && args.heads > 0 && args.heads % args.key_heads == 0, args.key_heads,
           " key heads do not divide ", args.heads);
   require(args.sequences <= (1 << kUnitBits) / args.heads, "the batch is too large");
@@ -87,11 +91,14 @@ inline Parameters prepare(const Args& args) {
   p.scale = args.scale;
   p.l2norm = args.l2norm;
   p.state = {static_cast<char*>(state.data), byte_stride(state, 0), byte_stride(state, 1),
-             byte_stride(state, 2), byte_stride(state, 3), state.dtype};
+             byte_stride(state, 2),          byte_stride(state, 3), state.dtype};
+  p.key_dim = args.key_dim;
+  p.value_dim = args.value_dim;
   return p;
 }
 
 inline KernelIndex choose_kernel(const Args& args, const Pool& pool) {
+  if (args.key_dim != kHeadSize || args.value_dim != kHeadSize) return kAnySize;
   const bool dense = args.state.stride[3] == 1 && args.state.stride[2] == kHeadSize;
   const uintptr_t base = reinterpret_cast<uintptr_t>(pool.data);
   if (!dense || (base | pool.slot_stride | pool.head_stride) % 16 != 0) return kStrided;
@@ -104,7 +111,7 @@ static void launch(const Args& args, DLDevice device) {
   if (args.sequences == 0) return;
   Parameters parameters = prepare(args);
   const KernelIndex kernel = choose_kernel(args, parameters.state);
-  const int64_t rows = args.sequences * args.heads * kHeadSize;
+  const int64_t rows = args.sequences * args.heads * args.value_dim;
   const cuda::Program<kKernelCount>::Scope gpu(program, device);
   gpu.launch(kernel, rows / (kPassRows * kKernelPasses[kernel]), parameters, false);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probes/params.h"
+#include "ptx/copy.cuh"
 #include "ptx/matrix.cuh"
 #include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"

@@ -117,6 +117,35 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   rows.put(ptx::transpose_matrix(given[0]));
 }
 
+// The second group copies zeros to the odd lanes. Each lane reports its neighbour's pieces.
+KERNEL(32, 1) probe_copy_async(GRID_CONSTANT Params p) {
+  Rows<4, 8> rows(p);
+  const int lane = ptx::thread_index();
+  auto piece = [&](int tile, int of_lane) -> uint32_t(&)[4] {
+    return reinterpret_cast<uint32_t(&)[4]>(shared().tiles[tile][4 * of_lane]);
+  };
+  for (int tile = 0; tile < 2; ++tile) {
+    ptx::copy_async(ptx::shared_address(piece(tile, lane)), rows.in, tile == 0 || lane % 2 == 0);
+    ptx::commit_copies();
+  }
+  ptx::wait_copies<1>();
+  ptx::sync_warp();
+  rows.put(piece(0, lane ^ 1));
+  ptx::wait_copies<0>();
+  ptx::sync_warp();
+  rows.put(piece(1, lane ^ 1));
+}
+
+KERNEL(32, 1) probe_wide_mma(GRID_CONSTANT Params p) {
+  Rows<6, 8> rows(p);
+  const uint32_t a[4] = {rows.get(), rows.get(), rows.get(), rows.get()};
+  const uint32_t b0 = rows.get(), b1 = rows.get();
+  float d[8] = {1, 1, 1, 1, 1, 1, 1, 1};
+  ptx::mma<ptx::Bf16>(d, a, b0, b1);
+  ptx::mma<ptx::Fp16>(d + 4, a, b0, b1);
+  rows.put(d);
+}
+
 // Both products read the same registers in its own format.
 KERNEL(32, 1) probe_mma(GRID_CONSTANT Params p) {
   Rows<10, 6> rows(p);

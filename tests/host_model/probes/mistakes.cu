@@ -143,6 +143,16 @@ KERNEL(128, 1) mistake_read_during_load(GRID_CONSTANT Params p) {
   ptx::wait(shared().full, 0);
 }
 
+KERNEL(128, 1) mistake_read_during_copy(GRID_CONSTANT Params p) {
+  uint32_t* own = &shared().tiles[0][4 * ptx::thread_index()];
+  ptx::copy_async(ptx::shared_address(own), p.out, false);
+  ptx::commit_copies();
+  if (wrong(p)) ptx::wait_copies<1>();
+  else ptx::wait_copies<0>();
+  p.out[ptx::thread_index()] = *own;
+  ptx::wait_copies<0>();
+}
+
 // Warp 1 has far more to do first, so only a schedule that starves warp 0 shows the race.
 KERNEL(128, 1) mistake_race(GRID_CONSTANT Params p) {
   if (ptx::thread_index() == 0) shared().tiles[0][0] = 0;

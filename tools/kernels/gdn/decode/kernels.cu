@@ -1,4 +1,5 @@
 // GDN decode: the kernels that launch.h chooses between. Each takes gdn/decode/step.cuh's step.
+#include "gdn/decode/any_size.cuh"
 #include "gdn/decode/step.cuh"
 #include "generated/gdn_decode_variant_types.h"
 
@@ -29,6 +30,10 @@ KERNEL(kBlockThreads, 8) gdn_decode_narrow(GRID_CONSTANT Parameters p) {
 KERNEL(kBlockThreads, 8) gdn_decode_strided(GRID_CONSTANT Parameters p) {
   if (p.state.dtype == DType::kFloat32) step<variant::Element, Fp32, kStridedPasses, false>(p);
   else step_narrow<kStridedPasses, false>(p);
+}
+
+KERNEL(kBlockThreads, 5) gdn_decode_any_size(GRID_CONSTANT Parameters p) {
+  step_any_size<variant::Element>(p);
 }
 
 }  // namespace gdn::decode_step

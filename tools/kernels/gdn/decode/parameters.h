@@ -8,12 +8,13 @@
 
 namespace gdn::decode_step {
 
-constexpr int kHeadSize = 128;
+constexpr int kHeadSize = 128;  // of every kernel but one
+constexpr int kMostHeadSize = 256;
 constexpr int kBlockThreads = 128;
 constexpr int kRowLanes = 16;  // share one row of a state
 constexpr int kPassRows = kBlockThreads / kRowLanes;
 // Rows for each of those lanes. For a dense fp32 state the plan decides.
-constexpr int kNarrowPasses = 4, kStridedPasses = 1;
+constexpr int kNarrowPasses = 4, kStridedPasses = 1, kAnySizePasses = 4;
 constexpr int kUnitBits = 25;  // sequences * heads is at most 2 to this power
 
 // x / d is x * multiplier >> shift, for x below 2^kUnitBits.
@@ -54,6 +55,7 @@ struct Parameters {
   float scale;
   bool l2norm;
   Pool state;
+  uint32_t key_dim, value_dim;
 };
 
 }  // namespace gdn::decode_step

@@ -60,17 +60,30 @@ struct LoadedGate {
   DEVICE float value() const { return decode(wide | narrow, dtype); }
 };
 
+DEVICE float decay_of(const LoadedGate& a, const LoadedGate& a_log, const LoadedGate& dt_bias) {
+  const float softplus = softplus2((a.value() + dt_bias.value()) * kLog2E);
+  return ptx::exp2(-ptx::exp2(a_log.value() * kLog2E) * softplus);
+}
+
+DEVICE float sigmoid_of(const LoadedGate& b) {
+  return ptx::reciprocal(1.0f + ptx::exp2(-b.value() * kLog2E));
+}
+
+DEVICE float sum_over_row(float sum) {
+#pragma unroll
+  for (int distance = 1; distance < kRowLanes; distance *= 2) {
+    sum += ptx::shuffle(sum, lane_index() ^ distance);
+  }
+  return sum;
+}
+
 // Over a whole row. Sums of two products are fused by hand, here and below: left to choose which
 // one to round, the compiler could give each tiling its own bits.
 DEVICE float dot(const Columns& a, const Columns& b) {
   float sum = a[0] * b[0];
 #pragma unroll
   for (int i = 1; i < kLaneColumns; ++i) sum = ptx::multiply_add(a[i], b[i], sum);
-#pragma unroll
-  for (int distance = 1; distance < kRowLanes; distance *= 2) {
-    sum += ptx::shuffle(sum, lane_index() ^ distance);
-  }
-  return sum;
+  return sum_over_row(sum);
 }
 
 DEVICE float normaliser(const Columns& row, bool l2norm) {
@@ -123,9 +136,7 @@ DEVICE void step(const Parameters& p) {
   stored_q.widen(q);
   stored_k.widen(k);
   const float q_scale = p.scale * normaliser(q, p.l2norm), k_scale = normaliser(k, p.l2norm);
-  const float softplus = softplus2((a.value() + dt_bias.value()) * kLog2E);
-  const float alpha = ptx::exp2(-ptx::exp2(a_log.value() * kLog2E) * softplus);
-  const float beta = ptx::reciprocal(1.0f + ptx::exp2(-b.value() * kLog2E));
+  const float alpha = decay_of(a, a_log, dt_bias), beta = sigmoid_of(b);
   // Multiplying by zero would not erase an infinity.
   if (alpha == 0.0f) {
     for (auto& part : stored) part = {};
