@@ -14,6 +14,7 @@ def warmup(
     key_dim: int = 128,
     value_dim: int = 128,
     decode: bool = True,
+    backend: str = "auto",
     attention_dim: int | None = None,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
@@ -26,6 +27,7 @@ def warmup(
         dtype: Of q, k and v.
         key_dim, value_dim: The head sizes.
         decode: Whether the model also calls `gdn_decode`.
+        backend: The one that the model passes to prefill.
         attention_dim: The head size, if the model also calls `varlen_attention`.
 
     Raises:
@@ -42,7 +44,7 @@ def warmup(
         varlen_attention(token, token, token, None)
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
-    chunk_gated_delta_rule(keys, keys, values)
+    chunk_gated_delta_rule(keys, keys, values, backend=backend)
     if decode:
         state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
         gate = state.new_zeros(1, 1, 1)

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "af0cf30fd7020e79d785e7971acc3b557ce32b9bb3bd6f915f5ef26785127db0"
+MANIFEST_SHA256 = "966b43a6f84c4c2ce2a7d4144fe15ec2ad5cbf01ec7cc6e5e5c8ff3647e650bd"

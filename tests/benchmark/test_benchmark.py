@@ -40,6 +40,22 @@ def test_lengths_survive_their_notation(lengths):
     assert parse_lengths(format_lengths(lengths)) == tuple(lengths)
 
 
+def test_another_head_size_is_measured_and_kept_apart(tmp_path, monkeypatch, capsys):
+    seen = []
+
+    def bind(arguments):
+        seen.append(arguments["initial_state"].shape)
+        return OURS["auto"].bind(arguments)
+
+    install_peer(monkeypatch, bind)
+    row = speed_row(tmp_path, "--head-size", "32/64", "--ours", "portable", "--peers", "fla")
+    assert seen == [(3, 2, 64, 32)] and row["head_size"] == "32/64" and row["ours_portable_us"]
+    assert "Speed-up of the portable kernel" in capsys.readouterr().out
+    baseline = Baseline(tmp_path / "new folder" / "results.csv")
+    assert baseline.get(Shape(1, 2, (70, 3, 3), head_sizes=(32, 64)))
+    assert baseline.get(Shape(1, 2, (70, 3, 3))) is None
+
+
 def test_the_sets_have_their_sizes():
     sizes = {"grid": 120, "full": 39, "sparse": 81, "serving": 48, "engine_step": 9}
     assert {name: len(set(SETS[name])) for name in sizes} == sizes

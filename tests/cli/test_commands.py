@@ -139,3 +139,9 @@ def test_bad_usage_is_named(capsys, arguments, message):
         main(arguments.split())
     assert stop.value.code == 2
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("arguments", ["--backend portable", "--arch sm_89", "--head-size 96/192"])
+def test_explain_names_the_portable_kernel(capsys, arguments):
+    assert main(["explain", *arguments.split()]) == 0
+    assert "(gdn_prefill_portable, variant bf16_k128)" in capsys.readouterr().out

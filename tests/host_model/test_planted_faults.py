@@ -1,4 +1,4 @@
-"""The suite can fail: each fault, planted in a copy of the Hopper kernel, fails a test."""
+"""The suite can fail: each fault, planted in a copy of a prefill kernel, fails a test."""
 
 import dataclasses
 import re
@@ -9,7 +9,7 @@ import torch
 import host_model
 from flashinfer_like.jit import manifest
 from gdn import test_lengths
-from gdn.targets import Target
+from gdn.targets import PORTABLE_MODEL, Target
 from host_model import test_schedules
 
 pytestmark = pytest.mark.host_model
@@ -41,6 +41,15 @@ def plant(sources, pattern, replacement):
     places = sum(count for _, count in edits.values())
     assert places == 1, f"{pattern} matches {places} places: bring FAULTS in line with the kernel"
     return dataclasses.replace(sources, files={name: text for name, (text, _) in edits.items()})
+
+
+def test_a_planted_fault_in_the_portable_kernel_fails_the_suite(monkeypatch):
+    """Its loads overwrite keys that are still in use."""
+    sources = manifest.verify().sources("gdn_prefill_portable", "bf16_k128", "sm_86")
+    faulty = host_model.load(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
+    monkeypatch.setattr(host_model, "launcher", lambda *_: faulty)
+    with pytest.raises((AssertionError, host_model.ModelError)):
+        test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -97,6 +97,7 @@ def test_no_shape_compiles_after_a_warm_up(device, tmp_path):
     ("arguments", "error", "message"),
     [
         ({"dtype": torch.float64}, TypeError, "float64"),
+        ({"backend": "other"}, ValueError, "backend is 'other'"),
         ({"key_dim": -1}, ValueError, "key_dim is -1"),
         ({"value_dim": 512}, ValueError, "128 and 512"),
     ],
@@ -131,11 +132,12 @@ def test_without_nvcc_the_kernels_come_from_torchs_nvrtc(tmp_path):
     script = """
 tensors = inputs("cuda", 700, 2, 4)
 for use_cp in (False, True):
-    check(chunk_gated_delta_rule(*tensors, use_cp=use_cp), tensors)
+    for backend in ("auto", "portable"):
+        check(chunk_gated_delta_rule(*tensors, use_cp=use_cp, backend=backend), tensors)
 """
     run(NO_NVCC + script, tmp_path)
-    (record,) = tmp_path.glob("v1/*/*.json")
-    assert "NVRTC release" in record.read_text()
+    records = [path.read_text() for path in tmp_path.glob("v1/*/*.json")]
+    assert len(records) == 2 and all("NVRTC release" in record for record in records)
 
 
 @pytest.mark.cuda

@@ -46,18 +46,21 @@ struct WideRow {
   }
 };
 
+template <bool kStore, class T>
+DEVICE void move_as(WideRow& row, char* first, int64_t stride, uint32_t columns) {
+  if constexpr (kStore) row.store<T>(first, stride, columns);
+  else row.load<T>(first, stride, columns);
+}
+
 template <bool kStore>
 DEVICE void move_wide_row(WideRow& row, char* first, const Pool& pool, uint32_t columns) {
-  auto move_as = [&](auto format) {
-    const int64_t stride = kRowLanes * pool.column_stride;
-    if constexpr (kStore) row.store<decltype(format)>(first, stride, columns);
-    else row.load<decltype(format)>(first, stride, columns);
-  };
-  if (pool.dtype == DType::kFloat32) move_as(Fp32{});
-  else if (pool.dtype == DType::kBFloat16) move_as(ptx::Bf16{});
-  else if (pool.dtype == DType::kFloat16) move_as(ptx::Fp16{});
-  else if (pool.dtype == DType::kFloat8E4M3) move_as(ptx::E4m3{});
-  else move_as(ptx::E5m2{});
+  using namespace ptx;
+  const int64_t stride = kRowLanes * pool.column_stride;
+  if (pool.dtype == DType::kFloat32) move_as<kStore, Fp32>(row, first, stride, columns);
+  else if (pool.dtype == DType::kBFloat16) move_as<kStore, Bf16>(row, first, stride, columns);
+  else if (pool.dtype == DType::kFloat16) move_as<kStore, Fp16>(row, first, stride, columns);
+  else if (pool.dtype == DType::kFloat8E4M3) move_as<kStore, E4m3>(row, first, stride, columns);
+  else move_as<kStore, E5m2>(row, first, stride, columns);
 }
 
 template <class Element>
