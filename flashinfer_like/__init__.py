@@ -27,7 +27,7 @@ _HOMES = {
     "varlen_attention": "attention_prefill",
     "warmup": "warming",
 }
-_SUBMODULES = ("dispatch", "gdn_decode", "gdn_prefill", "jit", "reference")
+_SUBMODULES = ("attention_residuals", "dispatch", "gdn_decode", "gdn_prefill", "jit", "reference")
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ def warmup(
     decode: bool = True,
     backend: str = "auto",
     attention_dim: int | None = None,
+    residuals: bool = False,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -29,6 +30,7 @@ def warmup(
         decode: Whether the model also calls `gdn_decode`.
         backend: The one that the model passes to prefill.
         attention_dim: The head size, if the model also calls `varlen_attention`.
+        residuals: Whether the model also calls `attention_residuals`, forward or backward.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -42,6 +44,12 @@ def warmup(
             raise ValueError(f"attention_dim is {attention_dim}; it must be at least 1")
         token = torch.zeros(1, 1, attention_dim, dtype=dtype, device=device)
         varlen_attention(token, token, token, None)
+    if residuals:
+        # Importing it registers operators, which other models need not wait for.
+        from flashinfer_like.attention_residuals import attend_blocks
+
+        row = torch.zeros(1, 8, dtype=dtype, device=device)
+        attend_blocks(row, row)
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     chunk_gated_delta_rule(keys, keys, values, backend=backend)

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "966b43a6f84c4c2ce2a7d4144fe15ec2ad5cbf01ec7cc6e5e5c8ff3647e650bd"
+MANIFEST_SHA256 = "1d60c6cf0ef99f4ead6e1d48a207f67aea738d11e0675787dcd2986d2249d3c9"

@@ -9,6 +9,7 @@ modes:
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
+  residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -34,7 +35,7 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, attention, decode, latency, peers
+from benchmark import accuracy, attention, decode, latency, peers, residuals
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
@@ -151,6 +152,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if argv and argv[0] == "attention":
         return attention.main(argv[1:])
+    if argv and argv[0] == "residuals":
+        return residuals.main(argv[1:])
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":

@@ -89,12 +89,22 @@ HOPPER_ATTENTION = AttentionTuning(
 
 
 @dataclass(frozen=True)
+class ResidualsTuning:
+    """These are estimates for an H200, and have not been fitted to measurements."""
+
+    bytes_per_cycle: float = 18.0  # an SM's share of device memory
+    latency: float = 1200.0  # of device memory, in cycles
+    merge_staged_bytes: int = 96 << 10  # of tokens on their way to an SM, or in use there
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The figures for one card: an entry for each operation that has choices to make."""
 
     prefill: PrefillTuning
     decode: DecodeTuning = DecodeTuning()
     attention: AttentionTuning = AttentionTuning()
+    residuals: ResidualsTuning = ResidualsTuning()
     portable: PrefillTuning = PORTABLE
 
 

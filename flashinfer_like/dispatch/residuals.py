@@ -1,0 +1,178 @@
+"""The plan for one pass of attention residuals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from flashinfer_like.dispatch import limits, tuning
+from flashinfer_like.dispatch.types import Device
+
+MAX_SOURCES, MAX_QUERIES, MAX_WIDTH = 64, 128, 8192
+
+# These follow payload/residuals/cuda/parameters.h. The launcher refuses a plan that disagrees.
+_ATTEND_WARPS, _MERGE_WARPS = 12, 16
+_MOST_STAGES = 4
+_STEP_BYTES = 128
+_TILE = 8
+_MERGE_WARP_COLUMNS = 512
+
+_CPU_PRODUCTS_PER_THREAD = 2**18  # take about as long as starting one
+
+
+@dataclass(frozen=True)
+class ResidualsShape:
+    """All that the host knows about the size of a pass. A merge has one source and one query."""
+
+    merge: bool
+    backward: bool
+    sources: int
+    queries: int
+    tokens: int
+    width: int
+    dtype: str  # "bf16", "fp16" or "fp32"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * (4 if self.dtype == "fp32" else 2)
+
+    @property
+    def rows_read(self) -> int:
+        """For each token, at the least."""
+        return self.sources + self.merge + self.backward * self.queries
+
+    @property
+    def rows_written(self) -> int:
+        return self.sources + self.merge if self.backward else self.queries
+
+
+class Choice(NamedTuple):
+    """How a CUDA block works. Only `team_warps` changes the bits of a token's results."""
+
+    team_warps: int  # share one token, by columns
+    teams: int  # in a block
+    stages: int  # a team's tokens in shared memory; with 0 it reads rows twice, where they lie
+    keep_queries: int  # 1 if they are in shared memory
+    blocks: int = 1  # for each SM
+
+
+@dataclass(frozen=True)
+class ResidualsPlan:
+    """Which payload module runs a pass, and how."""
+
+    module: str
+    variant: str
+    workspace_floats: int  # a sum of the queries' gradient for each team or CPU thread
+    launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+
+
+def plan_residuals(shape: ResidualsShape, device: Device) -> ResidualsPlan:
+    """Divide a pass, or raise if it lies outside the stated limits."""
+    _check(shape, device)
+    sum_floats = shape.backward * shape.queries * shape.width
+    if device.arch == "cpu":
+        products = shape.tokens * shape.sources * shape.queries * shape.width
+        threads = max(min(device.processors, products // _CPU_PRODUCTS_PER_THREAD), 1)
+        return ResidualsPlan("residuals_cpu", "default", threads * sum_floats, (threads,))
+    choice = choose(replace(shape, tokens=0), device)
+    # Few tokens are spread over the SMs.
+    teams = max(min(choice.teams, _covering(shape.tokens, device.processors)), 1)
+    grid = device.processors * choice.blocks
+    shared_bytes = _shared_bytes(shape, choice, teams)
+    launch_args = (choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared_bytes)
+    workspace = min(grid * teams, shape.tokens) * sum_floats
+    return ResidualsPlan("residuals_cuda", shape.dtype, workspace, launch_args)
+
+
+@lru_cache(maxsize=256)
+def choose(shape: ResidualsShape, device: Device) -> Choice:
+    """The choice that is expected to be fastest for many tokens."""
+    return ranked_choices(shape, device)[0]
+
+
+def ranked_choices(shape: ResidualsShape, device: Device) -> list[Choice]:
+    """Every choice that fits the card, with as many teams as fit, the most promising first."""
+    figures = tuning.for_device(device).residuals
+
+    def merge_rank(choice: Choice) -> tuple[int, bool, int]:
+        staged = choice.teams * choice.stages * shape.rows_read * shape.row_bytes
+        return choice.team_warps, choice.stages == 1, abs(staged - figures.merge_staged_bytes)
+
+    choices = _fitting_choices(shape, limits.SHARED_BYTES[device.arch])
+    if shape.merge:
+        return sorted(choices, key=merge_rank)
+    return sorted(choices, key=lambda choice: _attend_cycles(shape, choice, figures))
+
+
+def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:
+    steps = _covering(shape.row_bytes, _STEP_BYTES)
+    most = _MERGE_WARPS if shape.merge else _ATTEND_WARPS
+    fewest = _covering(shape.width, _MERGE_WARP_COLUMNS) if shape.merge else 1
+    for warps, stages, keep in product(
+        range(fewest, min(most, steps) + 1),
+        range(shape.merge, _MOST_STAGES + 1),
+        (0,) if shape.merge else (1, 0),
+    ):
+        choice = Choice(warps, 0, stages, keep)
+        fixed = _shared_bytes(shape, choice, 0)
+        teams = min(most // warps, (room - fixed) // (_shared_bytes(shape, choice, 1) - fixed))
+        if teams > 0:
+            yield choice._replace(teams=teams)
+
+
+def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
+    pitch = _covering(shape.row_bytes, _STEP_BYTES) * _STEP_BYTES + (0 if shape.merge else 16)
+    source_tiles, query_tiles = _covering(shape.sources, _TILE), _covering(shape.queries, _TILE)
+    if shape.merge:
+        tables = 32 * choice.team_warps
+    elif shape.backward:
+        tables = source_tiles * (544 * choice.team_warps + 512 * query_tiles + 64)
+    else:
+        tables = source_tiles * (288 * choice.team_warps + 256)
+    team = choice.stages * shape.rows_read * pitch + tables
+    return choice.keep_queries * shape.queries * pitch + teams * team
+
+
+def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.ResidualsTuning) -> float:
+    """An estimate of an SM's cycles for one token. The counts are from the sm_90a machine code."""
+    source_tiles, query_tiles = _covering(shape.sources, _TILE), _covering(shape.queries, _TILE)
+    steps = _covering(_covering(shape.row_bytes, _STEP_BYTES), choice.team_warps)
+    if shape.backward:
+        instructions = 400 + 400 * steps * source_tiles * query_tiles
+    else:
+        instructions = 250 + 100 * 4 * _covering(steps, 4) * source_tiles * query_tiles
+
+    # Rows that come from L2 a second time, or go back and forth.
+    cached = 0.0 if choice.keep_queries else shape.queries * (1 + shape.backward)
+    if choice.stages == 0:
+        cached += 2 * shape.rows_read * query_tiles
+    if shape.backward:
+        unheld = max(1 - 5 / (steps * query_tiles), 0)
+        cached += unheld * shape.queries * 8 * shape.width / shape.row_bytes
+    cycles_per_row = shape.row_bytes / figures.bytes_per_cycle
+    memory = (shape.rows_read + shape.rows_written + cached / 2) * cycles_per_row
+    issue = choice.team_warps * instructions / 3
+    chain = 2.5 * instructions + query_tiles * (500 + 30 * choice.team_warps * source_tiles)
+    if choice.stages < 2:
+        chain += figures.latency + shape.rows_read * cycles_per_row / 2
+    bounds = (memory, issue, chain / choice.teams)
+    return max(bounds) + sum(bounds) / 4  # They do not overlap perfectly.
+
+
+def _check(shape: ResidualsShape, device: Device) -> None:
+    if not 1 <= shape.sources <= MAX_SOURCES:
+        raise ValueError(f"blocks has {shape.sources} sources; 1 to {MAX_SOURCES} are supported")
+    if not 1 <= shape.queries <= MAX_QUERIES:
+        raise ValueError(f"queries has {shape.queries} rows; 1 to {MAX_QUERIES} are supported")
+    if not 8 <= shape.width <= MAX_WIDTH or shape.width % 8:
+        raise ValueError(
+            f"{'partial' if shape.merge else 'blocks'} has D = {shape.width}; "
+            f"the multiples of 8 up to {MAX_WIDTH} are supported"
+        )
+    if device.arch not in (archs := (*limits.SHARED_BYTES, "cpu")):
+        raise ValueError(f"the device is {device.arch}; the supported ones are {', '.join(archs)}")
+
+
+def _covering(size: int, unit: int) -> int:
+    return -(-size // unit)

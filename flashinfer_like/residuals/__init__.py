@@ -1,0 +1,1 @@
+"""The steps of a call to `flashinfer_like.attention_residuals`."""
