@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from flashinfer_like.dispatch import tuning
+from flashinfer_like.dispatch import limits, tuning
 from flashinfer_like.dispatch.types import Device
 
 MAX_COUNT = 2**30  # of tokens, and of strips
 MAX_HEAD_SIZE = 256
 STRIP = 64  # queries of one head
-CUDA_ARCHS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120", "sm_121")
+CUDA_ARCHS = tuple(limits.SHARED_BYTES)
 _RECORD_BYTES = 32  # of the schedule, and of each sequence's entry in it
 
 
@@ -43,8 +43,7 @@ def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
         return AttentionPlan("attention_cpu", "default", 0, (device.processors,))
     strips = (shape.q_tokens // STRIP + shape.sequences) * shape.heads
     _check_cuda(shape, device, strips)
-    tuned = device.arch in tuning.TABLES
-    figures = tuning.for_device(device).attention if tuned else tuning.AttentionTuning()
+    figures = tuning.for_device(device).attention
     tiles = [tile for tile in figures.tiles if tile.head_dim >= shape.head_dim]
     if tiles and shape.dtype != "fp32":
         module, variant = "attention_hopper", f"{shape.dtype}_{'x'.join(map(str, tiles[0]))}"

@@ -2,7 +2,7 @@
 
 from generator.spec import ModuleSpec
 from specs.attention_arguments import CUDA_PLAN, attention_arguments
-from specs.gdn_arguments import FLOATS
+from specs.gdn_arguments import CUDA_ARCHS, FLOATS
 
 SPEC = ModuleSpec(
     name="attention_generic",
@@ -10,6 +10,6 @@ SPEC = ModuleSpec(
     arguments=(*attention_arguments(FLOATS), *CUDA_PLAN),
     host="attention/generic/launch.h",
     device="attention/generic/kernels.cu",
-    archs=("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120", "sm_121"),
+    archs=CUDA_ARCHS,
     stages=("schedule", "attention"),
 )

@@ -85,12 +85,14 @@ struct Strip {
     }
   }
 
-  DEVICE void fetch(Block (&blocks)[4]) const {
+  // Takes two of them back. Their rows, from 16 * first on, are then free.
+  DEVICE void fetch_two(Block (&blocks)[4], int first) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = first; i < first + 2; ++i) {
       const Piece piece = own_piece(i);
       for (int quarter = 0; quarter < 4; ++quarter) blocks[i][quarter] = piece.pairs[quarter];
     }
+    ptx::sync_warp();
   }
 
   DEVICE void store(const Rows& rows) const {

@@ -45,7 +45,7 @@ struct Triangle {
   // Adds the lower triangle of A B^T, where both have `blocks` blocks in a row.
   template <class Element>
   DEVICE void add_gram(const Tile* a_tiles, const Tile* b_tiles, int blocks) {
-#pragma unroll 2
+#pragma unroll 1
     for (uint32_t k = 0; k < static_cast<uint32_t>(blocks); ++k) {
       Operand b[4];
 #pragma unroll

@@ -145,9 +145,9 @@ struct Recurrence {
     read_state(o, s, shared.k_or_q(n, true));
     scale_columns(o, shared.gates(n).query_read, 0);
     shared->matrices_ready.wait(n);
-    strip().fetch(r);
-    ptx::sync_warp();
+    strip().fetch_two(r, 0);
     solve_half<true>(writes, o, r, 0, n);
+    strip().fetch_two(r, 2);
     solve_half<true>(writes, o, r, 2, n);
     ptx::sync_warp();
     const Chunk& chunk = shared.chunk(n);
