@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "d68990d8a71e1ee07f55ad696832e3ae0eca6a82c4dfe8880b71314e196fd90a"
+MANIFEST_SHA256 = "48ef05fe275873e3d85e0a4ce555b6dc918ee7b7cbab197a804d5981c328625e"

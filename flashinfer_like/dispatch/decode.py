@@ -53,5 +53,5 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
             f"CUDA supports a product up to {MAX_CUDA_STATES}, so split the batch"
         )
     figures, load = tuning.for_device(device).decode, states / device.processors
-    passes = 4 if load >= figures.four_passes else 2 if load >= figures.two_passes else 1
+    passes = 2 if load >= figures.two_passes else 1
     return DecodePlan("gdn_decode_cuda", shape.dtype, (passes,))

@@ -8,25 +8,23 @@ from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 _THREADS = 512
-_FIX_UP_THREADS = 1024
+_COUNTER_BYTES = 2 * 8
 _STATE_BYTES = 128 * 136 * 4  # with padded rows
 _FLAG_BYTES = 8 * 8
-_OUTPUT_COST = 8  # the device weighs jobs in eighths of a chunk with outputs
-_MOST_JOB_COST = 23
 _MOST_CUT_STATES = 512  # 68 MiB with their transitions
 
 
 class LaunchArgs(NamedTuple):
     """The launcher's trailing arguments."""
 
-    launches: int  # 1 or 3; fewer stop the CP route early, to show a stage's result
+    launches: int  # 1 or 2; one stops the CP route early, to show M and N
     blocks: int
     team_heads: int
     split_values: bool
     segment_chunks: int  # the most that a segment may have; 0 for no cuts
     even_segments: bool  # else cut at the multiples of segment_chunks
-    fix_up_crews: int  # sequences that are fixed up at the same time
-    fix_up_rows: int  # of a state, in one block
+    lead_chunks: int  # by which a first segment is longer than the others
+    fix_up_rows: int  # of a state, in one slice of the fix-up
     shortest_part: int  # 0 for no hand-overs
     job_cost: int
     output_cost: int
@@ -48,6 +46,8 @@ def plan(
     if tuned and (tuned.segment_chunks > 0) in routes and cp_chunk_len is None:
         return build(shape, sms, tuning, _within_workspace(shape, tuned))
     allowed = [choice for cp in routes for choice in cost.choices(shape, sms, tuning, cp)]
+    if cp_chunk_len is None:
+        allowed += [c for cp in routes for c in cost.whole_job_choices(shape, sms, tuning, cp)]
     allowed = [_within_workspace(shape, choice) for choice in allowed]
     if cp_chunk_len and not batch_invariant:
         allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]
@@ -77,30 +77,29 @@ def build(
     """The plan that carries out one choice."""
     cp = choice.segment_chunks > 0
     cuts = most_cuts(shape, choice.segment_chunks)
+    most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
     teams = sms // choice.team_size
     blocks = teams * choice.team_size
-    most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
-    hands_over = most_jobs > teams and shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
-    rows = cost.fix_up_rows(shape, sms)
-    crew = shape.heads * 128 // rows
-    crews = max(min(shape.sequences, cuts // 2, sms // crew), 1)
+    divisible = shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
+    hands_over = choice.hands_over and divisible and most_jobs > teams
+    rows = cost.fix_up_rows(shape, sms, choice)
 
-    job, output, summary = cost.job_times(tuning, choice)
+    job, output, summary = cost.weights(shape, tuning, choice)
     arguments = LaunchArgs(
-        launches=3 if cp else 1,
+        launches=2 if cp else 1,
         blocks=blocks,
         team_heads=choice.team_heads,
         split_values=choice.split_values,
         segment_chunks=choice.segment_chunks,
         even_segments=even_segments,
-        fix_up_crews=crews,
+        lead_chunks=choice.lead_chunks,
         fix_up_rows=rows,
         shortest_part=tuning.shortest_part if hands_over else 0,
-        job_cost=min(round(_OUTPUT_COST * job / output), _MOST_JOB_COST),
-        output_cost=_OUTPUT_COST,
-        summary_cost=max(min(round(_OUTPUT_COST * summary / output), _OUTPUT_COST), 1),
+        job_cost=job,
+        output_cost=output,
+        summary_cost=summary,
     )
-    workspace = 2 * cuts * shape.heads * _STATE_BYTES
+    workspace = 2 * cuts * shape.heads * _STATE_BYTES + cp * _COUNTER_BYTES
     if hands_over:
         workspace += blocks * (_STATE_BYTES + _FLAG_BYTES)
 
@@ -109,8 +108,8 @@ def build(
     if cp:
         stages += [
             Stage("MN precompute", 0, (blocks,), _THREADS),
-            Stage("state fix-up", 1, (crews * crew,), _FIX_UP_THREADS),
-            Stage("CP prefill", 2, (blocks,), _THREADS),
+            Stage("state fix-up", 1, (blocks,), _THREADS),
+            Stage("CP prefill", 1, (blocks,), _THREADS),
         ]
     else:
         stages.append(Stage("prefill", 0, (blocks,), _THREADS))

@@ -18,7 +18,6 @@ MODULE = "gdn_prefill_portable"
 _WARP_ROWS = 16
 _HELPER_WARPS = 4
 _FIX_UP_THREADS = 256
-_OUTPUT_COST, _MOST_JOB_COST = 8, 23
 _MOST_CUT_BYTES = 32 * 2**20  # of the states at the cuts, and as much for their transitions
 _SERIAL_LAUNCHES = ("sm_80", "sm_86", "sm_89")
 
@@ -26,13 +25,13 @@ _SERIAL_LAUNCHES = ("sm_80", "sm_86", "sm_89")
 class LaunchArgs(NamedTuple):
     """The launcher's trailing arguments. Those with no comment are as for the Hopper kernel."""
 
-    launches: int
+    launches: int  # 1 or 3, since the fix-up has its own
     blocks: int
     team_heads: int
     split_values: int  # how many times a state's rows are halved among blocks
     segment_chunks: int
     even_segments: bool
-    fix_up_crews: int
+    fix_up_crews: int  # sequences that are fixed up at the same time
     shortest_part: int
     job_cost: int
     output_cost: int
@@ -93,7 +92,7 @@ class _Route:
         crowded = (shape.sequences + 2 * cuts) * shape.heads > teams * choice.team_heads
         hand_overs = blocks if crowded and shape.max_seqlen > (2 * shortest - 1) * CHUNK else 0
         crew = shape.heads * shape.value_dim // _WARP_ROWS
-        job, output, summary = cost.job_times(self.tuning, choice)
+        job, output, summary = cost.weights(shape, self.tuning, choice)
         arguments = LaunchArgs(
             launches=3 if self.cp else 1,
             blocks=blocks,
@@ -103,9 +102,9 @@ class _Route:
             even_segments=even_segments,
             fix_up_crews=max(min(shape.sequences, cuts // 2, self.device.processors // crew), 1),
             shortest_part=shortest if hand_overs else 0,
-            job_cost=min(round(_OUTPUT_COST * job / output), _MOST_JOB_COST),
-            output_cost=_OUTPUT_COST,
-            summary_cost=round(_OUTPUT_COST * summary / output),
+            job_cost=job,
+            output_cost=output,
+            summary_cost=summary,
             shared_bytes=SHARED_BYTES[self.device.arch],
             overlap_launches=self.device.arch not in _SERIAL_LAUNCHES,
         )

@@ -1,6 +1,5 @@
 """Measured figures that steer planning. They affect speed and never correctness."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,14 +11,16 @@ class PrefillTuning:
     """What the chunk kernel and the fix-up take on one kind of card, in microseconds."""
 
     launch: float  # one launch of the chunk kernel, until its first chunk and after its last
+    direct_saving: float  # on that, where no team has more than one job
     job: float  # loading and storing a state
     split_job: float  # half of one
+    job_weight: float  # what a job adds between two others, in chunks with outputs
     hand_over: float
     output_chunk: float  # one chunk of one head, with outputs
     summary_chunk: float  # the same for M or N
     split_output_chunk: float  # with V split between two SMs
     split_summary_chunk: float
-    cp_launches: float  # the two further launches of the CP route
+    cp_launches: float  # what the further launches of the CP route add
     fix_up_row: float  # one segment, for each row of a state that a block takes
     bytes_per_us: float  # device memory
     shortest_part: int  # the fewest chunks on either side of a hand-over
@@ -28,18 +29,20 @@ class PrefillTuning:
 
 # Fitted to a sweep of the choices on an H200. The H100 has the same SMs and slower memory.
 HOPPER = PrefillTuning(
-    launch=11.0,
-    job=5.5,
-    split_job=3.1,
-    hand_over=5.5,
-    output_chunk=2.19,
-    summary_chunk=1.63,
-    split_output_chunk=1.54,
-    split_summary_chunk=1.28,
-    cp_launches=8.9,
-    fix_up_row=0.055,
+    launch=9.0,
+    direct_saving=2.0,
+    job=3.8,
+    split_job=2.5,
+    job_weight=0.9,
+    hand_over=8.5,
+    output_chunk=2.22,
+    summary_chunk=1.46,
+    split_output_chunk=1.55,
+    split_summary_chunk=1.15,
+    cp_launches=4.0,
+    fix_up_row=0.045,
     bytes_per_us=2.8e6,
-    shortest_part=3,
+    shortest_part=2,
     team_heads=4,
 )
 
@@ -48,22 +51,25 @@ HOPPER = PrefillTuning(
 PORTABLE = replace(
     HOPPER,
     launch=12.0,
+    direct_saving=0.0,
+    shortest_part=3,
+    hand_over=5.5,
     job=4.0,
     split_job=2.5,
     output_chunk=4.2,
     summary_chunk=2.9,
     split_output_chunk=2.8,
     split_summary_chunk=2.4,
+    cp_launches=9.0,
     fix_up_row=0.09,
 )
 
 
 @dataclass(frozen=True)
 class DecodeTuning:
-    """From how many states for each SM a decode thread takes two rows, and from how many four."""
+    """From how many states for each SM a decode thread takes two rows."""
 
     two_passes: float = 0.4
-    four_passes: float = math.inf
 
 
 class AttentionTile(NamedTuple):

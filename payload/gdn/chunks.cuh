@@ -30,7 +30,8 @@ struct alignas(16) Chunk {
   int32_t token;
   int32_t length;
   int32_t q_head, k_head, v_head;
-  int32_t follows;  // it continues from the previous chunk, which has no sink
+  int32_t sink_head;  // of a swap
+  int32_t follows;    // it continues from the previous chunk, which has no sink
 };
 
 // Which half of V a block takes, when two share a head.
@@ -39,12 +40,23 @@ DEVICE int value_half(const Args& args) {
   return args.split_values ? ptx::block_index() % 2 : 0;
 }
 
-template <class Args>
+// kPlain promises that there are no cuts, prefixes or checkpoints.
+template <class Args, bool kPlain = false>
 struct ChunkPlanner {
   const Args& args;
   const LaunchPlan& plan;
   const Sequence& sequence;
   const JobPart& part;
+  uint32_t head = own_head();
+  int64_t read_slot = load_integer_or(args.state_indices, sequence.index, sequence.index);
+  StatePlace source = find_source(), sink = find_sink();
+
+  DEVICE uint32_t own_head() const {
+    const uint32_t block = ptx::block_index();
+    const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
+    // V is halved split_values times: the portable kernel may do so more than once.
+    return part.head_group * args.team_heads + (member >> args.split_values);
+  }
 
   DEVICE static StatePlace in_pool(StatePlace::Kind kind, int64_t slot, int64_t slots,
                                    StatePlace::Kind otherwise) {
@@ -52,37 +64,34 @@ struct ChunkPlanner {
     return {kind, static_cast<int>(slot)};
   }
 
-  DEVICE int64_t slot(const Tensor<1>& indices) const {
-    return indices.present ? load_integer(indices, sequence.index) : sequence.index;
-  }
-
-  DEVICE StatePlace at_cut(int first_state, int cut, int head) const {
+  DEVICE StatePlace at_cut(int first_state, int cut) const {
     const int heads = args.heads;
-    return {StatePlace::kWorkspace, first_state + (sequence.first_cut + cut) * heads + head};
+    return {StatePlace::kWorkspace,
+            first_state + (sequence.first_cut + cut) * heads + static_cast<int>(head)};
   }
 
-  DEVICE StatePlace source(int head) const {
+  DEVICE StatePlace find_source() const {
     if (part.begin > 0) return {StatePlace::kHandOver, ptx::block_index() - plan.team_size};
     if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
     if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
-    if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1, head);
+    if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
     const Tensor<1>& mask = args.has_initial_state;
     const bool fresh =
         mask.present && !static_cast<const uint8_t*>(mask.data)[sequence.index * mask.stride[0]];
     const int64_t slots = fresh || !args.initial_state.present ? 0 : args.initial_slots;
-    return in_pool(StatePlace::kInitial, slot(args.state_indices), slots, StatePlace::kZeros);
+    return in_pool(StatePlace::kInitial, read_slot, slots, StatePlace::kZeros);
   }
 
-  DEVICE StatePlace sink(int head) const {
+  DEVICE StatePlace find_sink() const {
     if (part.end < part.chunks) return {StatePlace::kHandOver, ptx::block_index()};
-    if (plan.phase == Phase::kSummarise) {
+    if (!kPlain && plan.phase == Phase::kSummarise) {
       const bool transition = part.pass == Pass::kTransition;
-      return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment, head);
+      return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment);
     }
     if (part.segment < sequence.segments - 1 || !args.output_state.present) return {};
-    const bool apart = args.output_state_indices.present;
-    return in_pool(StatePlace::kFinal, slot(apart ? args.output_state_indices : args.state_indices),
-                   args.output_slots, StatePlace::kRegisters);
+    const Tensor<1>& apart = args.output_state_indices;
+    const int64_t slot = apart.present ? load_integer(apart, sequence.index) : read_slot;
+    return in_pool(StatePlace::kFinal, slot, args.output_slots, StatePlace::kRegisters);
   }
 
   // The checkpoint, if any, that is due after the sequence's chunk `index`.
@@ -106,31 +115,27 @@ struct ChunkPlanner {
   // end).
   template <class Emit>
   DEVICE void for_each_two(Emit emit) const {
-    const uint32_t member = ptx::block_index() % static_cast<uint32_t>(plan.team_size);
-    // V is halved split_values times: the portable kernel may do so more than once.
-    const uint32_t head = part.head_group * args.team_heads + (member >> args.split_values);
-    Chunk chunk;
+    Chunk chunk{};
     chunk.pass = part.pass;
     chunk.head = head;
-    const uint32_t heads = args.heads;
-    chunk.q_head = head * static_cast<uint32_t>(args.q_heads) / heads;
-    chunk.k_head = head * static_cast<uint32_t>(args.k_heads) / heads;
-    chunk.v_head = head * static_cast<uint32_t>(args.v_heads) / heads;
-    chunk.source = half_warp() == 0 ? source(head) : StatePlace{};
-    const StatePlace last_sink = sink(head);
+    chunk.q_head = divide(head, plan.to_q_head);
+    chunk.k_head = divide(head, plan.to_k_head);
+    chunk.v_head = divide(head, plan.to_v_head);
+    chunk.source = half_warp() == 0 ? source : StatePlace{};
 
     const int start = sequence.begin, length = sequence.length;
-    const int skew = length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
-    const int first = part.segment * sequence.segment_chunks + part.begin;
+    const int skew = !kPlain && length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
+    const int lead = part.segment > 0 ? sequence.lead : 0;
+    const int first = lead + part.segment * sequence.segment_chunks + part.begin;
     const int last = first + (part.end - part.begin - 1);
-    const bool checkpoints = args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
+    const bool checkpoints = !kPlain && args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
     uint32_t had_checkpoint = 0;  // a bit for each lane
     for (int pair = first; pair <= last; pair += 2) {
       const int index = lesser(pair + half_warp(), last);
       const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
       chunk.token = start + begin;
       chunk.length = lesser(end, length) - begin;
-      chunk.sinks[0] = index == last ? last_sink : StatePlace{};
+      chunk.sinks[0] = index == last ? sink : StatePlace{};
       chunk.sinks[1] = {};
       chunk.follows = index > first;
       if (checkpoints) {

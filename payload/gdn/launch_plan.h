@@ -2,6 +2,7 @@
 // What a GDN prefill launch knows beside the call's arguments. Shared by host and device.
 #pragma once
 
+#include "common/divisor.h"
 #include "common/tensor.h"
 
 namespace gdn {
@@ -42,20 +43,21 @@ struct LaunchPlan {
   int32_t teams;
   int32_t team_size;    // blocks
   int32_t head_groups;  // of the heads that a team takes together
+  int32_t most_lead;    // chunks by which a first segment is longer than the others
+  Divisor by_team_size, by_head_groups;
+  Divisor to_q_head, to_k_head, to_v_head;
 
   // The workspace. `states` holds one hand-over state for each block, then for each cut and head
   // the state at the cut (N until the fix-up has run), then as many M. `flags` is indexed by
-  // block and state warp, and equals `token` while a hand-over state awaits its reader.
+  // block and state warp, and equals `token` while a hand-over state awaits its reader. Then come
+  // the kernel's own `counters`.
   uint64_t* flags;
+  uint64_t* counters;
   uint64_t token;
   float* states;
   KeptLayout kept;
   int32_t first_cut_state;
   int32_t first_transition;
 };
-
-constexpr int kFixUpMostRows = 64;  // of a state, in one block
-constexpr int kFixUpThreads = kFixUpMostRows / 16 * 256;
-constexpr int kFixUpSharedBytes = 205 * 1024;
 
 }  // namespace gdn

@@ -42,25 +42,26 @@ DEVICE void move(T& in_register, T& in_memory) {
   else in_register = in_memory;
 }
 
+// With aligned pairs. `upper` is the lane's first element.
 template <bool kStore, class Bits, int kPairs>
-DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kPairs], const StateView& view, int64_t first) {
-  const int64_t down = view.row_stride, right = view.column_stride;
-  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + first;
-  if (sizeof(Bits) > 1 && right == 1 && down % 2 == 0 &&
-      reinterpret_cast<uint64_t>(view.data) % sizeof(pairs[0]) == 0) {
+DEVICE void move_pairs(StoredPair<Bits> (&pairs)[kPairs], Bits* upper, int64_t down) {
 #pragma unroll
-    for (int p = 0; p < kPairs; ++p) {
-      Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
-      move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
-    }
-  } else {
+  for (int p = 0; p < kPairs; ++p) {
+    Bits* at = upper + p % 2 * 8 * down + p / 2 * 8;
+    move<kStore>(pairs[p], *reinterpret_cast<StoredPair<Bits>*>(at));
+  }
+}
+
+// With any strides.
+template <bool kStore, class Bits, int kPairs>
+DEVICE void move_elements(StoredPair<Bits> (&pairs)[kPairs], Bits* upper, int64_t down,
+                          int64_t right) {
 #pragma unroll
-    for (int p = 0; p < kPairs; p += 2, upper += 8 * right) {
-      move<kStore>(pairs[p].x, upper[0]);
-      move<kStore>(pairs[p].y, upper[right]);
-      move<kStore>(pairs[p + 1].x, upper[8 * down]);
-      move<kStore>(pairs[p + 1].y, upper[8 * down + right]);
-    }
+  for (int p = 0; p < kPairs; p += 2, upper += 8 * right) {
+    move<kStore>(pairs[p].x, upper[0]);
+    move<kStore>(pairs[p].y, upper[right]);
+    move<kStore>(pairs[p + 1].x, upper[8 * down]);
+    move<kStore>(pairs[p + 1].y, upper[8 * down + right]);
   }
 }
 
@@ -83,31 +84,58 @@ DEVICE void convert(float (&state)[2 * kPairs], StoredPair<Bits> (&pairs)[kPairs
   }
 }
 
-// Formats of one width share the code that moves them, which is long.
-template <bool kStore, class Bits, class Format, class OtherFormat, int kCount>
-DEVICE void move_rows_as(float (&state)[kCount], const StateView& view, int64_t first, bool other) {
+// Formats of one width share the code that moves them.
+template <bool kStore, bool kPaired, class Bits, class Format, class OtherFormat, int kCount>
+DEVICE void move_as(float (&state)[kCount], const StateView& view, int64_t first, bool other) {
   StoredPair<Bits> pairs[kCount / 2];
-  if constexpr (!kStore) move_pairs<false>(pairs, view, first);
+  Bits* upper = ptx::in_global_memory(reinterpret_cast<Bits*>(view.data)) + first;
+  auto move_all = [&] {
+    if constexpr (kPaired) move_pairs<kStore>(pairs, upper, view.row_stride);
+    else move_elements<kStore>(pairs, upper, view.row_stride, view.column_stride);
+  };
+  if constexpr (!kStore) move_all();
   if (other) convert<kStore, OtherFormat>(state, pairs);
   else convert<kStore, Format>(state, pairs);
-  if constexpr (kStore) move_pairs<true>(pairs, view, first);
+  if constexpr (kStore) move_all();
 }
 
-// The view's first 2 * kCount columns.
-template <bool kStore, int kCount>
-DEVICE void move_rows(float (&state)[kCount], const StateView& view, int first_row) {
+template <bool kStore, bool kPaired, int kCount>
+DEVICE void move_columns(float (&state)[kCount], const StateView& view, int64_t first) {
   using namespace ptx;
-  const uint32_t lane = opaque(lane_index());
-  const int64_t first =
-      (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
   if (view.dtype == DType::kFloat32) {
-    move_rows_as<kStore, float, float, float>(state, view, first, false);
-  } else if (element_bytes(view.dtype) == 2) {
-    move_rows_as<kStore, uint16_t, Bf16, Fp16>(state, view, first, view.dtype == DType::kFloat16);
+    move_as<kStore, kPaired, float, float, float>(state, view, first, false);
+  } else if (kPaired || element_bytes(view.dtype) == 2) {
+    move_as<kStore, kPaired, uint16_t, Bf16, Fp16>(state, view, first,
+                                                   view.dtype == DType::kFloat16);
   } else {
-    const bool e5m2 = view.dtype == DType::kFloat8E5M2;
-    move_rows_as<kStore, uint8_t, E4m3, E5m2>(state, view, first, e5m2);
+    move_as<kStore, false, uint8_t, E4m3, E5m2>(state, view, first,
+                                                view.dtype == DType::kFloat8E5M2);
   }
+}
+
+// The view's first 2 * kCount columns. With kPaired it must have aligned pairs of 16 or 32 bits.
+template <bool kStore, bool kPaired = false, int kCount>
+DEVICE void move_rows(float (&state)[kCount], const StateView& view, int first_row) {
+  const uint32_t lane = ptx::opaque(lane_index()), bytes = element_bytes(view.dtype);
+  int64_t first = (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
+  if (kPaired || (bytes > 1 && view.column_stride == 1 && view.row_stride % 2 == 0 &&
+                  (reinterpret_cast<uint64_t>(view.data) & (2 * bytes - 1)) == 0)) {
+    return move_columns<kStore, true>(state, view, first);
+  }
+  // Written out, the rarer layouts would be a fifth of a kernel's code, and slow every start. So a
+  // loop takes them, and the registers pass through it in turn.
+  constexpr int kTurn = 16;
+  float queue[kCount];
+  for (int i = 0; i < kCount; ++i) queue[i] = kStore ? ptx::fresh_copy(state[i]) : 0.0f;
+#pragma unroll 1
+  for (int done = 0; done < kCount; done += kTurn, first += 2 * kTurn * view.column_stride) {
+    float turn[kTurn];
+    for (int i = 0; i < kTurn; ++i) turn[i] = queue[i];
+    move_columns<kStore, false>(turn, view, first);
+    for (int i = 0; i < kCount; ++i)
+      queue[i] = i + kTurn < kCount ? queue[i + kTurn] : turn[i % kTurn];
+  }
+  for (int i = 0; i < kCount && !kStore; ++i) state[i] = queue[i];
 }
 
 template <int kCount>
@@ -139,20 +167,20 @@ DEVICE void announce_hand_over(const LaunchPlan& plan, StatePlace place, int fir
   if (lane_index() == 0) ptx::store_release(hand_over_flag(plan, place, first_row), plan.token);
 }
 
-template <class Args>
+template <bool kPaired, class Args>
 DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
                        int head, int first_row) {
   if (place.kind <= StatePlace::kIdentity) {
     return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
   }
   await_hand_over(plan, place, first_row);
-  move_rows<false>(state, view_of(args, plan, place, head), first_row);
+  move_rows<false, kPaired>(state, view_of(args, plan, place, head), first_row);
 }
 
-template <class Args>
+template <bool kPaired, class Args>
 DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& plan,
                         StatePlace place, int head, int first_row) {
-  move_rows<true>(state, view_of(args, plan, place, head), first_row);
+  move_rows<true, kPaired>(state, view_of(args, plan, place, head), first_row);
   announce_hand_over(plan, place, first_row);
 }
 

@@ -64,6 +64,16 @@ DEVICE void store_release(uint64_t* flag, uint64_t value) {
   asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
 }
 
+// Returns the value before.
+DEVICE uint64_t add_release(uint64_t* counter, uint64_t amount) {
+  uint64_t before;
+  asm volatile("atom.release.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(before)
+               : "l"(counter), "l"(amount)
+               : "memory");
+  return before;
+}
+
 // Returns once another block has released `value` into the flag.
 DEVICE void wait_acquire(const uint64_t* flag, uint64_t value) {
   uint64_t seen;

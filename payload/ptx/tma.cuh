@@ -39,8 +39,12 @@ DEVICE void tma_store(const void* shared, const TensorMap& map, Coordinates at) 
 
 DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-// Returns once this thread's committed stores have read their shared memory.
-DEVICE void tma_wait_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+// Returns once this thread's committed stores, but for the last kLater groups, have read their
+// shared memory.
+template <int kLater = 0>
+DEVICE void tma_wait_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kLater) : "memory");
+}
 
 // Orders this thread's shared-memory writes before later reads by TMA or wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

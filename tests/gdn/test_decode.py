@@ -289,7 +289,7 @@ def test_decode_continues_a_prefill_on_its_pool(target):
 def test_every_tiling_and_stride_gives_the_same_bits(target, monkeypatch):
     call = step(target) | {"output": None}
     pool, results = call["initial_state"], []
-    for passes in (1, 2, 4):
+    for passes in (1, 2):
         plan = DecodePlan("gdn_decode_cuda", "bf16", (passes,))
         monkeypatch.setattr(recipe, "plan_decode", lambda *_, plan=plan: plan)
         recipe.make_recipe.cache_clear()
@@ -448,7 +448,7 @@ def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
         return plan_decode(shape, Device("sm_90a", 132)).launch_args[0]
 
     chosen = [passes(2**power) for power in range(21)]
-    assert chosen == sorted(chosen) and set(chosen) <= {1, 2, 4}
+    assert chosen == sorted(chosen) and set(chosen) == {1, 2}
     with pytest.raises(ValueError, match="split the batch"):
         passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
     with pytest.raises(ValueError, match="head sizes 48"):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flashinfer_like import runtime
-from flashinfer_like.dispatch import CHUNK, PrefillShape, hopper, portable
+from flashinfer_like.dispatch import CHUNK, PrefillShape, cost, hopper, portable
 from flashinfer_like.gdn.arguments import TENSORS
 from gdn import oracle
 from gdn.targets import DTYPES, on, unit
@@ -58,13 +58,15 @@ def most_cuts(tokens, sequences, segment_chunks):
     return hopper.most_cuts(shape, segment_chunks)
 
 
-def cut_positions(length, prefix, segment_chunks, even):
+def cut_positions(length, prefix, segment_chunks, even, lead=0):
     """Where a sequence is cut, in tokens from its start. Chunks lie on absolute positions."""
     skew = prefix % CHUNK
     chunks = -(-(length + skew) // CHUNK) if length else 0
+    lead = max(min(lead, chunks - segment_chunks - 1), 0)
+    rest = chunks - lead
     if even and chunks:
-        segment_chunks = -(-chunks // -(-chunks // segment_chunks))
-    return [chunk * CHUNK - skew for chunk in range(segment_chunks, chunks, segment_chunks)]
+        segment_chunks = -(-rest // -(-rest // segment_chunks))
+    return [chunk * CHUNK - skew for chunk in range(lead + segment_chunks, chunks, segment_chunks)]
 
 
 def per_head(problem, start, end):
@@ -100,7 +102,7 @@ def expected_cuts(problem, launch):
     cuts = []
     for sequence, (start, end) in enumerate(pairwise(offsets)):
         state = problem["initial_state"][sequence].cpu().double()
-        rule = (launch.segment_chunks, launch.even_segments)
+        rule = (launch.segment_chunks, launch.even_segments, getattr(launch, "lead_chunks", 0))
         for left, right in pairwise([0, *cut_positions(end - start, prefixes[sequence], *rule)]):
             m, n = summary(problem, start + left, start + right)
             state = state @ m + n
@@ -210,6 +212,24 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
     assert_holds(states, [cut.state for cut in cuts], target.tolerance(torch.bfloat16), "cut")
 
 
+@on("model-cp", "cuda-cp")
+@pytest.mark.parametrize("lengths", [[900, 900], [1500, 300], [270, 1530]])
+def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
+    problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": 900}
+    problem["g"].clamp_(min=0.99)
+    # A card of its own keeps this plan out of the other tests' memo.
+    device = runtime.describe(target.device)._replace(processors=6, card="lead", winners=None)
+    with (
+        mock.patch.object(runtime, "describe", lambda _: device),
+        mock.patch.object(cost, "estimate", lambda *given: -given[-1].lead_chunks),
+    ):
+        launch, states, _ = stop_after(2, target, problem)
+        target.verify(problem)
+    assert launch.lead_chunks > 0
+    expected = [cut.state for cut in expected_cuts(problem, launch)]
+    assert_holds(states, expected, target.tolerance(torch.bfloat16), "cut")
+
+
 @given(
     # Lengths just past a whole number of chunks, after a prefix of 63, give the most cuts.
     batch=st.lists(
@@ -222,9 +242,10 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
     padding=st.just(0) | st.integers(0, 500),
     segment_chunks=st.integers(1, 6),
     even=st.booleans(),
+    lead=st.just(0) | st.integers(0, 6),
 )
-def test_most_cuts_bounds_the_cuts_of_any_batch(batch, padding, segment_chunks, even):
-    cuts = sum(len(cut_positions(*sequence, segment_chunks, even)) for sequence in batch)
+def test_most_cuts_bounds_the_cuts_of_any_batch(batch, padding, segment_chunks, even, lead):
+    cuts = sum(len(cut_positions(*sequence, segment_chunks, even, lead)) for sequence in batch)
     tokens = sum(length for length, _ in batch) + padding
     assert cuts <= most_cuts(tokens, len(batch), segment_chunks)
 

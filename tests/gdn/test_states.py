@@ -197,3 +197,21 @@ def test_a_slot_past_2_to_the_31_elements(target, slot_padding):
         "checkpoint_state_indices": target.tensor([4098]),
     }
     target.verify(problem | checkpoint)
+
+
+@on("model-plain", "model-cut", "cuda-plain", "cuda-cut")
+@pytest.mark.parametrize("layout", ["in_place", "padded", "only_read_fp32", "only_written_fp32"])
+def test_states_between_the_jobs_of_one_block(target, layout):
+    """Those that TMA can move pass through shared memory, among others that it cannot."""
+    count = target.pick(9, cuda=150)
+    problem = target.problem([(1, 0, 70, 3, 200, 64, 1)[i % 7] for i in range(count)])
+    pool = target.pool(problem, count)
+    if layout == "padded":
+        wide = target.blank(count, pool.shape[1] + 1, 128, 132)
+        pool = wide[:, 1:, :, 4:].copy_(pool)
+    problem = in_pool(target, problem, pool, [-1 if i % 6 == 2 else i for i in range(count)][::-1])
+    problem["has_initial_state"] = target.tensor([i % 4 != 3 for i in range(count)], torch.bool)
+    if layout.startswith("only"):
+        other = "output_state" if layout == "only_read_fp32" else "initial_state"
+        problem[other] = target.pool(problem, count, torch.bfloat16)
+    target.verify(problem)

@@ -294,6 +294,11 @@ def test_flags_order_blocks(probe):
         assert_same(probe("probe_flags", given, 10, blocks=10), numbers.cumsum(0))
 
 
+def test_each_block_draws_its_own_number(probe):
+    drawn = probe("probe_counter", as_bytes(torch.tensor([5])), 10, blocks=10)
+    assert_same(drawn.sort().values, 5 + 3 * torch.arange(10))
+
+
 def test_the_probes_compile_for_the_gpu():
     try:
         compilers = toolchain.find("sm_90a")

@@ -26,10 +26,14 @@ def hand_overs():
 
 # A pattern that matches one place in the module's sources, its replacement, and a test to fail.
 FAULTS = {
-    "dropped_barrier_wait": (r"shared\.inverse_ready\.wait\(\w+\);", ";", ragged_batch),
+    "dropped_barrier_wait": (
+        r"shared\.inverse_ready\.wait\(\w+\);(?=\s+hopper)",
+        ";",
+        ragged_batch,
+    ),
     "tail_mask_off_by_one": (r"(bool inside =[^;<]*)<( chunk\.length)", r"\1<=\2", ragged_batch),
     "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4", ragged_batch),
-    "dropped_wait_for_a_block": (r"ptx::wait_acquire\([^;]*;", ";", hand_overs),
+    "dropped_wait_for_a_block": (r"ptx::wait_acquire\(flag[^;]*;", ";", hand_overs),
 }
 
 

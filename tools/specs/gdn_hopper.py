@@ -15,7 +15,7 @@ SPEC = ModuleSpec(
         Scalar("split_values", bool),
         Scalar("segment_chunks", int),
         Scalar("even_segments", bool),
-        Scalar("fix_up_crews", int),
+        Scalar("lead_chunks", int),
         Scalar("fix_up_rows", int),
         Scalar("shortest_part", int),
         Scalar("job_cost", int),

@@ -9,15 +9,14 @@
 
 namespace gdn::decode_step {
 
-enum KernelIndex { kFp32By1, kFp32By2, kFp32By4, kNarrow, kStrided, kAnySize, kKernelCount };
+enum KernelIndex { kFp32By1, kFp32By2, kNarrow, kStrided, kAnySize, kKernelCount };
 
 constexpr cuda::Kernel kKernels[kKernelCount] = {
-    {"gdn_decode_fp32_1", kBlockThreads, 0},  {"gdn_decode_fp32_2", kBlockThreads, 0},
-    {"gdn_decode_fp32_4", kBlockThreads, 0},  {"gdn_decode_narrow", kBlockThreads, 0},
-    {"gdn_decode_strided", kBlockThreads, 0}, {"gdn_decode_any_size", kBlockThreads, 0},
+    {"gdn_decode_fp32_1", kBlockThreads, 0},   {"gdn_decode_fp32_2", kBlockThreads, 0},
+    {"gdn_decode_narrow", kBlockThreads, 0},   {"gdn_decode_strided", kBlockThreads, 0},
+    {"gdn_decode_any_size", kBlockThreads, 0},
 };
-constexpr int kKernelPasses[kKernelCount] = {
-    1, 2, 4, kNarrowPasses, kStridedPasses, kAnySizePasses};
+constexpr int kKernelPasses[kKernelCount] = {1, 2, kNarrowPasses, kStridedPasses, kAnySizePasses};
 
 static cuda::Program<kKernelCount> program(kKernels);
 
@@ -35,16 +34,10 @@ inline void check(const Args& args) {
   }
   require(args.key_heads > 0 && args.heads > 0 && args.heads % args.key_heads == 0, args.key_heads,
           " key heads do not divide ", args.heads);
-  require(args.sequences <= (1 << kUnitBits) / args.heads, "the batch is too large");
+  require(args.sequences <= (1 << 25) / args.heads, "the batch is too large");
   require(args.slots < int64_t{1} << 31, "the state pool has too many slots");
-  require(args.passes == 1 || args.passes == 2 || args.passes == 4,
-          "the plan's passes must be 1, 2 or 4, got ", args.passes);
-}
-
-inline Divisor divisor(uint32_t d) {
-  uint32_t shift = kUnitBits;
-  while (uint64_t{d} << kUnitBits > uint64_t{1} << shift) ++shift;
-  return {static_cast<uint32_t>(((uint64_t{1} << shift) + d - 1) / d), shift};
+  require(args.passes == 1 || args.passes == 2, "the plan's passes must be 1 or 2, got ",
+          args.passes);
 }
 
 template <int kRank>
@@ -103,7 +96,7 @@ inline KernelIndex choose_kernel(const Args& args, const Pool& pool) {
   const uintptr_t base = reinterpret_cast<uintptr_t>(pool.data);
   if (!dense || (base | pool.slot_stride | pool.head_stride) % 16 != 0) return kStrided;
   if (args.state.dtype != DType::kFloat32) return kNarrow;
-  return args.passes == 1 ? kFp32By1 : args.passes == 2 ? kFp32By2 : kFp32By4;
+  return args.passes == 1 ? kFp32By1 : kFp32By2;
 }
 
 static void launch(const Args& args, DLDevice device) {

@@ -14,16 +14,23 @@
 // Only the state role depends on the previous chunk; the others run ahead of it. Together the
 // roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
 // overflow it.
-#include "gdn/fix_up.cuh"
+#include "gdn/hopper/fix_up.cuh"
 #include "gdn/hopper/gram.cuh"
+#include "gdn/hopper/loader.cuh"
 #include "gdn/hopper/recurrence.cuh"
 #include "gdn/hopper/support.cuh"
+#include "gdn/padding.cuh"
 #include "generated/gdn_hopper_variant.h"
 #include "generated/gdn_hopper_variant_types.h"
 
 namespace gdn {
 
+// A launch appears to prefetch the first 64 KB of a kernel's code, and fetching the rest on demand
+// adds some 4 us to a call. So the commonest sparse calls, by `is_direct` in launch.h, get a kernel
+// that leaves out all that they do not need.
+template <bool kIsDirect>
 struct Variant {
+  static constexpr bool kDirect = kIsDirect;
   using Element = variant::Element;
   static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
@@ -31,39 +38,72 @@ struct Variant {
 // Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24.
 constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
 
+// The first chunk would wait for each of these in turn.
+DEVICE void prefetch_first_needs(const Parameters& parameters) {
+  const Args& args = parameters.problem.args;
+  auto prefetch = [](const void* data) {
+    if (data) ptx::prefetch_element(data);
+  };
+  prefetch(args.state_indices.data);
+  prefetch(args.g.data);
+  prefetch(args.beta.data);
+  ptx::prefetch_map(parameters.k);
+  ptx::prefetch_map(parameters.q);
+  ptx::prefetch_map(parameters.v);
+  ptx::prefetch_map(parameters.output);
+}
+
 template <class Config>
 DEVICE void run_chunks(const Parameters& parameters) {
   Shared& shared = ptx::shared_memory<Shared>();
   const Problem& problem = parameters.problem;
   const int group = warp_index() / 4, warp = warp_index() % 4;
-  if (ptx::thread_index() == 0) {
-    shared.init_barriers(kStateWarps >> problem.args.split_values);
-    ptx::fence_async_proxy();
-  }
-  ptx::sync_block();
+  // The planner has much to do before it needs a barrier, so it does not wait for them here.
+  auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
   ptx::allow_next_kernel();
 
   const bool split = problem.args.split_values;
+  const bool cp = !Config::kDirect && problem.args.segment_chunks > 0;
   if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
+    await_barriers();
+    if (cp) fix_up_states(shared, problem, group, warp);
     Recurrence<Config>{shared, problem, group, warp}.run();
+    const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
+    if (group == 0 && problem.plan.phase == Phase::kFinish && (first > 0 || end < tokens)) {
+      zero_rows(problem.args, 0, first, 32 * warp + lane_index(), 128);
+      zero_rows(problem.args, end, tokens, 32 * warp + lane_index(), 128);
+    }
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
+    await_barriers();
     Gram<Config>{shared, problem.args, problem.plan, warp, group == 1, split ? 2u : 1u}.run();
   } else {
     ptx::shrink_registers<kSupportRegisters>();
-    if (warp < static_cast<int>(kInverseWarps)) run_inverter<Config>(shared, warp);
-    else if (warp == 2) run_planner(shared, problem);
-    else if (ptx::elect_one()) Loader{shared, parameters}.run();
+    if (warp == 2) return Planner<Config>{shared, parameters}.run();
+    if (warp == 0 && ptx::elect_one()) {
+      shared.init_barriers(kStateWarps >> split);
+      ptx::fence_async_proxy();
+    }
+    if (warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
+    await_barriers();
+    if (warp < static_cast<int>(kInverseWarps)) return run_inverter<Config>(shared, warp);
+    ptx::sync_threads(kPlannerAndLoader, 64);
+    const Loader<Config> loader{shared, parameters};
+    if (cp && problem.plan.phase == Phase::kFinish) {
+      if (ptx::elect_one()) loader.prefetch_first();
+      await_free_tiles(problem.args);
+    }
+    if (ptx::elect_one()) loader.run();
   }
 }
 
 }  // namespace gdn
 
 KERNEL(gdn::kThreads, 1) gdn_prefill_chunks(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant>(parameters);
+  gdn::run_chunks<gdn::Variant<false>>(parameters);
 }
 
-KERNEL(gdn::kFixUpThreads, 1) gdn_prefill_fix_up(GRID_CONSTANT gdn::Problem problem) {
-  gdn::run_fix_up(problem.args, problem.plan);
+KERNEL(gdn::kThreads, 1) gdn_prefill_direct(GRID_CONSTANT gdn::Parameters parameters) {
+  gdn::run_chunks<gdn::Variant<true>>(parameters);
 }

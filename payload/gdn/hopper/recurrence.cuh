@@ -10,8 +10,7 @@
 // A operand and never leaves the registers.
 #pragma once
 
-#include "gdn/hopper/shared.cuh"
-#include "gdn/padding.cuh"
+#include "gdn/hopper/swap.cuh"
 #include "gdn/state_io.cuh"
 #include "hopper/product.cuh"
 
@@ -110,9 +109,10 @@ struct Recurrence {
     if constexpr (kOutputs) fetch(query_read, gates.query_read);
     else fetch(key_write, gates.key_write);
     shared.inverse_ready.wait(n);
-    hopper::start_abt<Element>(u, r, stage.t, false);
+    hopper::start_abt_lower<Element>(u, r, stage.t(), false);
     if constexpr (kOutputs) {
-      scale_columns(o, query_read);
+      // The branch is always taken. Without it ptxas does this first, and the product waits.
+      if (problem.plan.teams > 0) scale_columns(o, query_read);
       ptx::pin(o);
       fetch(key_write, gates.key_write);
     }
@@ -121,7 +121,9 @@ struct Recurrence {
     Block plain[4], decayed[4];
     if constexpr (kOutputs) {
       pack(plain, u);
-      hopper::start_abt<Element>(o, plain, stage.p, true);
+      // The bits are the same. In the general kernel the cheaper form makes ptxas serialise.
+      if constexpr (Config::kDirect) hopper::start_abt_lower<Element>(o, plain, stage.p(), true);
+      else hopper::start_abt<Element>(o, plain, stage.p(), true);
     }
     scale_columns(u, key_write);
     pack(decayed, u);
@@ -156,20 +158,27 @@ struct Recurrence {
   DEVICE void run() const {
     const Args& args = problem.args;
     const int first_row = 64 * (group + value_half(args)) + 16 * warp;
-    ptx::wait_previous_kernel();
-
     StateRows s = {};
     for (uint32_t n = 0;; ++n) {
-      shared.planned.wait(n);
+      const Pass pass = shared.await<Config>(n);
+      if (pass == Pass::kEnd) break;
+      if (pass == Pass::kSwap) {
+        shared.inverse_ready.wait(n);
+        shared.values_loaded.wait(n);
+        swap_rows(s, shared, n, group, warp);
+        shared.queries_used.arrive_warp(n);
+        shared.consumed.arrive_warp(n);
+        continue;
+      }
       if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
         StateRows loaded;
-        load_state(loaded, args, problem.plan, first.source, first.head, first_row);
+        load_state<Config::kDirect>(loaded, args, problem.plan, first.source, first.head,
+                                    first_row);
         // Or the state lives where it was loaded, and moves to and from the accumulators each step.
 #pragma unroll
         for (int i = 0; i < kHeadDim / 2; ++i) s[i] = ptx::fresh_copy(loaded[i]);
       }
-      const Pass pass = shared.await(n);
-      if (pass == Pass::kEnd) break;
+      shared.gates_ready.wait(n);
       // Multiplying by zero would not erase a state whose products overflow.
       if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
 
@@ -179,13 +188,8 @@ struct Recurrence {
 #pragma unroll 1
       for (const StatePlace& sink : last.sinks) {
         if (sink.kind == StatePlace::kRegisters) continue;
-        store_state(s, args, problem.plan, sink, last.head, first_row);
+        store_state<Config::kDirect>(s, args, problem.plan, sink, last.head, first_row);
       }
-    }
-
-    if (problem.plan.phase == Phase::kFinish && group == 0) {
-      zero_rows(args, 0, shared.first_token, 32 * warp + lane_index(), 128);
-      zero_rows(args, shared.end_token, args.tokens, 32 * warp + lane_index(), 128);
     }
   }
 };

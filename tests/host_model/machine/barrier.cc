@@ -80,6 +80,12 @@ void store_release(uint64_t* flag, uint64_t value) {
   yield();
 }
 
+uint64_t add_release(uint64_t* counter, uint64_t amount) {
+  const uint64_t before = *counter;
+  store_release(counter, before + amount);
+  return before;
+}
+
 void wait_acquire(const uint64_t* flag, uint64_t value) {
   while (*flag != value)
     sleep_on(flag, [&] { return format("%#lx in a global flag that holds %#lx", value, *flag); });

@@ -78,7 +78,7 @@ struct TileCopy {
   uint32_t address;
   const ptx::Barrier* barrier;  // loads only
   int thread;                   // the rest: stores only
-  bool committed;
+  int commits;  // by its thread, since it began
   std::vector<uint8_t> seen;
   const void* plain_source = nullptr;  // a load with no map
   int plain_bytes = 0;

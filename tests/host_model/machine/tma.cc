@@ -128,14 +128,14 @@ void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
 }
 
 void tma_commit_stores() {
-  for (TileCopy& store : this_block().stores) store.committed |= store.thread == current->index;
+  for (TileCopy& store : this_block().stores) store.commits += store.thread == current->index;
 }
 
-void tma_wait_stores() {
+void tma_wait_stores(int later) {
   yield();
   auto& stores = this_block().stores;
   for (auto store = stores.begin(); store != stores.end();) {
-    if (store->thread != current->index || !store->committed) {
+    if (store->thread != current->index || store->commits <= later) {
       ++store;
       continue;
     }

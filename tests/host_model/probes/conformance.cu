@@ -300,4 +300,10 @@ KERNEL(32, 1) probe_flags(GRID_CONSTANT Params p) {
   ptx::store_release(&flags[block], 7);
 }
 
+KERNEL(32, 1) probe_counter(GRID_CONSTANT Params p) {
+  if (ptx::elect_one()) {
+    p.out[ptx::block_index()] = ptx::add_release(reinterpret_cast<uint64_t*>(p.in), 3);
+  }
+}
+
 }  // namespace probe

@@ -1,6 +1,7 @@
 // Reading small tensors whose dtype is known only at run time, and warp-wide scans.
 #pragma once
 
+#include "common/divisor.h"
 #include "common/tensor.h"
 #include "ptx/number.cuh"
 
@@ -16,6 +17,10 @@ DEVICE T greater(T a, T b) {
 }
 
 DEVICE int divide_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
+
+DEVICE uint32_t divide(uint32_t x, Divisor divisor) {
+  return uint64_t{x} * divisor.multiplier >> divisor.shift;
+}
 
 DEVICE int lane_index() { return ptx::thread_index() & 31; }
 
@@ -36,25 +41,43 @@ DEVICE int64_t load_integer(const Tensor<1>& tensor, int64_t index) {
   return static_cast<const int32_t*>(tensor.data)[offset];
 }
 
+// The same with no branch, so that several loads can be in flight. It gives `otherwise` if the
+// tensor is absent or the value is not `wanted`.
+DEVICE int64_t load_integer_or(const Tensor<1>& tensor, uint32_t index, uint32_t otherwise,
+                               bool wanted = true) {
+  const bool wide = tensor.dtype == DType::kInt64, exists = wanted & tensor.present;
+  const char* at = static_cast<const char*>(tensor.data) + index * (tensor.stride[0] << (2 + wide));
+  uint32_t low = otherwise, high = 0;
+  ptx::load_if<uint32_t>(low, at, exists);
+  ptx::load_if<uint32_t>(high, at + 4, exists & wide);
+  if (!wide) high = static_cast<int32_t>(low) >> 31;
+  return uint64_t{high} << 32 | low;
+}
+
 // fp32, bf16 or fp16.
 DEVICE float decode(uint32_t bits, DType dtype) {
   const float wide = ptx::from_bits(bits << (dtype == DType::kBFloat16 ? 16 : 0));
   return dtype == DType::kFloat16 ? ptx::unpack<ptx::Fp16>(bits).x : wide;
 }
 
-DEVICE float load_float(const Tensor<1>& tensor, uint32_t index) {
-  const int64_t offset = index * tensor.stride[0];
-  if (tensor.dtype == DType::kFloat32) return static_cast<const float*>(tensor.data)[offset];
-  return decode(static_cast<const uint16_t*>(tensor.data)[offset], tensor.dtype);
+// The bits for `decode`.
+DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
+  const bool wide = tensor.dtype == DType::kFloat32;
+  const char* at = static_cast<const char*>(tensor.data) + index * (tensor.stride[0] << (1 + wide));
+  uint32_t bits = 0;
+  ptx::load_if<uint32_t>(bits, at, wide);
+  ptx::load_if<uint16_t>(bits, at, !wide);
+  return bits;
 }
 
 // Combines each lane's value with those of all lower lanes in its group of kLanes.
 template <int kLanes = 32, class T, class Combine>
 DEVICE T warp_scan(T value, Combine combine) {
+  const int lane = ptx::opaque(lane_index()) % kLanes;
 #pragma unroll
   for (int distance = 1; distance < kLanes; distance *= 2) {
     const T lower = ptx::shuffle_up(value, distance);
-    if (lane_index() % kLanes >= distance) value = combine(lower, value);
+    if (lane >= distance) value = combine(lower, value);
   }
   return value;
 }

@@ -58,6 +58,24 @@ DEVICE void store_block(const Block& block, Tile& tile, int row, int column) {
 #endif
 }
 
+// A row of blocks, through tiles that lie side by side. Its addresses take an instruction each.
+struct Strip {
+  uint32_t first;
+
+  DEVICE Strip(const Tile* tiles, int row)
+      : first(ptx::opaque(block_address<false>(*tiles, row, 0))) {}
+
+  DEVICE uint32_t address(int column) const {
+    return (first ^ column % 4 * 32) + column / 4 * sizeof(Tile);
+  }
+  DEVICE void load(Block& block, int column) const {
+    ptx::load_matrices<false>(block, address(column));
+  }
+  DEVICE void store(const Block& block, int column) const {
+    ptx::store_matrices<false>(block, address(column));
+  }
+};
+
 // A block as the B operand of a matrix product: each quarter is transposed in its place.
 struct RightBlock {
   Block quarters;

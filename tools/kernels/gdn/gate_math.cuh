@@ -1,4 +1,4 @@
-// The functions that turn raw gates into decays, in base 2.
+// The functions behind the fused options, which prefill and decode share.
 #pragma once
 
 #include "common/access.cuh"
@@ -19,5 +19,13 @@ DEVICE float softplus2(float x) {
   const float small = ptx::exp2(lesser(x, -x));
   return greater(x, 0.0f) + log2_near_one(1.0f + small, small);
 }
+
+DEVICE float log2_of_raw_gate(float gate, float a_log, float dt_bias) {
+  return -ptx::exp2(a_log * kLog2E) * softplus2((gate + dt_bias) * kLog2E);
+}
+
+DEVICE float sigmoid(float x) { return ptx::reciprocal(1.0f + ptx::exp2(-x * kLog2E)); }
+
+DEVICE float reciprocal_norm(float sum_of_squares) { return ptx::rsqrt(sum_of_squares + 1e-6f); }
 
 }  // namespace gdn

@@ -33,29 +33,31 @@ constexpr float kLogFloor = -150.0f;
 // Each lane takes four neighbouring tokens.
 constexpr int kLaneTokens = 4;
 
-DEVICE int first_own_token() { return lane_index() % 16 * kLaneTokens; }
+DEVICE int first_own_token() { return ptx::opaque(lane_index()) % 16 * kLaneTokens; }
 
 struct RawGates {
   uint32_t g[kLaneTokens], beta[kLaneTokens];
+  uint32_t a_log, dt_bias;
 };
 
 // Also starts fetching what the next call will load.
 DEVICE void load_gate(uint32_t (&bits)[kLaneTokens], const GateView& gate, DType dtype,
                       const Chunk& chunk, int tokens_left) {
   constexpr int kAhead = 2 * kChunk;
-  if (!gate.data) return;
-  const uint32_t first = first_own_token(), head = chunk.head;
-  const char* at = gate.data + uint64_t{head} * gate.head_bytes +
-                   uint64_t{chunk.token + first} * gate.token_bytes;
-  auto address = [&](uint32_t i) { return at + uint64_t{i} * gate.token_bytes; };
-  const int length = chunk.length - first, ahead = tokens_left - first - kAhead;
+  if (!gate.data || chunk.length == 0) return;
+  const uint32_t first = first_own_token(), head = chunk.head, last = chunk.length - 1;
+  const char* start = ptx::in_global_memory(gate.data) + uint64_t{head} * gate.head_bytes +
+                      uint64_t{static_cast<uint32_t>(chunk.token)} * gate.token_bytes;
+  auto address = [&](uint32_t token) { return start + uint64_t{token} * gate.token_bytes; };
+  const char* own[kLaneTokens];
+  for (int i = 0; i < kLaneTokens; ++i) own[i] = address(lesser(first + i, last));
   if (dtype == DType::kFloat32) {
-    for (int i = 0; i < kLaneTokens; ++i) ptx::load_if<uint32_t>(bits[i], address(i), i < length);
+    for (int i = 0; i < kLaneTokens; ++i) bits[i] = *reinterpret_cast<const uint32_t*>(own[i]);
   } else {
-    for (int i = 0; i < kLaneTokens; ++i) ptx::load_if<uint16_t>(bits[i], address(i), i < length);
+    for (int i = 0; i < kLaneTokens; ++i) bits[i] = *reinterpret_cast<const uint16_t*>(own[i]);
   }
-  if (ahead >= kLaneTokens) {
-    for (int i = 0; i < kLaneTokens; ++i) ptx::prefetch_element(address(kAhead + i));
+  if (tokens_left >= static_cast<int>(first) + kAhead + kLaneTokens) {
+    for (int i = 0; i < kLaneTokens; ++i) ptx::prefetch_element(address(first + kAhead + i));
   }
 }
 
@@ -65,6 +67,10 @@ DEVICE RawGates load_gates(const Args& args, const LaunchPlan& plan, const Chunk
   RawGates raw{};
   load_gate(raw.g, plan.g, args.g.dtype, chunk, tokens_left);
   load_gate(raw.beta, plan.beta, args.beta.dtype, chunk, tokens_left);
+  if (args.gate_mode == kRawGate) {
+    raw.a_log = load_float_bits(args.a_log, chunk.head);
+    raw.dt_bias = load_float_bits(args.dt_bias, chunk.head);
+  }
   return raw;
 }
 
@@ -79,16 +85,16 @@ DEVICE void compute_gates(Gates* gates, const Args& args, const LaunchPlan& plan
     betas[i] = decode(raw.beta[i], args.beta.dtype);
   }
   if (args.gate_mode == kRawGate) {
-    const float rate = ptx::exp2(load_float(args.a_log, chunk.head) * kLog2E);
-    const float bias = load_float(args.dt_bias, chunk.head);
-    for (float& g : logs) g = -rate * softplus2((g + bias) * kLog2E);
+    const float a_log = decode(raw.a_log, args.a_log.dtype);
+    const float dt_bias = decode(raw.dt_bias, args.dt_bias.dtype);
+    for (float& g : logs) g = log2_of_raw_gate(g, a_log, dt_bias);
   } else if (args.gate_mode == kLogGate) {
     for (float& g : logs) g *= kLog2E;
   } else {
     for (float& g : logs) g = log2_near_one(g, g - 1.0f);
   }
   if (args.beta_is_logit) {
-    for (float& beta : betas) beta = ptx::reciprocal(1.0f + ptx::exp2(-beta * kLog2E));
+    for (float& beta : betas) beta = sigmoid(beta);
   }
   const int first = first_own_token();
   float sum = 0.0f;

@@ -11,6 +11,11 @@
 namespace gdn {
 
 template <class Args>
+int64_t most_chunks(const Args& args) {
+  return (args.tokens / kChunk + args.sequences) * args.heads;
+}
+
+template <class Args>
 void check_problem(const Args& args, DType element) {
   using ffi::require;
   for (const Tensor<3>* tensor : {&args.q, &args.k, &args.v, &args.output}) {
@@ -22,7 +27,7 @@ void check_problem(const Args& args, DType element) {
   }
   // The device counts tokens and costs in 32 bits.
   require(args.tokens < (int64_t{1} << 31) - 2 * kChunk && args.heads <= 1 << 15 &&
-              (args.tokens / kChunk + args.sequences) * args.heads <= 1 << 25,
+              most_chunks(args) <= 1 << 25,
           "the batch is too large");
   require(
       std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
@@ -61,27 +66,26 @@ GateView view_gate(const Tensor<2>& gate, const Args& args) {
 }
 
 template <class Args>
-LaunchPlan checked_plan(const Args& args, KeptLayout kept) {
+LaunchPlan checked_plan(const Args& args, KeptLayout kept, int counters = 0) {
   using ffi::require;
   const int64_t team_size = args.team_heads * (int64_t{1} << args.split_values);
   require(args.team_heads > 0 && args.heads % args.team_heads == 0 && args.blocks > 0 &&
               args.blocks <= 1 << 16 && args.blocks % team_size == 0,
           "the plan's teams do not fit the heads and blocks");
-  require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.fix_up_crews >= 0 &&
-              args.fix_up_crews * args.heads <= 1 << 24 && args.shortest_part >= 0 &&
-              (args.segment_chunks > 0
-                   ? args.launches >= 1 && args.launches <= 3 && args.fix_up_crews > 0
-                   : args.launches == 1),
+  require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.shortest_part >= 0 &&
+              args.launches >= 1 && args.launches <= (args.segment_chunks > 0 ? 3 : 1),
           "the plan's segments and launches disagree");
   require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
-              args.job_cost + std::max(args.output_cost, args.summary_cost) <= 31,
+              std::max({args.job_cost, args.output_cost, args.summary_cost}) <= 1 << 10 &&
+              (args.job_cost + std::max(args.output_cost, args.summary_cost)) * most_chunks(args) <=
+                  31 << 25,
           "the plan's costs are out of range");
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
   const int64_t cut_states =
       most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
   const int64_t state_bytes = (hand_overs + 2 * cut_states) * kept.elements * sizeof(float);
-  const int64_t bytes = state_bytes + hand_overs * kept.warps * sizeof(uint64_t);
+  const int64_t bytes = state_bytes + (hand_overs * kept.warps + counters) * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
           " bytes, but the plan needs ", bytes);
 
@@ -93,7 +97,13 @@ LaunchPlan checked_plan(const Args& args, KeptLayout kept) {
   plan.teams = args.blocks / team_size;
   plan.team_size = team_size;
   plan.head_groups = args.heads / args.team_heads;
+  plan.by_team_size = divisor(team_size);
+  plan.by_head_groups = divisor(plan.head_groups);
+  plan.to_q_head = divisor(args.heads / args.q_heads);
+  plan.to_k_head = divisor(args.heads / args.k_heads);
+  plan.to_v_head = divisor(args.heads / args.v_heads);
   plan.flags = reinterpret_cast<uint64_t*>(workspace + state_bytes);
+  plan.counters = plan.flags + hand_overs * kept.warps;
   plan.token = fresh_token();
   plan.states = reinterpret_cast<float*>(workspace);
   plan.kept = kept;

@@ -2,69 +2,66 @@
 #pragma once
 
 #include "common/tile.cuh"
+#include "gdn/gate_math.cuh"
 
 namespace gdn {
 
 using RowFactors = float[2];
 
-DEVICE float reciprocal_norm(float sum_of_squares) { return ptx::rsqrt(sum_of_squares + 1e-6f); }
+// This lane's share of a row's squares in two blocks.
+DEVICE float own_squares(const Block (&blocks)[2], int lower, ptx::Fp16) {
+  float sum = 0.0f;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const ptx::Float2 value = ptx::unpack<ptx::Fp16>(blocks[i / 2][i % 2 * 2 + lower]);
+    sum += value.x * value.x;
+    sum += value.y * value.y;
+  }
+  return sum;
+}
 
+// bf16 has the range for squares, so they are summed by fours without unpacking. A row has 32 such
+// sums, whose roundings average to far less than rounding the normalised row would cost.
+DEVICE float own_squares(const Block (&blocks)[2], int lower, ptx::Bf16) {
+  uint32_t packed = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    packed = ptx::add_squares_bf16(packed, blocks[i / 2][i % 2 * 2 + lower]);
+  }
+  const ptx::Float2 pair = ptx::unpack<ptx::Bf16>(packed);
+  return pair.x + pair.y;
+}
+
+// This lane's share of the squares of its rows.
 template <class Element>
-struct RowStrip {
-  Block blocks[8];
-
-  DEVICE void load(const Tile (&tiles)[2], int warp) {
+DEVICE void sum_squares(RowFactors& sums, const Tile (&tiles)[2], int warp) {
+  const Strip strip(tiles, warp);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) load_block(blocks[i], tiles[i / 4], warp, i % 4);
-  }
-
-  DEVICE float own_squares(int lower, ptx::Fp16) const {
-    float sums[2] = {};
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const ptx::Float2 value = ptx::unpack<ptx::Fp16>(blocks[i / 2][i % 2 * 2 + lower]);
-      sums[0] += value.x * value.x;
-      sums[1] += value.y * value.y;
-    }
-    return sums[0] + sums[1];
-  }
-
-  // bf16 has the range for squares, so they are summed by fours without unpacking. A row has 32
-  // such sums, whose roundings average to far less than rounding the normalised row would cost.
-  DEVICE float own_squares(int lower, ptx::Bf16) const {
-    float sums[4];
-#pragma unroll
-    for (int four = 0; four < 4; ++four) {
-      uint32_t packed = 0;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        packed = ptx::add_squares_bf16(packed, blocks[2 * four + i / 2][i % 2 * 2 + lower]);
-      }
-      const ptx::Float2 pair = ptx::unpack<ptx::Bf16>(packed);
-      sums[four] = pair.x + pair.y;
-    }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  }
-
-  DEVICE void measure(RowFactors& factors) const {
-    const uint32_t lane = ptx::opaque(lane_index());
-#pragma unroll
+  for (int column = 0; column < 8; column += 2) {
+    Block blocks[2];
+    for (int i = 0; i < 2; ++i) strip.load(blocks[i], column + i);
     for (int lower = 0; lower < 2; ++lower) {
-      float sum = own_squares(lower, Element{});
-      sum += ptx::shuffle(sum, lane ^ 1);
-      sum += ptx::shuffle(sum, lane ^ 2);
-      factors[lower] = reciprocal_norm(sum);
+      const float squares = own_squares(blocks, lower, Element{});
+      sums[lower] = column == 0 ? squares : sums[lower] + squares;
     }
   }
-};
+}
+
+// Replaces sum_squares' result.
+DEVICE void norms_from_squares(RowFactors& factors) {
+  const uint32_t lane = ptx::opaque(lane_index());
+  for (float& factor : factors) {
+    factor += ptx::shuffle(factor, lane ^ 1);
+    factor = reciprocal_norm(factor + ptx::shuffle(factor, lane ^ 2));
+  }
+}
 
 // Brings the rows' norms near 1, by powers of two so that nothing is rounded. `factors` gets what
 // is left to do.
 template <class Element>
 DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
-  RowStrip<Element> strip;
-  strip.load(tiles, warp);
-  strip.measure(factors);
+  sum_squares<Element>(factors, tiles, warp);
+  norms_from_squares(factors);
   RowFactors powers;
   for (int lower = 0; lower < 2; ++lower) {
     powers[lower] = ptx::from_bits(ptx::to_bits(factors[lower]) & 0x7f800000);

@@ -18,6 +18,7 @@ enum class Pass : int32_t {
   kOutputs,
   kFromZero,    // N: the state that a segment leaves, starting from zeros
   kTransition,  // M: the same with V = 0, starting from the identity
+  kSwap,        // no tokens: see hopper/swap.cuh
   kEnd,         // no work is left
 };
 
@@ -27,6 +28,7 @@ struct JobPart {
   int segment;
   int head_group;
   int begin, end, chunks;
+  bool last;  // of the share, if the share is full
 };
 
 // A sequence's jobs form two runs of equal ones: its middle segments, and its first or last.
@@ -44,7 +46,7 @@ struct Shares {
   Sequence (&batch)[32];  // in shared memory: registers are scarce
 
   DEVICE bool summarising() const { return plan.phase == Phase::kSummarise; }
-  DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0}; }
+  DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0, plan.most_lead}; }
   DEVICE bool holds_middle(int lane) const { return args.segment_chunks > 0 && lane % 2 == 0; }
 
   DEVICE JobRun run_of(const Sequence& s, int lane) const {
@@ -54,9 +56,10 @@ struct Shares {
       if (summarising()) run.chunk_cost = args.summary_cost;
     } else if (summarising()) {
       run.jobs = s.segments > 1;
+      run.chunks += s.lead;
     } else {
       run.jobs = s.chunks > 0;
-      run.chunks = s.chunks - (s.segments - 1) * s.segment_chunks;
+      run.chunks = s.chunks - s.lead - (s.segments - 1) * s.segment_chunks;
     }
     run.jobs *= plan.head_groups;
     run.cost = run.jobs > 0 ? static_cast<int>(args.job_cost) + run.chunks * run.chunk_cost : 0;
@@ -64,7 +67,7 @@ struct Shares {
   }
 
   DEVICE JobPart whole_job(const Sequence& s, const JobRun& run, int lane, uint32_t job) const {
-    const int nth = job / plan.head_groups;
+    const int nth = divide(job, plan.by_head_groups);
     JobPart part{Pass::kOutputs, 0,         static_cast<int>(job) - nth * plan.head_groups, 0,
                  run.chunks,     run.chunks};
     if (!holds_middle(lane)) {
@@ -95,84 +98,114 @@ struct Shares {
     uint32_t begin, end;
   };
 
-  DEVICE Share own_share() const {
-    uint32_t jobs = 0, cost = 0;
-    for (auto sequences = scan(); !sequences.done();) {
-      const JobRun run = run_of(sequences.next(), lane_index());
-      jobs += run.jobs;
-      cost += run.jobs * run.cost;
-    }
-    jobs = ptx::warp_sum(jobs);
-    cost = ptx::warp_sum(cost);
+  // Calls visit(this lane's run) for each batch of sequences, and returns the last offset. Most
+  // calls have one batch, which is read only once: `kept` is then its last offset.
+  template <class Visit>
+  DEVICE int for_each_batch(int kept, Visit visit) const {
+    SequenceScan<Args> sequences{args, args.segment_chunks > 0, plan.most_lead, 0, kept};
+    const bool read = kept < 0 || args.sequences > 32 >> sequences.lane_shift;
+    if (read) sequences.end = sequences.offset(0);
+    do {
+      if (ptx::ballot(read)) batch[lane_index()] = sequences.next();
+      ptx::sync_warp();
+      visit(run_of(batch[lane_index()], lane_index()));
+      ptx::sync_warp();
+    } while (read && !sequences.done());
+    return sequences.end;
+  }
 
-    // Shares run against the block order, so that a block waits only for one that was started
-    // before it, and only for the first thing that one does.
-    const uint32_t teams = plan.teams;
-    const uint32_t place = teams - 1 - ptx::block_index() / static_cast<uint32_t>(plan.team_size);
-    if (jobs <= teams) return {0, true, place, place + 1};
+  // The first round counts every job as cheap, to find what is dear.
+  DEVICE Share own_share(int& last_offset) const {
+    const uint32_t teams = plan.teams, team = divide(ptx::block_index(), plan.by_team_size);
+    constexpr uint32_t kUnknown = ~0u;
+#pragma unroll 1
+    for (uint32_t dear_above = ptx::shuffle(kUnknown, 0);;) {
+      uint32_t jobs = 0, dear_jobs = 0, cheap_cost = 0, longest = 0;
+      last_offset = for_each_batch(last_offset, [&](const JobRun& run) {
+        const bool dear = run.cost > dear_above;
+        jobs += run.jobs;
+        dear_jobs += dear ? run.jobs : 0;
+        cheap_cost += dear ? 0 : run.jobs * run.cost;
+        longest = greater(longest, dear ? 0 : run.cost);
+      });
+      // The first blocks are spread over the card, and the last crowd into a corner of it.
+      if (ptx::warp_sum(jobs) <= teams) return {0, true, team, team + 1};
 
-    const uint32_t dear_above = cost / teams;
-    uint32_t dear_jobs = 0, cheap_cost = 0, longest = 0;
-    for (auto sequences = scan(); !sequences.done();) {
-      const JobRun run = run_of(sequences.next(), lane_index());
-      if (run.cost > dear_above) {
-        dear_jobs += run.jobs;
-      } else {
-        cheap_cost += run.jobs * run.cost;
-        longest = greater(longest, run.cost);
+      // Shares run against the block order, so that a block waits only for one that was started
+      // before it, and only for the first thing that one does.
+      const uint32_t place = teams - 1 - team, first_cheap = ptx::warp_sum(dear_jobs);
+      if (place < first_cheap) return {dear_above, true, place, place + 1};
+      const uint32_t even = divide_up(ptx::warp_sum(cheap_cost), teams - first_cheap);
+      const uint32_t length = greater(even, ptx::warp_max(longest));
+      if (dear_above != kUnknown || length == even) {
+        return {dear_above, false, (place - first_cheap) * length,
+                (place - first_cheap + 1) * length};
       }
+      dear_above = even;
     }
-    dear_jobs = ptx::warp_sum(dear_jobs);
-    if (place < dear_jobs) return {dear_above, true, place, place + 1};
-    const uint32_t even = divide_up(ptx::warp_sum(cheap_cost), teams - dear_jobs);
-    const uint32_t length = greater(even, ptx::warp_max(longest));
-    return {dear_above, false, (place - dear_jobs) * length, (place - dear_jobs + 1) * length};
   }
 
   // Calls visit(sequence, part) for this block's work, in order. Returns the last offset.
   template <class Visit>
   DEVICE int for_each_part(Visit visit) const {
-    const Share share = own_share();
+    // The shuffles keep the compiler from making a copy of the scan for each use.
+    int last_offset = ptx::shuffle(-1, 0);
+    const Share share = own_share(last_offset);
     uint32_t position = 0;
-    auto sequences = scan();
-    while (!sequences.done()) {
-      const Sequence own = sequences.next();
-      batch[lane_index()] = own;
-      ptx::sync_warp();
-      const JobRun own_run = run_of(own, lane_index());
+    return for_each_batch(last_offset, [&](const JobRun& own_run) {
       const bool in_line = (own_run.cost > share.dear_above) == share.dear;
       const uint32_t extent = in_line ? own_run.jobs * (share.dear ? 1 : own_run.cost) : 0;
       const uint32_t stop = position + warp_running_sum(extent);
       const uint32_t own_start = stop - extent;
       position = ptx::shuffle(stop, 31);
 
-      uint32_t lanes = ptx::ballot(extent > 0 && own_start < share.end && stop > share.begin);
-      for (; lanes; lanes &= lanes - 1) {
+      // Each lane keeps where the next job of its run begins.
+      const uint32_t behind = greater(share.begin, own_start) - own_start;
+      uint32_t job = share.dear ? behind : behind / greater(own_run.cost, 1u);
+      uint32_t begin = own_start + job * (share.dear ? 1 : own_run.cost);
+      const uint32_t limit = stop > share.begin ? lesser(stop, share.end) : 0;
+      while (const uint32_t lanes = ptx::ballot(begin < limit)) {
         const int lane = ptx::lowest_bit(lanes);
-        visit_run(batch[lane], lane, ptx::shuffle(own_start, lane), share, visit);
+        const JobRun run = run_of(batch[lane], lane);
+        const uint32_t width = share.dear ? 1 : run.cost, start = ptx::shuffle(begin, lane);
+        JobPart part = whole_job(batch[lane], run, lane, ptx::shuffle(job, lane));
+        trim(part, run, start, start + width, share);
+        if (lane_index() == lane) {
+          ++job;
+          begin += width;
+        }
+        if (part.begin < part.end) visit(batch[lane], part);
       }
-      ptx::sync_warp();
+    });
+  }
+
+  // The same, in a third of the time, where there are no cuts or prefixes, at most 32 sequences
+  // and at most one job for each team.
+  template <class Visit>
+  DEVICE int for_own_job(Visit visit) const {
+    SequenceScan<Args, true> sequences{args, 0};
+    const Sequence all = sequences.next();
+    const uint32_t team = divide(ptx::block_index(), plan.by_team_size);
+    const int index = divide(team, plan.by_head_groups),
+              chunks = ptx::shuffle(all.chunks, index % 32);
+    if (index < args.sequences && chunks > 0) {
+      const int begin = ptx::shuffle(all.begin, index), length = ptx::shuffle(all.length, index);
+      const int head_group = team - index * plan.head_groups;
+      visit(Sequence{index, begin, length, chunks, chunks, 0, 1, 0},
+            JobPart{Pass::kOutputs, 0, head_group, 0, chunks, chunks, true});
     }
     return sequences.end;
   }
 
-  template <class Visit>
-  DEVICE void visit_run(const Sequence& s, int lane, uint32_t start, const Share& share,
-                        Visit visit) const {
-    const JobRun run = run_of(s, lane);
-    const uint32_t width = share.dear ? 1 : run.cost;
-    for (int job = (greater(share.begin, start) - start) / width; job < run.jobs; ++job) {
-      const uint32_t begin = start + job * width, end = begin + width;
-      if (begin >= share.end) break;
-      JobPart part = whole_job(s, run, lane, job);
-      if (begin < share.begin || end > share.end) {
-        const bool first = begin < share.begin;
-        const int split = chunks_before_hand_over(run, end - (first ? share.begin : share.end));
-        if (first) part.end = split;
-        else part.begin = split;
-      }
-      if (part.begin < part.end) visit(s, part);
-    }
+  // Leaves this share's part of a job that lies from `begin` to `end` in the line.
+  DEVICE void trim(JobPart& part, const JobRun& run, uint32_t begin, uint32_t end,
+                   const Share& share) const {
+    part.last = end >= share.end;
+    if (begin >= share.begin && end <= share.end) return;
+    const bool first = begin < share.begin;
+    const int split = chunks_before_hand_over(run, end - (first ? share.begin : share.end));
+    if (first) part.end = split;
+    else part.begin = split;
   }
 };
 

@@ -46,6 +46,24 @@ DEVICE void start_abt(float (&d)[32], const Block (&a)[4], const Tile& b, bool a
   ptx::wgmma_commit();
 }
 
+// The same for a lower triangular b, whose upper right quarter is not read.
+template <class T>
+DEVICE void start_abt_lower(float (&d)[32], const Block (&a)[4], const Tile& b, bool add) {
+  auto& halves = reinterpret_cast<float (&)[2][16]>(d);
+  // Never read, but ptxas serialises the products if the second half is undefined.
+  for (int i = 16; i < 32 && !add; ++i) d[i] = 0.0f;
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int step = 0; step < 2 + 2 * half; ++step) {
+      const uint64_t rows = describe(&b, half * sizeof(Tile) / 2 + step * 32);
+      ptx::wgmma<T, false>(halves[half], a[step], rows, add || step > 0);
+    }
+  }
+  ptx::wgmma_commit();
+}
+
 // d += a b, with a in registers.
 template <class T>
 DEVICE void start_ab(float (&d)[64], const Block (&a)[4], const Tile (&b)[2]) {

@@ -15,6 +15,7 @@ void arrive_expecting(Barrier& barrier, int bytes);
 void wait(Barrier& barrier, uint32_t parity);
 
 void store_release(uint64_t* flag, uint64_t value);
+uint64_t add_release(uint64_t* counter, uint64_t amount);
 void wait_acquire(const uint64_t* flag, uint64_t value);
 
 }  // namespace ptx

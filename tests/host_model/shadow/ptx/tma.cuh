@@ -14,8 +14,13 @@ void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barri
 void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier);
 void tma_store(const void* shared, const TensorMap& map, Coordinates at);
 void tma_commit_stores();
-void tma_wait_stores();
+void tma_wait_stores(int later);
 void fence_async_proxy();
+
+template <int kLater = 0>
+void tma_wait_stores() {
+  tma_wait_stores(kLater);
+}
 
 inline void prefetch_map(const TensorMap&) {}
 inline void prefetch_tile(const TensorMap&, Coordinates) {}

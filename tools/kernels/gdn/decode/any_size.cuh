@@ -40,9 +40,7 @@ struct WideRow {
     return sum_over_row(sum);
   }
 
-  DEVICE float normaliser(bool l2norm) const {
-    return l2norm ? ptx::rsqrt(dot(*this) + 1e-6f) : 1.0f;
-  }
+  DEVICE float normaliser(bool l2norm) const { return l2norm ? reciprocal_norm(dot(*this)) : 1.0f; }
 };
 
 template <bool kStore, class T>
@@ -82,7 +80,7 @@ DEVICE void step_any_size(const Parameters& p) {
   };
   const WideRow q = key_row(p.q), k = key_row(p.k);
   const float q_scale = p.scale * q.normaliser(p.l2norm), k_scale = k.normaliser(p.l2norm);
-  const float alpha = decay_of(a, a_log, dt_bias), beta = sigmoid_of(b);
+  const float alpha = decay_of(a, a_log, dt_bias), beta = sigmoid(b.value());
 
 #pragma unroll 1
   for (uint32_t row = first_row; row < first_row + kBlockRows; row += kPassRows) {

@@ -21,7 +21,6 @@ DEVICE void step_narrow(const Parameters& p) {
 
 KERNEL(kBlockThreads, 10) gdn_decode_fp32_1(GRID_CONSTANT Parameters p) { step_fp32<1>(p); }
 KERNEL(kBlockThreads, 9) gdn_decode_fp32_2(GRID_CONSTANT Parameters p) { step_fp32<2>(p); }
-KERNEL(kBlockThreads, 7) gdn_decode_fp32_4(GRID_CONSTANT Parameters p) { step_fp32<4>(p); }
 
 KERNEL(kBlockThreads, 8) gdn_decode_narrow(GRID_CONSTANT Parameters p) {
   step_narrow<kNarrowPasses, true>(p);

@@ -4,6 +4,7 @@
 // struct from which every address follows in a few steps. All strides are in bytes.
 #pragma once
 
+#include "common/divisor.h"
 #include "common/tensor.h"
 
 namespace gdn::decode_step {
@@ -15,12 +16,6 @@ constexpr int kRowLanes = 16;  // share one row of a state
 constexpr int kPassRows = kBlockThreads / kRowLanes;
 // Rows for each of those lanes. For a dense fp32 state the plan decides.
 constexpr int kNarrowPasses = 4, kStridedPasses = 1, kAnySizePasses = 4;
-constexpr int kUnitBits = 25;  // sequences * heads is at most 2 to this power
-
-// x / d is x * multiplier >> shift, for x below 2^kUnitBits.
-struct Divisor {
-  uint32_t multiplier, shift;
-};
 
 // Indexed by sequence and head.
 struct View {

@@ -12,10 +12,6 @@
 
 namespace gdn::decode_step {
 
-DEVICE uint32_t divide(uint32_t x, Divisor divisor) {
-  return uint64_t{x} * divisor.multiplier >> divisor.shift;
-}
-
 DEVICE char* address(const View& view, uint32_t sequence, uint32_t head) {
   return ptx::in_global_memory(view.data) + uint64_t{sequence} * view.stride +
          uint64_t{head} * view.head_stride;
@@ -61,12 +57,7 @@ struct LoadedGate {
 };
 
 DEVICE float decay_of(const LoadedGate& a, const LoadedGate& a_log, const LoadedGate& dt_bias) {
-  const float softplus = softplus2((a.value() + dt_bias.value()) * kLog2E);
-  return ptx::exp2(-ptx::exp2(a_log.value() * kLog2E) * softplus);
-}
-
-DEVICE float sigmoid_of(const LoadedGate& b) {
-  return ptx::reciprocal(1.0f + ptx::exp2(-b.value() * kLog2E));
+  return ptx::exp2(log2_of_raw_gate(a.value(), a_log.value(), dt_bias.value()));
 }
 
 DEVICE float sum_over_row(float sum) {
@@ -87,7 +78,7 @@ DEVICE float dot(const Columns& a, const Columns& b) {
 }
 
 DEVICE float normaliser(const Columns& row, bool l2norm) {
-  const float inverse_norm = ptx::rsqrt(dot(row, row) + 1e-6f);
+  const float inverse_norm = reciprocal_norm(dot(row, row));
   return l2norm ? inverse_norm : 1.0f;
 }
 
@@ -136,7 +127,7 @@ DEVICE void step(const Parameters& p) {
   stored_q.widen(q);
   stored_k.widen(k);
   const float q_scale = p.scale * normaliser(q, p.l2norm), k_scale = normaliser(k, p.l2norm);
-  const float alpha = decay_of(a, a_log, dt_bias), beta = sigmoid_of(b);
+  const float alpha = decay_of(a, a_log, dt_bias), beta = sigmoid(b.value());
   // Multiplying by zero would not erase an infinity.
   if (alpha == 0.0f) {
     for (auto& part : stored) part = {};

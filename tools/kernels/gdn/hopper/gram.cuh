@@ -22,8 +22,10 @@ struct Gram {
   int warp;
   uint32_t first, stride;  // the chunks that this warpgroup takes
 
-  DEVICE uint32_t row(uint32_t lower) const {
-    return 16 * warp + 8 * lower + ptx::opaque(lane_index()) / 4;
+  // This lane's upper row. The lower one is two floats on.
+  DEVICE float* own_rows(ColumnVector& vector) const {
+    const uint32_t row = ptx::opaque(lane_index()) / 4;
+    return &vector.shares[warp][row / 2].halves[0].x + row % 2;
   }
 
   // What this lane's rows bring to N and P.
@@ -35,7 +37,8 @@ struct Gram {
   // Each row belongs to four lanes. They correct its column_log, key_read, query_read and
   // key_write.
   DEVICE float& own_gate(Gates& gates, int lower) const {
-    return reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4][row(lower)];
+    return own_rows(
+        reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4])[2 * lower];
   }
 
   DEVICE void fold_norms(Rows& rows, Gates& gates, const RowFactors& own_gates,
@@ -49,22 +52,29 @@ struct Gram {
       const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
       own_gate(gates, lower) = which == 0 ? own_gates[lower] - log : scaled;
     }
-    ptx::sync_threads(1 + first, kWarpgroup);
+    ptx::sync_threads(kGramBarriers + first, kWarpgroup);
   }
 
-  // Every warp does all four blocks, with no branch between them: the last warp has to anyway,
-  // and it is quicker when their latencies overlap. Blocks above the diagonal go first, to the
-  // diagonal block's place, and are overwritten there.
+  // Each warp does the blocks as far as its half's last diagonal one, with no branch in a half: it
+  // is quicker when their latencies overlap. Those above the diagonal become zeros.
   template <bool kOutputs>
   DEVICE void store_decayed(Stage& stage, const Gates& gates, const Rows& rows,
                             const float (&kk)[32], const float (&qk)[32]) const {
+    const Strip strip(stage.squares, warp);
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const uint32_t triangle = ptx::opaque(below > 0 ? ~0u : below == 0 ? 0xffffu : 0);
-    ColumnVector::Share next = gates.column_log.of_block(3);
+    ColumnVector::Share next = gates.column_log.of_block(0);
 #pragma unroll
-    for (int column = 3; column >= 0; --column) {
+    for (int column = 0; column < 4; ++column) {
+      if (column == 2 && warp < 2) {
+        if constexpr (kOutputs) {
+          strip.store({}, 4 + 2);
+          strip.store({}, 4 + 3);
+        }
+        break;
+      }
       const ColumnVector::Share column_logs = next;
-      if (column > 0) next = gates.column_log.of_block(column - 1);
+      if (column < 3) next = gates.column_log.of_block(column + 1);
       Block n, p;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
@@ -78,14 +88,16 @@ struct Gram {
           p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
         }
       }
-      // The inverse ignores the upper part of N's diagonal blocks.
-      store_block(n, stage.t, warp, lesser(column, warp));
+      // The inverse ignores the upper part of N's diagonal blocks, and zeroes the blocks above.
+      strip.store(n, column);
       if constexpr (kOutputs) {
         const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
-        p[kTopLeft] &= triangle | whole;
+        const uint32_t some = column % 2 == 0 || column <= warp ? ~0u : 0;
+        p[kTopLeft] &= (triangle | whole) & some;
+        p[kBottomLeft] &= some;
         p[kTopRight] &= whole;
-        p[kBottomRight] &= triangle | whole;
-        store_block(p, stage.p, warp, lesser(column, warp));
+        p[kBottomRight] &= (triangle | whole) & some;
+        strip.store(p, 4 + column);
       }
     }
   }
@@ -101,55 +113,49 @@ struct Gram {
     if (Config::kRescaleKeys && args.l2norm) {
       rescale_rows<Element>(keys, shared.k(n), warp);
       ptx::fence_async_proxy();
-      ptx::sync_threads(1 + first, kWarpgroup);
+      ptx::sync_threads(kGramBarriers + first, kWarpgroup);
     }
-    if constexpr (kOutputs) shared.queries_loaded.wait(n);
+    shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
 
-    // Loads go before the products, which leave no shared-memory bandwidth for them.
-    const float* row_logs = &gates.row_log[row(0)];  // 8 rows down is the next pair
-    Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
     float kk[32], qk[32];
+    hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
+    if (kOutputs && args.l2norm) sum_squares<Element>(queries, stage.q, warp);
+    if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
+
+    shared.gates_ready.wait(n);
+    const float* row_logs = own_rows(gates.row_log);
+    Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
     auto load_own_gates = [&] {
       for (int lower = 0; lower < 2; ++lower) own_gates[lower] = own_gate(gates, lower);
     };
     if (!Config::kRescaleKeys && args.l2norm) load_own_gates();
-    if (kOutputs && args.l2norm) {
-      RowStrip<Element> q_rows;  // in the registers that Q K^T takes next
-      q_rows.load(stage.q, warp);
-      hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
-      q_rows.measure(queries);
-    } else {
-      hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
-    }
-    if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
-    const Pass next = shared.await(n + stride);
+    const Pass next = shared.await<Config>(n + stride);
+    if (n >= kStages) shared.consumed.wait(n - kStages);
     hopper::finish<kOutputs ? 1 : 0>(kk);
     if (args.l2norm) {
       if constexpr (Config::kRescaleKeys) load_own_gates();  // `keys` held the registers
       else norms_from_gram(keys, kk, warp);
+      if constexpr (kOutputs) norms_from_squares(queries);
       fold_norms(rows, gates, own_gates, keys, queries);
     }
-    if (n >= kStages) shared.consumed.wait(n - kStages);
     if constexpr (kOutputs) hopper::finish(qk);
     store_decayed<kOutputs>(stage, gates, rows, kk, qk);
     shared.gram_ready.arrive_warp(n);
     return next;
   }
 
+  DEVICE Pass pass_on_swap(uint32_t n) const {
+    shared.keys_loaded.wait(n);
+    shared.queries_loaded.wait(n);
+    shared.gram_ready.arrive_warp(n);
+    return shared.await<Config>(n + stride);
+  }
+
   DEVICE void run() const {
-    // Nothing else writes above the diagonal blocks.
-    const Block zeros = {};
-#pragma unroll 1
-    for (Stage& stage : shared.stages) {
-#pragma unroll 1
-      for (int column = warp + 1; column < 4 && first == 0; ++column) {
-        store_block(zeros, stage.t, warp, column);
-        store_block(zeros, stage.p, warp, column);
-      }
-    }
-    Pass pass = shared.await(first);
+    Pass pass = shared.await<Config>(first);
     for (uint32_t n = first; pass != Pass::kEnd; n += stride) {
-      pass = pass == Pass::kOutputs ? process<true>(n) : process<false>(n);
+      if (Config::kDirect || pass == Pass::kOutputs) pass = process<true>(n);
+      else pass = pass == Pass::kSwap ? pass_on_swap(n) : process<false>(n);
     }
   }
 };

@@ -10,6 +10,9 @@ namespace gdn {
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
 
+// In the workspace of the CP route.
+enum Counter { kSlicesDrawn, kSlicesFinished, kCounters };
+
 struct Problem {
   Args args;
   LaunchPlan plan;
@@ -17,6 +20,8 @@ struct Problem {
 
 struct Parameters {
   TensorMap q, k, v, output;  // see host/tensor_map.h
+  TensorMap initial_states, final_states;
+  bool swaps_initial, swaps_final;  // whether those exist
   Problem problem;
 };
 

@@ -40,6 +40,8 @@ inline Problem checked_problem(const Args& args) {
           "this variant's head sizes are multiples of 32, up to ", variant::kMostKeyDim,
           " and 256");
   require(args.split_values >= 0 && args.split_values <= 4, "the plan halves V 0 to 4 times");
+  require(args.fix_up_crews > 0 && args.fix_up_crews * args.heads <= 1 << 24,
+          "the plan's fix-up crews are out of range");
 
   // The CP route's M is a state of K rows.
   const int rows = std::max(args.value_dim, args.segment_chunks > 0 ? args.key_dim : 0);
