@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from flashinfer_like.attention_prefill import varlen_attention
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
+    from flashinfer_like.kda_prefill import chunk_gated_delta_rule2, chunk_kda
     from flashinfer_like.warming import warmup
 
 __version__ = "0.1.0"
@@ -14,6 +15,8 @@ __all__ = [
     "BuildError",
     "PayloadIntegrityError",
     "chunk_gated_delta_rule",
+    "chunk_gated_delta_rule2",
+    "chunk_kda",
     "prepare_gdn_prefill",
     "varlen_attention",
     "warmup",
@@ -23,6 +26,8 @@ _HOMES = {
     "BuildError": "jit",
     "PayloadIntegrityError": "jit",
     "chunk_gated_delta_rule": "gdn_prefill",
+    "chunk_gated_delta_rule2": "kda_prefill",
+    "chunk_kda": "kda_prefill",
     "prepare_gdn_prefill": "gdn_prefill",
     "varlen_attention": "attention_prefill",
     "warmup": "warming",

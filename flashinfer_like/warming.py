@@ -5,6 +5,7 @@ import torch
 from flashinfer_like.attention_prefill import varlen_attention
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
 from flashinfer_like.gdn_prefill import chunk_gated_delta_rule
+from flashinfer_like.kda_prefill import chunk_kda
 
 
 def warmup(
@@ -17,6 +18,7 @@ def warmup(
     backend: str = "auto",
     attention_dim: int | None = None,
     residuals: bool = False,
+    channel_gates: bool = False,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -31,6 +33,7 @@ def warmup(
         backend: The one that the model passes to prefill.
         attention_dim: The head size, if the model also calls `varlen_attention`.
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
+        channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -53,6 +56,8 @@ def warmup(
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     chunk_gated_delta_rule(keys, keys, values, backend=backend)
+    if channel_gates:
+        chunk_kda(keys, keys, values)
     if decode:
         state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
         gate = state.new_zeros(1, 1, 1)

@@ -10,6 +10,7 @@ modes:
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
+  kda         GDN-2 and KDA beside FLA; see `bench.py kda --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -35,7 +36,7 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, attention, decode, latency, peers, residuals
+from benchmark import accuracy, attention, decode, kda, latency, peers, residuals
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
@@ -154,6 +155,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return attention.main(argv[1:])
     if argv and argv[0] == "residuals":
         return residuals.main(argv[1:])
+    if argv and argv[0] == "kda":
+        return kda.main(argv[1:])
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":

@@ -104,6 +104,17 @@ class ResidualsTuning:
 
 
 @dataclass(frozen=True)
+class KdaTuning:
+    """Microseconds at K = 128, estimated from instruction counts and not yet measured."""
+
+    prepare_chunk: float = 2.4  # four steps
+    state_chunk: float = 2.2  # the same for 128 rows of the state
+    serial_chunk: float = 1.4  # the least, however few the rows and channels
+    job: float = 3.0  # loading and storing those rows
+    shortest_part: int = 3
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The figures for one card: an entry for each operation that has choices to make."""
 
@@ -111,6 +122,7 @@ class Tuning:
     decode: DecodeTuning = DecodeTuning()
     attention: AttentionTuning = AttentionTuning()
     residuals: ResidualsTuning = ResidualsTuning()
+    kda: KdaTuning = KdaTuning()
     portable: PrefillTuning = PORTABLE
 
 

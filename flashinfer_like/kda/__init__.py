@@ -1,0 +1,1 @@
+"""The parts behind `flashinfer_like.kda_prefill`."""

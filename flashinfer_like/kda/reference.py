@@ -1,0 +1,45 @@
+"""The delta rule with per-channel gates, token by token in float64. It is not a backend."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def gated_delta_rule2(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor | None = None,
+    beta: Tensor | None = None,
+    w: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    cu_seqlens: Tensor | Sequence[int] | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return the output [T, H, V] and the final states [N, H, V, K], in sequence order.
+
+    The arguments mean what they do in `chunk_gated_delta_rule2`, but the gates only need to
+    broadcast: for KDA, pass `beta[..., None]` as both `beta` and `w`.
+    """
+    tokens, heads = len(q), max(q.shape[1], v.shape[1])
+    q, k, v = (x.double().repeat_interleave(heads // x.shape[1], dim=1) for x in (q, k, v))
+    if use_qk_l2norm_in_kernel:
+        q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
+    decay = torch.ones_like(k) if g is None else g.double().exp()
+    eraser, value = k if beta is None else k * beta, v if w is None else v * w
+
+    bounds = torch.as_tensor([0, tokens] if cu_seqlens is None else cu_seqlens)
+    offsets = bounds.long().clamp(0, tokens).cummax(0).values.tolist()
+    output = torch.zeros_like(v)
+    states = v.new_zeros(len(offsets) - 1, heads, v.shape[2], k.shape[2])
+    if initial_state is not None:
+        states.copy_(initial_state)
+    for state, begin, end in zip(states, offsets, offsets[1:], strict=False):
+        for t in range(begin, end):
+            state.mul_(decay[t, :, None])
+            state.addcmul_(value[t, ..., None] - state @ eraser[t, ..., None], k[t, :, None])
+            output[t, ..., None] = state @ q[t, ..., None]
+    return output.mul_(scale or k.shape[2] ** -0.5), states

@@ -1,0 +1,48 @@
+// Generated from tools/specs/kda_cuda.py. Do not edit.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace kda {
+
+struct Args {
+  Tensor<3> q;  // [tokens, q_heads, key_dim]
+  Tensor<3> k;  // [tokens, k_heads, key_dim]
+  Tensor<3> v;  // [tokens, v_heads, value_dim]
+  Tensor<3> output;  // [tokens, heads, value_dim]
+  Tensor<3> log_gate;  // [tokens, heads, key_dim], optional
+  Tensor<3> erase_gate;  // [tokens, heads, key_dim], optional
+  Tensor<3> write_gate;  // [tokens, heads, value_dim], optional
+  Tensor<2> beta;  // [tokens, heads], optional
+  Tensor<1> cu_seqlens;  // [offsets], optional
+  Tensor<1> state_indices;  // [sequences], optional
+  Tensor<4> initial_state;  // [initial_slots, heads, value_dim, key_dim], optional
+  Tensor<4> output_state;  // [output_slots, heads, value_dim, key_dim], optional
+  Tensor<1> workspace;  // [workspace_bytes], optional
+  // A dimension that only absent tensors have is 0.
+  int64_t tokens;
+  int64_t q_heads;
+  int64_t key_dim;
+  int64_t k_heads;
+  int64_t v_heads;
+  int64_t value_dim;
+  int64_t heads;
+  int64_t offsets;
+  int64_t sequences;
+  int64_t initial_slots;
+  int64_t output_slots;
+  int64_t workspace_bytes;
+
+  double scale;
+  bool l2norm;
+  bool write_empty;
+  int64_t blocks;
+  int64_t split_values;
+  int64_t preparers;
+  int64_t slots;
+  int64_t shortest_part;
+  int64_t job_cost;
+  int64_t output_cost;
+};
+
+}  // namespace kda

@@ -1,0 +1,134 @@
+// Generated from tools/specs/kda_cuda.py. Do not edit.
+#include "generated/kda_cuda_args.h"
+#include "host/binding.h"
+#include "host/ffi.h"
+#include "kda/cuda/launch.h"
+
+// A build that runs device code on the host overrides this.
+#ifndef FFI_DEVICE
+#define FFI_DEVICE kDLCUDA
+#endif
+
+namespace kda {
+
+static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
+  ffi::Unpacker unpack(values, count, 23);
+  ffi::Dim tokens{"tokens"};
+  ffi::Dim q_heads{"q_heads"};
+  ffi::Dim key_dim{"key_dim"};
+  ffi::Dim k_heads{"k_heads"};
+  ffi::Dim v_heads{"v_heads"};
+  ffi::Dim value_dim{"value_dim"};
+  ffi::Dim heads{"heads"};
+  ffi::Dim offsets{"offsets"};
+  ffi::Dim sequences{"sequences"};
+  ffi::Dim initial_slots{"initial_slots"};
+  ffi::Dim output_slots{"output_slots"};
+  ffi::Dim workspace_bytes{"workspace_bytes"};
+  args.q = unpack.tensor(
+      {"q", 0x6, "bfloat16 or float16", false, 16},
+      {&tokens, &q_heads, &key_dim});
+  args.k = unpack.tensor(
+      {"k", 0x6, "bfloat16 or float16", false, 16},
+      {&tokens, &k_heads, &key_dim});
+  args.v = unpack.tensor(
+      {"v", 0x6, "bfloat16 or float16", false, 16},
+      {&tokens, &v_heads, &value_dim});
+  args.output = unpack.tensor(
+      {"output", 0x6, "bfloat16 or float16", false, 16},
+      {&tokens, &heads, &value_dim});
+  args.log_gate = unpack.tensor(
+      {"log_gate", 0x7, "float32 or bfloat16 or float16", true, 16},
+      {&tokens, &heads, &key_dim});
+  args.erase_gate = unpack.tensor(
+      {"erase_gate", 0x6, "bfloat16 or float16", true, 16},
+      {&tokens, &heads, &key_dim});
+  args.write_gate = unpack.tensor(
+      {"write_gate", 0x6, "bfloat16 or float16", true, 16},
+      {&tokens, &heads, &value_dim});
+  args.beta = unpack.tensor(
+      {"beta", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {&tokens, &heads});
+  args.cu_seqlens = unpack.tensor(
+      {"cu_seqlens", 0x60, "int32 or int64", true, 0},
+      {&offsets});
+  sequences.bind("cu_seqlens", args.cu_seqlens.present ? offsets.size - 1 : 1);
+  args.state_indices = unpack.tensor(
+      {"state_indices", 0x60, "int32 or int64", true, 0},
+      {&sequences});
+  args.initial_state = unpack.tensor(
+      {"initial_state", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
+      {&initial_slots, &heads, &value_dim, &key_dim});
+  args.output_state = unpack.tensor(
+      {"output_state", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
+      {&output_slots, &heads, &value_dim, &key_dim});
+  args.workspace = unpack.tensor(
+      {"workspace", 0x100, "uint8", true, 16},
+      {&workspace_bytes});
+  args.scale = unpack.real("scale");
+  args.l2norm = unpack.boolean("l2norm");
+  args.write_empty = unpack.boolean("write_empty");
+  args.blocks = unpack.integer("blocks");
+  args.split_values = unpack.integer("split_values");
+  args.preparers = unpack.integer("preparers");
+  args.slots = unpack.integer("slots");
+  args.shortest_part = unpack.integer("shortest_part");
+  args.job_cost = unpack.integer("job_cost");
+  args.output_cost = unpack.integer("output_cost");
+  args.tokens = tokens.size;
+  args.q_heads = q_heads.size;
+  args.key_dim = key_dim.size;
+  args.k_heads = k_heads.size;
+  args.v_heads = v_heads.size;
+  args.value_dim = value_dim.size;
+  args.heads = heads.size;
+  args.offsets = offsets.size;
+  args.sequences = sequences.size;
+  args.initial_slots = initial_slots.size;
+  args.output_slots = output_slots.size;
+  args.workspace_bytes = workspace_bytes.size;
+  return unpack.device(FFI_DEVICE);
+}
+
+FFI_EXPORT(run) {
+  return ffi::guarded([&] {
+    Args args;
+    const DLDevice device = read_call(values, count, args);
+    launch(args, device);
+  });
+}
+
+struct BoundModule {
+  using Args = kda::Args;
+  static constexpr auto read = read_call;
+  static void start(Args& args, DLDevice device) { launch(args, device); }
+  static void*& address(Args& args, int position) {
+    switch (position) {
+      case 0: return args.q.data;
+      case 1: return args.k.data;
+      case 2: return args.v.data;
+      case 3: return args.output.data;
+      case 4: return args.log_gate.data;
+      case 5: return args.erase_gate.data;
+      case 6: return args.write_gate.data;
+      case 7: return args.beta.data;
+      case 8: return args.cu_seqlens.data;
+      case 9: return args.state_indices.data;
+      case 10: return args.initial_state.data;
+      case 11: return args.output_state.data;
+      case 12: return args.workspace.data;
+      default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
+    }
+  }
+};
+
+FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+
+FFI_EXPORT(attach) {
+  return ffi::guarded([&] {
+    const auto cubin = ffi::Unpacker(values, count, 1).lasting_bytes("cubin");
+    attach(cubin.data, cubin.size);
+  });
+}
+
+}  // namespace kda

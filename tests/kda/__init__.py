@@ -1,0 +1,1 @@
+"""The correctness suite of the prefill with per-channel gates."""

@@ -1,0 +1,162 @@
+// The unit of work: a few value channels of one head's state, carried through one sequence in fp32.
+//
+// Tokens go one by one, each in a single sweep over a state that stays in the L1 cache. The sweep
+// decays and updates it, reads it with q, and reads what the next token will erase.
+#pragma once
+
+#include <math.h>
+
+#include "gdn/cpu/task.h"
+#include "generated/kda_cpu_args.h"
+
+namespace kda::cpu {
+
+using namespace gdn::cpu;
+
+// e^x for x <= 88, to about an ulp. Minus infinity gives 0, and NaN stays.
+inline Floats exponential(Floats x) {
+  constexpr float kRounder = 0x1.8p23f, kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
+  const Floats bounded = x > 88.0f ? Floats{} + 88.0f : x;
+  const Floats shifted = bounded * 1.44269504f + kRounder, whole = shifted - kRounder;
+  const Floats rest = bounded - whole * kLn2High - whole * kLn2Low;
+  Floats series = Floats{} + 1.0f;
+  for (int term = 7; term > 0; --term) series = series * (rest * (1.0f / term)) + 1.0f;
+  return x < -87.0f ? Floats{} : series * from_bits((bits_of(shifted) + 127) << 23);
+}
+
+class Task {
+ public:
+  Task(const Args& args, const Sequence& sequence, int64_t head, int64_t first_channel)
+      : args_(args),
+        sequence_(sequence),
+        head_(head),
+        first_channel_(first_channel),
+        key_dim_(args.key_dim),
+        channels_(std::min<int64_t>(kStripChannels, args.value_dim - first_channel)) {}
+
+  void run() {
+    const int64_t slot = integer_at(args_.state_indices, sequence_.index, sequence_.index);
+    std::memset(state_, 0, sizeof(StripVector) * key_dim_);
+    if (slot >= 0 && slot < args_.initial_slots) move_state<false>(args_.initial_state, slot);
+
+    // The sweep before the first token only reads what that one erases.
+    Token tokens[2] = {};
+    std::fill_n(scalars(tokens[0].decay), key_dim_, 1.0f);
+    StripVector update = {}, output;
+    Token *current = &tokens[0], *next = &tokens[1];
+    for (int64_t at = sequence_.begin; at <= sequence_.end; ++at, std::swap(current, next)) {
+      if (at < sequence_.end) load(*next, at);
+      sweep(*current, *next, update, output);
+      if (at > sequence_.begin) values(args_.output, at - 1, args_.heads).store(output);
+    }
+    if (slot >= 0 && slot < args_.output_slots) move_state<true>(args_.output_state, slot);
+  }
+
+ private:
+  static constexpr int kPrefetchRows = 4;
+  static constexpr int kSweepVectors = kVectorRegisters / 8;
+
+  struct Token {
+    KeyVector query, key, decay, eraser;
+    StripVector value;
+  };
+
+  Row keys(const Tensor<3>& tensor, int64_t token, int64_t heads) const {
+    return row_of(tensor, {token, head_ * heads / args_.heads, 0}, key_dim_);
+  }
+  Row values(const Tensor<3>& tensor, int64_t token, int64_t heads) const {
+    return row_of(tensor, {token, head_ * heads / args_.heads, first_channel_}, channels_);
+  }
+
+  // Also starts to fetch a later token's row.
+  void read(Row row, const Tensor<3>& tensor, int64_t at, Floats* into) const {
+    row.load(into);
+    if (at + kPrefetchRows >= sequence_.end) return;
+    row.data += kPrefetchRows * tensor.stride[0] * float_bytes(tensor.dtype);
+    row.prefetch();
+  }
+
+  // The rows are `count` wide. An absent gate is all ones.
+  static void multiply(Floats* row, int count, float factor, const Floats* gate = nullptr) {
+    for (int i = 0; i < vectors_for(count); ++i) {
+      row[i] = gate ? row[i] * gate[i] * factor : row[i] * factor;
+    }
+  }
+
+  float reciprocal_norm(const KeyVector& row) const {
+    if (!args_.l2norm) return 1;
+    Floats squares{};
+    for (int i = 0; i < vectors_for(key_dim_); ++i) squares += row[i] * row[i];
+    return 1 / sqrtf(sum_lanes(squares) + 1e-6f);
+  }
+
+  void load(Token& token, int64_t at) const {
+    const Tensor<3>&g = args_.log_gate, &b = args_.erase_gate, &w = args_.write_gate;
+    Floats beta = Floats{} + 1.0f;
+    if (args_.beta.present) row_of(args_.beta, {at, head_}, 1).load(&beta);
+    read(keys(args_.q, at, args_.q_heads), args_.q, at, token.query);
+    multiply(token.query, key_dim_, args_.scale * reciprocal_norm(token.query));
+    read(keys(args_.k, at, args_.k_heads), args_.k, at, token.key);
+    multiply(token.key, key_dim_, reciprocal_norm(token.key));
+
+    if (g.present) read(keys(g, at, args_.heads), g, at, token.decay);
+    for (int i = 0; i < vectors_for(key_dim_); ++i) {
+      token.decay[i] = g.present ? exponential(token.decay[i]) : Floats{} + 1.0f;
+      token.eraser[i] = token.decay[i] * token.key[i];
+    }
+    KeyVector gate;
+    if (b.present) read(keys(b, at, args_.heads), b, at, gate);
+    multiply(token.eraser, key_dim_, beta[0], b.present ? gate : nullptr);
+    read(values(args_.v, at, args_.v_heads), args_.v, at, token.value);
+    if (w.present) read(values(w, at, args_.heads), w, at, gate);
+    multiply(token.value, channels_, beta[0], w.present ? gate : nullptr);
+  }
+
+  // `update` is what this token adds along its key, and becomes what the next one adds.
+  void sweep(const Token& token, const Token& next, StripVector& update, StripVector& output) {
+    for (int first = 0; first < vectors_for(channels_); first += kSweepVectors) {
+      Floats added[kSweepVectors], seen[kSweepVectors] = {}, erased[kSweepVectors] = {};
+      std::memcpy(added, update + first, sizeof(added));
+      Floats* state = state_ + first * key_dim_;
+      for (int i = 0, rows = key_dim_; i < rows; ++i, state += kSweepVectors) {
+        const float decay = scalars(token.decay)[i], key = scalars(token.key)[i];
+        const float query = scalars(token.query)[i], eraser = scalars(next.eraser)[i];
+#pragma GCC unroll 4
+        for (int j = 0; j < kSweepVectors; ++j) {
+          const Floats element = state[j] = decay * state[j] + key * added[j];
+          seen[j] += query * element;
+          erased[j] += eraser * element;
+        }
+      }
+#pragma GCC unroll 4
+      for (int j = 0; j < kSweepVectors; ++j) {
+        output[first + j] = seen[j];
+        update[first + j] = next.value[first + j] - erased[j];
+      }
+    }
+  }
+
+  template <bool kStore>
+  void move_state(const Tensor<4>& pool, int64_t slot) {
+    constexpr int kWidth = kSweepVectors * kLanes;
+    KeyVector buffer = {};
+    for (int channel = 0; channel < channels_; ++channel) {
+      const Row row = row_of(pool, {slot, head_, first_channel_ + channel, 0}, key_dim_);
+      float* own = scalars(state_) + channel / kWidth * kWidth * key_dim_ + channel % kWidth;
+      if (!kStore) row.load(buffer);
+      for (int i = 0; i < key_dim_; ++i) {
+        if (kStore) scalars(buffer)[i] = own[i * kWidth];
+        else own[i * kWidth] = scalars(buffer)[i];
+      }
+      if (kStore) row.store(buffer);
+    }
+  }
+
+  Floats state_[kMaxHeadSize * kStripVectors];  // [sweep][key channel][value channel]
+  const Args& args_;
+  Sequence sequence_;
+  int64_t head_, first_channel_;
+  int key_dim_, channels_;
+};
+
+}  // namespace kda::cpu
