@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "647b84c1de3c5af53c281f5c393a6a1db1455f27d9e7f4460b31b67a1662f830"
+MANIFEST_SHA256 = "58886e7deacf8412f931105c054c97d5866d53515aeaf53db4d298fbd4f69a32"

@@ -9,7 +9,6 @@
 // Above the top level, the same operands are the ones that meet the state.
 #pragma once
 
-#include "gdn/row_norms.cuh"
 #include "kda/cuda/loads.cuh"
 
 namespace kda {
