@@ -110,9 +110,10 @@ def job_times(tuning: PrefillTuning, choice: Choice) -> tuple[float, float, floa
 def weights(shape: PrefillShape, tuning: PrefillTuning, choice: Choice) -> tuple[int, int, int]:
     """The integers by which the device weighs a job and its two kinds of chunk, in 32-bit sums."""
     _, output, summary = job_times(tuning, choice)
+    job = tuning.split_job_weight if choice.split_values else tuning.job_weight
     unit = 64 if (shape.tokens // CHUNK + shape.sequences) * shape.heads <= 2**22 else 8
     summary_weight = max(min(round(unit * summary / output), unit), 1)
-    return min(round(unit * tuning.job_weight), 23 * unit // 8), unit, summary_weight
+    return min(round(unit * job), 23 * unit // 8), unit, summary_weight
 
 
 def fix_up_rows(shape: PrefillShape, sms: int, choice: Choice) -> int:

@@ -15,6 +15,7 @@ class PrefillTuning:
     job: float  # loading and storing a state
     split_job: float  # half of one
     job_weight: float  # what a job adds between two others, in chunks with outputs
+    split_job_weight: float
     hand_over: float
     output_chunk: float  # one chunk of one head, with outputs
     summary_chunk: float  # the same for M or N
@@ -29,17 +30,18 @@ class PrefillTuning:
 
 # Fitted to a sweep of the choices on an H200. The H100 has the same SMs and slower memory.
 HOPPER = PrefillTuning(
-    launch=9.0,
+    launch=8.2,
     direct_saving=2.0,
     job=3.8,
-    split_job=2.5,
+    split_job=2.65,
     job_weight=0.9,
-    hand_over=8.5,
-    output_chunk=2.22,
-    summary_chunk=1.46,
-    split_output_chunk=1.55,
-    split_summary_chunk=1.15,
-    cp_launches=4.0,
+    split_job_weight=1.3,
+    hand_over=9.2,
+    output_chunk=2.2,
+    summary_chunk=1.45,
+    split_output_chunk=1.555,
+    split_summary_chunk=1.155,
+    cp_launches=4.8,
     fix_up_row=0.045,
     bytes_per_us=2.8e6,
     shortest_part=2,

@@ -17,7 +17,9 @@ def _launcher(module, variant, real_arch):
     entry = loader.ensure_built(dataclasses.replace(sources, device_flags=flags))
     library = tvm_ffi.load_module(str(entry.library))
     library["attach"](entry.cubin)
-    return lambda *arguments: library["run"](*arguments)
+    run = library["run"]
+    vars(run).update(bind=library["bind"], library=library)
+    return run
 
 
 def pretend(monkeypatch):
