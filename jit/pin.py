@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "58886e7deacf8412f931105c054c97d5866d53515aeaf53db4d298fbd4f69a32"
+MANIFEST_SHA256 = "cd43a2815cac74cb34e086653ebcd320c29a502f533a6f4290a20f7086812b6e"

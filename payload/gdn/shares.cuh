@@ -180,15 +180,15 @@ struct Shares {
     });
   }
 
-  // The same, in a third of the time, where there are no cuts or prefixes, at most 32 sequences
+  // The same by a shorter way, where there are no cuts or prefixes, at most 32 sequences
   // and at most one job for each team.
   template <class Visit>
   DEVICE int for_own_job(Visit visit) const {
     SequenceScan<Args, true> sequences{args, 0};
     const Sequence all = sequences.next();
     const uint32_t team = divide(ptx::block_index(), plan.by_team_size);
-    const int index = divide(team, plan.by_head_groups),
-              chunks = ptx::shuffle(all.chunks, index % 32);
+    const int index = divide(team, plan.by_head_groups);
+    const int chunks = ptx::shuffle(all.chunks, index % 32);
     if (index < args.sequences && chunks > 0) {
       const int begin = ptx::shuffle(all.begin, index), length = ptx::shuffle(all.length, index);
       const int head_group = team - index * plan.head_groups;

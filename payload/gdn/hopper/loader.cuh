@@ -20,10 +20,14 @@ struct Loader {
 
     DEVICE ptx::Coordinates second() const { return {at.x + 64, at.y, at.z, at.w, at.u}; }
 
-    DEVICE void load(ptx::Barrier& loaded, int later_tiles = 0) const {
-      if (later_tiles >= 0) ptx::arrive_expecting(loaded, (count + later_tiles) * sizeof(Tile));
+    DEVICE void start(ptx::Barrier& loaded) const {
       if (count > 0) ptx::tma_load(&tiles[0], *map, at, loaded);
       if (count > 1) ptx::tma_load(&tiles[1], *map, second(), loaded);
+    }
+
+    DEVICE void load(ptx::Barrier& loaded) const {
+      ptx::arrive_expecting(loaded, count * sizeof(Tile));
+      start(loaded);
     }
 
     DEVICE void store() const {
@@ -76,14 +80,15 @@ struct Loader {
     const Chunk& chunk = shared.chunk(n);
     Copy values{shared.stage(n).v, value_halves(), &parameters.v,
                 tile_of(chunk, chunk.v_head, value_half(args()))};
-    if (known<Config>(chunk.pass) == Pass::kTransition)
-      values.at.y = kRaggedWindow;  // outside the window: V = 0
+    // Outside the window: V = 0.
+    if (known<Config>(chunk.pass) == Pass::kTransition) values.at.y = kRaggedWindow;
     const bool swap = is_swap(chunk.pass);
     ptx::tma_wait_stores();
     if (!swap) return values.load(shared.values_loaded[n]);
     const Copy first = state_copy(n, false, 1, 0);
-    first.load(shared.values_loaded[n], first.count);
-    state_copy(n, false, 1, 1).load(shared.values_loaded[n], -1);
+    ptx::arrive_expecting(shared.values_loaded[n], 2 * first.count * sizeof(Tile));
+    first.start(shared.values_loaded[n]);
+    state_copy(n, false, 1, 1).start(shared.values_loaded[n]);
   }
 
   DEVICE void store_outputs(uint32_t n) const {
@@ -139,8 +144,9 @@ struct Loader {
       if (exists(n + 1)) load_keys(end++);
       load_values(n);
       // A round behind: any earlier, and batches of one-token sequences run slower.
-      if (!Config::kDirect && n > 1)
+      if (!Config::kDirect && n > 1) {
         prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1));
+      }
     }
     ptx::tma_wait_stores();
   }

@@ -10,8 +10,8 @@
 
 namespace gdn {
 
-// A warpgroup takes 16 rows, and each warp 32 of their columns. Shared memory's bandwidth bounds a
-// step, so the columns are dealt out to the four products such that every access is 16 bytes.
+// A warpgroup takes 16 rows, and each warp 32 of their columns. The columns are dealt out to the
+// four products such that nearly every access is 16 bytes.
 struct FixUp {
   static constexpr int kRoundedRow = kHeadDim + 4;
 
@@ -144,8 +144,8 @@ struct FixUp {
           slice = draw_slice(false);
         }
         for (; slice < passed + (heads << shift); slice = draw_slice(true)) {
-          const uint32_t head = (slice - passed) >> shift,
-                         first_row = slice * args.fix_up_rows % kHeadDim;
+          const uint32_t head = (slice - passed) >> shift;
+          const uint32_t first_row = slice * args.fix_up_rows % kHeadDim;
           float* first = plan.states + (int64_t{first_cut} * heads + head) * kKeptElements;
           walk(first + int64_t{plan.first_cut_state} * kKeptElements + first_row * kKeptRow,
                first + int64_t{plan.first_transition} * kKeptElements,

@@ -68,7 +68,7 @@ struct Gram {
     for (int column = 0; column < 4; ++column) {
       if (column == 2 && warp < 2) {
         if constexpr (kOutputs) {
-          strip.store({}, 4 + 2);
+          strip.store({}, 4 + 2);  // P follows N, four blocks on
           strip.store({}, 4 + 3);
         }
         break;
@@ -116,10 +116,11 @@ struct Gram {
       ptx::sync_threads(kGramBarriers + first, kWarpgroup);
     }
     shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
+    // Before the products, which leave no shared-memory bandwidth for it.
+    if (kOutputs && args.l2norm) sum_squares<Element>(queries, stage.q, warp);
 
     float kk[32], qk[32];
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
-    if (kOutputs && args.l2norm) sum_squares<Element>(queries, stage.q, warp);
     if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
 
     shared.gates_ready.wait(n);

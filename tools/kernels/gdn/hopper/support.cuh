@@ -102,6 +102,7 @@ DEVICE void run_inverter(Shared& shared, uint32_t first) {
     const Pass pass = shared.await<Config>(n);
     if (pass == Pass::kEnd) return;
     shared.gram_ready.wait(n);
+    // Read afresh: with no branch here, the direct kernel spills.
     if (shared.chunk(n).pass != Pass::kSwap) {
       Tile& t = shared.stage(n).t();
       invert_in_place<typename Config::Element>(t);

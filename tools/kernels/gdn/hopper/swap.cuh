@@ -1,6 +1,6 @@
 // Between two jobs, a slot of the rings carries states instead of a chunk. TMA brings the next
 // job's state in ahead of time, the state warps swap it for their own, and TMA takes that one out
-// while they go on. Moving both with their own loads and stores takes them as long as three chunks.
+// while they go on. Moving both with their own loads and stores takes them over two chunks' time.
 #pragma once
 
 #include "gdn/hopper/shared.cuh"
