@@ -67,8 +67,6 @@ def _parse(document: Any) -> dict[TuningKey, Winner]:
     version = document.get("format") if isinstance(document, dict) else None
     if version != FORMAT:
         raise ValueError(f"its format is {version!r:.20}, and this release reads {FORMAT}")
-    if document.get("payload") != MANIFEST_SHA256:
-        raise ValueError("it was measured on another release's kernels")
     entries = document.get("gdn_prefill")
     if not isinstance(entries, list):
         raise ValueError("it has no list gdn_prefill")
@@ -79,4 +77,9 @@ def _parse(document: Any) -> dict[TuningKey, Winner]:
                 raise ValueError(f"entry {number} has no {kind.__name__} {name}")
         key = TuningKey._make(entry[name] for name in TuningKey._fields)
         winners[key] = Winner._make(entry[name] for name in Winner._fields)
+    if document.get("payload") != MANIFEST_SHA256:
+        _log.warning(
+            "flashinfer_like: the tuning file was measured on another release's kernels. "
+            "It is used all the same; tools/tune.py --fresh may find quicker choices."
+        )
     return winners

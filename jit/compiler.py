@@ -51,7 +51,12 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
     include = f"-I{machine.ffi_include_dir()}"
     steps = {"launcher.so": (toolchain.host, [sources.host_entry, include, *host_flags(sources)])}
     if sources.device_entry is not None and toolchain.device is not None:
-        steps["device.cubin"] = (toolchain.device, [sources.device_entry, *device_flags(sources)])
+        flags = [sources.device_entry, *device_flags(sources)]
+        # This assembles two kernels at once. The machine code is the same, so no key holds it.
+        release = toolchain.cuda_release or (0, 0)
+        if toolchain.device.identity.startswith("nvcc") and release >= (13, 0):
+            flags.append("-Xptxas=--split-compile=2")
+        steps["device.cubin"] = (toolchain.device, flags)
     try:
         with tempfile.TemporaryDirectory(prefix="flashinfer-like-") as name:
             folder = Path(name)

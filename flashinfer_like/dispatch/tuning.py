@@ -49,21 +49,21 @@ HOPPER = PrefillTuning(
 )
 
 
-# Estimates from instruction counts, until measured. For K = V = 128 on a card like the H100.
+# Fitted in the same way, for K = V = 128.
 PORTABLE = replace(
     HOPPER,
-    launch=12.0,
+    launch=8.9,
     direct_saving=0.0,
+    job=6.6,
+    split_job=6.6,
+    hand_over=4.8,
+    output_chunk=5.5,
+    summary_chunk=3.35,
+    split_output_chunk=3.33,
+    split_summary_chunk=2.78,
+    cp_launches=6.8,
+    fix_up_row=0.2,
     shortest_part=3,
-    hand_over=5.5,
-    job=4.0,
-    split_job=2.5,
-    output_chunk=4.2,
-    summary_chunk=2.9,
-    split_output_chunk=2.8,
-    split_summary_chunk=2.4,
-    cp_launches=9.0,
-    fix_up_row=0.09,
 )
 
 

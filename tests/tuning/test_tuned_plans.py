@@ -169,7 +169,6 @@ def edited(**changes):
         (lambda text: "[" * 100_000, "recursion"),
         (lambda text: "[]", "format is None"),
         (edited(format=2), "format is 2"),
-        (edited(payload="0" * 64), "another release"),
         (edited(gdn_prefill=None), "no list"),
         (edited(gdn_prefill=[7]), "entry 1"),
         (lambda text: text.replace('"segments": 4', '"segments": 4.0'), "no int segments"),
@@ -183,6 +182,14 @@ def test_a_damaged_file_gives_one_warning_and_the_defaults(path, caplog, damage,
     assert [tuning_file.load(), tuning_file.load()] == [None, None]
     (warning,) = caplog.messages
     assert str(path) in warning and cause in warning
+
+
+def test_a_file_from_other_kernels_opens_whole_with_one_warning(path, caplog):
+    tuning_file.write(path, {KEY: CUT})
+    path.write_text(edited(payload="0" * 64)(path.read_text()))
+    assert tuning_file.load().prefill == tuning_file.load().prefill == {KEY: CUT}
+    (warning,) = caplog.messages
+    assert "another release" in warning
 
 
 def test_a_missing_file_is_worth_a_warning_only_if_it_was_named(path, monkeypatch, caplog):
