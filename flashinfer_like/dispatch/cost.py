@@ -183,3 +183,17 @@ def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choic
     elif shape.sequences * groups <= teams and shape.sequences <= _MOST_DIRECT_SEQUENCES:
         time -= tuning.direct_saving
     return time
+
+
+def quickest(shape: PrefillShape, sms: int, tuning: PrefillTuning, allowed: list[Choice]) -> Choice:
+    """The first with the lowest estimate. Engines plan anew at each step, so hopeless ones are
+    not estimated: no choice beats an even spread of the chunks with outputs."""
+    chunks = shape.heads * sum(count * length for count, length in _assumed_lengths(shape)) / sms
+    spread = chunks * tuning.output_chunk, 2 * chunks * tuning.split_output_chunk
+    best, least = allowed[0], math.inf
+    for choice in dict.fromkeys(allowed):
+        fixed = tuning.cp_launches if choice.segment_chunks else -tuning.direct_saving
+        hopeless = tuning.launch + fixed + spread[choice.split_values] > least
+        if not hopeless and (time := estimate(shape, sms, tuning, choice)) < least:
+            best, least = choice, time
+    return best

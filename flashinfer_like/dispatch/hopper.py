@@ -51,7 +51,7 @@ def plan(
     allowed = [_within_workspace(shape, choice) for choice in allowed]
     if cp_chunk_len and not batch_invariant:
         allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]
-    best = min(allowed, key=lambda choice: cost.estimate(shape, sms, tuning, choice))
+    best = cost.quickest(shape, sms, tuning, allowed)
     return build(shape, sms, tuning, best, even_segments=cp_chunk_len is None)
 
 

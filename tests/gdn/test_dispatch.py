@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
+from flashinfer_like.dispatch import Device, PrefillShape, cost, plan_prefill, tuning
 from flashinfer_like.jit import manifest
 
 H100, CPU = Device("sm_90a", 132), Device("cpu", 6)
@@ -134,3 +134,18 @@ def test_unsupported_devices(device, message):
 def test_forced_cp_on_many_short_sequences_needs_little_workspace(tokens, sequences, hint):
     batch = PrefillShape(tokens, sequences, hint, 16, 16, 64, 128, 128, "bf16", 8)
     assert plan_prefill(batch, H100, True).workspace_bytes < 80 * MIB
+
+
+@given(
+    tokens=st.integers(1, 200_000),
+    sequences=st.integers(1, 300),
+    hint=st.floats(0, 1),
+    heads=st.sampled_from([(1, 1), (2, 8), (16, 48), (16, 64)]),
+    sms=st.sampled_from([2, 7, 114, 132]),
+)
+def test_skipping_hopeless_choices_loses_nothing(tokens, sequences, hint, heads, sms):
+    batch = shape(tokens, sequences, heads, max_seqlen=int(hint * tokens))
+    given_to = batch, sms, tuning.HOPPER
+    allowed = [choice for cp in (False, True) for choice in cost.choices(*given_to, cp)]
+    expected = min(allowed, key=lambda choice: cost.estimate(*given_to, choice))
+    assert cost.quickest(*given_to, allowed) == expected

@@ -221,7 +221,7 @@ def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, len
     device = runtime.describe(target.device)._replace(processors=6, card="lead", winners=None)
     with (
         mock.patch.object(runtime, "describe", lambda _: device),
-        mock.patch.object(cost, "estimate", lambda *given: -given[-1].lead_chunks),
+        mock.patch.object(cost, "quickest", lambda *given: given[-1][-1]),
     ):
         launch, states, _ = stop_after(2, target, problem)
         target.verify(problem)
