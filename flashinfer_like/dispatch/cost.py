@@ -50,6 +50,11 @@ def longest_tokens(shape: PrefillShape) -> int:
     return max(shape.max_seqlen, divide_up(shape.tokens, max(shape.sequences, 1)), 1)
 
 
+def divisible(shape: PrefillShape, shortest_part: int) -> bool:
+    """Whether the longest sequence has `shortest_part` chunks for each side of a hand-over."""
+    return shape.max_seqlen > (2 * shortest_part - 1) * CHUNK
+
+
 @lru_cache(maxsize=1)
 def _assumed_lengths(shape: PrefillShape) -> tuple[tuple[int, int], ...]:
     """Pairs of a sequence count and their length in chunks."""

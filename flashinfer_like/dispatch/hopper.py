@@ -80,7 +80,7 @@ def build(
     most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
     teams = sms // choice.team_size
     blocks = teams * choice.team_size
-    divisible = shape.max_seqlen > (2 * tuning.shortest_part - 1) * CHUNK
+    divisible = cost.divisible(shape, tuning.shortest_part)
     hands_over = choice.hands_over and divisible and most_jobs > teams
     rows = cost.fix_up_rows(shape, sms, choice)
 

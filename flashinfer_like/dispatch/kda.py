@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from flashinfer_like.dispatch import limits, tuning
-from flashinfer_like.dispatch.cost import divide_up
+from flashinfer_like.dispatch.cost import divide_up, divisible
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage
 
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
@@ -84,7 +84,7 @@ def plan_kda(shape: PrefillShape, device: Device, write_gate: bool) -> PrefillPl
     blocks, (job, chunk) = best.teams * best.team_size, best.times()
     shortest = tuning.for_device(device).kda.shortest_part
     crowded = shape.sequences * shape.heads > best.teams
-    hands_over = crowded and shape.max_seqlen > (2 * shortest - 1) * CHUNK
+    hands_over = crowded and divisible(shape, shortest)
     arguments = LaunchArgs(
         blocks,
         best.team_size.bit_length() - 1,

@@ -90,7 +90,7 @@ class _Route:
         cuts, teams = most_cuts(shape, choice.segment_chunks), self.places // choice.team_size
         blocks = teams * choice.team_size << self.halvings
         crowded = (shape.sequences + 2 * cuts) * shape.heads > teams * choice.team_heads
-        hand_overs = blocks if crowded and shape.max_seqlen > (2 * shortest - 1) * CHUNK else 0
+        hand_overs = blocks if crowded and cost.divisible(shape, shortest) else 0
         crew = shape.heads * shape.value_dim // _WARP_ROWS
         job, output, summary = cost.weights(shape, self.tuning, choice)
         arguments = LaunchArgs(
