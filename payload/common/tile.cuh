@@ -112,6 +112,11 @@ struct ColumnVector {
     return shares[index / 8][index % 4].halves[index / 4 % 2];
   }
 
+  // Columns first + offset and the next, where `first` is a multiple of 4 and `offset` is 0 or 2.
+  DEVICE ptx::Float2& pair_from(uint32_t first, int offset) {
+    return shares[first / 16][first / 2 % 4 + offset / 2].halves[first / 8 % 2];
+  }
+
   DEVICE float& operator[](uint32_t column) {
     return reinterpret_cast<float*>(&pair(column / 2))[column % 2];
   }

@@ -15,14 +15,23 @@ DEVICE float log2_near_one(float x, float excess) {
   return excess * excess < 0x1p-12f ? series : ptx::log2(x);
 }
 
-// log2(1 + 2^x)
+// log2(1 + 2^x). A NaN comes through the second term.
 DEVICE float softplus2(float x) {
-  const float small = ptx::exp2(lesser(x, -x));
-  return greater(x, 0.0f) + log2_near_one(1.0f + small, small);
+  const float small = ptx::exp2(-ptx::magnitude(x));
+  return ptx::maximum(x, 0.0f) + log2_near_one(1.0f + small, small);
 }
 
-DEVICE float log2_of_raw_gate(float gate, float a_log, float dt_bias) {
-  return -ptx::exp2(a_log * kLog2E) * softplus2((gate + dt_bias) * kLog2E);
+// What a head's raw gates have in common.
+struct alignas(8) HeadDecay {
+  float rate, bias;
+};
+
+DEVICE HeadDecay head_decay(float a_log, float dt_bias) {
+  return {-ptx::exp2(a_log * kLog2E), dt_bias};
+}
+
+DEVICE float log2_of_raw_gate(float gate, HeadDecay head) {
+  return head.rate * softplus2((gate + head.bias) * kLog2E);
 }
 
 DEVICE float sigmoid(float x) { return ptx::reciprocal(1.0f + ptx::exp2(-x * kLog2E)); }

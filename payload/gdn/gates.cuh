@@ -26,8 +26,6 @@ struct Gates {
   } step;
 };
 
-enum GateMode { kLinearGate, kLogGate, kRawGate };
-
 // Low enough that exp2 gives exactly zero, high enough that sums keep their precision.
 constexpr float kLogFloor = -150.0f;
 
@@ -36,42 +34,60 @@ constexpr int kLaneTokens = 4;
 
 DEVICE int first_own_token() { return ptx::opaque(lane_index()) % 16 * kLaneTokens; }
 
-struct RawGates {
-  uint32_t g[kLaneTokens], beta[kLaneTokens];
-  uint32_t a_log, dt_bias;
-};
-
-// Also starts fetching what the next call will load.
-DEVICE void load_gate(uint32_t (&bits)[kLaneTokens], const GateView& gate, DType dtype,
-                      const Chunk& chunk, int tokens_left) {
-  constexpr int kAhead = 2 * kChunk;
-  if (!gate.data || chunk.length == 0) return;
-  const uint32_t first = first_own_token(), head = chunk.head, last = chunk.length - 1;
-  const char* start = ptx::in_global_memory(gate.data) + uint64_t{head} * gate.head_bytes +
-                      uint64_t{static_cast<uint32_t>(chunk.token)} * gate.token_bytes;
-  auto address = [&](uint32_t token) { return start + uint64_t{token} * gate.token_bytes; };
-  const char* own[kLaneTokens];
-  for (int i = 0; i < kLaneTokens; ++i) own[i] = address(lesser(first + i, last));
-  if (dtype == DType::kFloat32) {
-    for (int i = 0; i < kLaneTokens; ++i) bits[i] = *reinterpret_cast<const uint32_t*>(own[i]);
-  } else {
-    for (int i = 0; i < kLaneTokens; ++i) bits[i] = *reinterpret_cast<const uint16_t*>(own[i]);
-  }
-  if (tokens_left >= static_cast<int>(first) + kAhead + kLaneTokens) {
-    for (int i = 0; i < kLaneTokens; ++i) ptx::prefetch_element(address(first + kAhead + i));
-  }
+template <class Args>
+DEVICE HeadDecay load_head_decay(const Args& args, uint32_t head) {
+  const uint32_t a_log = load_float_bits(args.a_log, head);
+  const uint32_t dt_bias = load_float_bits(args.dt_bias, head);
+  return head_decay(decode(a_log, args.a_log.dtype), decode(dt_bias, args.dt_bias.dtype));
 }
 
-template <class Args>
-DEVICE RawGates load_gates(const Args& args, const LaunchPlan& plan, const Chunk& chunk,
-                           int tokens_left) {
-  RawGates raw{};
-  load_gate(raw.g, plan.g, args.g.dtype, chunk, tokens_left);
-  load_gate(raw.beta, plan.beta, args.beta.dtype, chunk, tokens_left);
-  if (args.gate_mode == kRawGate) {
-    raw.a_log = load_float_bits(args.a_log, chunk.head);
-    raw.dt_bias = load_float_bits(args.dt_bias, chunk.head);
+// One head's g or beta.
+struct alignas(16) HeadGate {
+  const char* start;  // null if absent
+  uint32_t token_bytes;
+  DType dtype;
+
+  DEVICE const char* address(uint32_t token) const {
+    return ptx::in_global_memory(start) + uint64_t{token} * token_bytes;
   }
+};
+
+struct HeadGates {
+  HeadGate g, beta;
+};
+
+template <class Args>
+DEVICE HeadGates find_head_gates(const Args& args, const LaunchPlan& plan, uint32_t head) {
+  auto find = [&](const GateView& gate, DType dtype) -> HeadGate {
+    return {gate.data + uint64_t{head} * gate.head_bytes, gate.token_bytes, dtype};
+  };
+  return {find(plan.g, args.g.dtype), find(plan.beta, args.beta.dtype)};
+}
+
+struct RawGates {
+  uint32_t g[kLaneTokens], beta[kLaneTokens];
+};
+
+// An absent gate is fp32 ones. Also starts fetching what the next call will load.
+DEVICE RawGates load_gates(const HeadGates& head, const Chunk& chunk, int tokens_left) {
+  constexpr int kAhead = 2 * kChunk;
+  const int first = first_own_token(), last = chunk.token + chunk.length - 1;
+  uint32_t tokens[kLaneTokens];
+  for (int i = 0; i < kLaneTokens; ++i) tokens[i] = lesser(chunk.token + first + i, last);
+  auto load = [&](uint32_t (&bits)[kLaneTokens], const HeadGate gate) {
+    for (uint32_t& one : bits) one = ptx::to_bits(1.0f);
+    if (!gate.start || chunk.length == 0) return;
+    for (int i = 0; i < kLaneTokens; ++i) {
+      const char* own = gate.address(tokens[i]);
+      bits[i] = gate.dtype == DType::kFloat32 ? *reinterpret_cast<const uint32_t*>(own)
+                                              : *reinterpret_cast<const uint16_t*>(own);
+    }
+    if (tokens_left - first < kAhead + kLaneTokens) return;
+    for (const uint32_t token : tokens) ptx::prefetch_element(gate.address(token + kAhead));
+  };
+  RawGates raw;
+  load(raw.g, head.g);
+  load(raw.beta, head.beta);
   return raw;
 }
 
@@ -79,32 +95,30 @@ DEVICE RawGates load_gates(const Args& args, const LaunchPlan& plan, const Chunk
 // the other company.
 template <class Args>
 DEVICE void compute_gates(Gates* gates, const Args& args, const LaunchPlan& plan,
-                          const Chunk& chunk, const RawGates& raw) {
+                          const Chunk& chunk, const RawGates& raw, const HeadDecay& head) {
   float logs[kLaneTokens], betas[kLaneTokens];
   for (int i = 0; i < kLaneTokens; ++i) {
     logs[i] = decode(raw.g[i], args.g.dtype);
     betas[i] = decode(raw.beta[i], args.beta.dtype);
   }
-  if (args.gate_mode == kRawGate) {
-    const float a_log = decode(raw.a_log, args.a_log.dtype);
-    const float dt_bias = decode(raw.dt_bias, args.dt_bias.dtype);
-    for (float& g : logs) g = log2_of_raw_gate(g, a_log, dt_bias);
-  } else if (args.gate_mode == kLogGate) {
+  if (plan.gate_mode == kRawGate) {
+    for (float& g : logs) g = log2_of_raw_gate(g, head);
+  } else if (plan.gate_mode == kLogGate) {
     for (float& g : logs) g *= kLog2E;
   } else {
     for (float& g : logs) g = log2_near_one(g, g - 1.0f);
   }
-  if (args.beta_is_logit) {
+  if (plan.beta_is_logit) {
     for (float& beta : betas) beta = sigmoid(beta);
   }
   const int first = first_own_token();
   float sum = 0.0f;
 #pragma unroll
   for (int i = 0; i < kLaneTokens; ++i) {
-    const bool inside = first + i < chunk.length;
-    if (inside && plan.g.data) sum += greater(logs[i], kLogFloor);
+    const bool inside = i < chunk.length - first;
+    if (inside) sum += greater(logs[i], kLogFloor);
+    else betas[i] = 0.0f;
     logs[i] = sum;
-    betas[i] = inside ? (plan.beta.data ? betas[i] : 1.0f) : 0.0f;
   }
 
   const float through = warp_running_sum<16>(sum);
@@ -114,15 +128,14 @@ DEVICE void compute_gates(Gates* gates, const Args& args, const LaunchPlan& plan
   if (!gates) return;
 #pragma unroll
   for (int i = 0; i < kLaneTokens; i += 2) {
-    const int pair = (first + i) / 2;
     const float x = logs[i], y = logs[i + 1];
     const ptx::Float2 c{ptx::exp2(x), ptx::exp2(y)};
-    gates->row_log.pair(pair) = {x, y};
-    gates->column_log.pair(pair) = {x - ptx::log2(betas[i]), y - ptx::log2(betas[i + 1])};
-    gates->key_read.pair(pair) = c;
-    gates->query_read.pair(pair) = {plan.scale * c.x, plan.scale * c.y};
-    gates->key_write.pair(pair) = {betas[i] * ptx::exp2(total - x),
-                                   betas[i + 1] * ptx::exp2(total - y)};
+    gates->row_log.pair_from(first, i) = {x, y};
+    gates->column_log.pair_from(first, i) = {x - ptx::log2(betas[i]), y - ptx::log2(betas[i + 1])};
+    gates->key_read.pair_from(first, i) = c;
+    gates->query_read.pair_from(first, i) = {plan.scale * c.x, plan.scale * c.y};
+    gates->key_write.pair_from(first, i) = {betas[i] * ptx::exp2(total - x),
+                                            betas[i + 1] * ptx::exp2(total - y)};
     if (i == 0 && first == 0) {
       gates->erases = c.x == 0.0f;
       gates->step = {ptx::exp2(total), chunk.follows && c.x != 0.0f};

@@ -102,6 +102,8 @@ DEVICE float fresh_copy(float x) {
   return copy;
 }
 
+DEVICE float magnitude(float x) { return fabsf(x); }
+
 // If one is NaN, these give the other.
 DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 DEVICE float minimum(float a, float b) { return fminf(a, b); }

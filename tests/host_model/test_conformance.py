@@ -283,8 +283,9 @@ def test_predicated_stores(probe):
 def test_extremes_pass_over_nan(probe):
     values = torch.tensor([-math.inf, -2, 0.5, 1, 3, 1e30, math.inf, math.nan])
     pairs = torch.cartesian_prod(values, values)
-    actual = per_thread(probe, "probe_extremes", pairs, 2).view(torch.float32)
-    assert_same(actual, torch.stack([torch.fmax(*pairs.T), torch.fmin(*pairs.T)], 1))
+    actual = per_thread(probe, "probe_extremes", pairs, 3).view(torch.float32)
+    a, b = pairs.T
+    assert_same(actual, torch.stack([a.fmax(b), a.fmin(b), a.abs().fmin(b)], 1))
 
 
 def test_flags_order_blocks(probe):

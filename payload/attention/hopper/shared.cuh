@@ -40,13 +40,13 @@ struct Shared {
   DEVICE Job<kStrips>& job(uint32_t number) { return job_slots[number % kJobDepth]; }
 
   DEVICE void init_barriers() {
-    claimed.init(1);
+    claimed.init(kWarpArrivals);
     for (Ring<1>& ring : queries_loaded) ring.init(1);
-    for (Ring<1>& ring : queries_used) ring.init(4);
+    for (Ring<1>& ring : queries_used) ring.init(4 * kWarpArrivals);
     keys.loaded.init(1);
     values.loaded.init(1);
-    keys.used.init(4 * kStrips);
-    values.used.init(4 * kStrips);
+    keys.used.init(4 * kStrips * kWarpArrivals);
+    values.used.init(4 * kStrips * kWarpArrivals);
   }
 };
 

@@ -37,21 +37,21 @@ struct Gram {
 
   // Each row belongs to four lanes. They correct its column_log, key_read, query_read and
   // key_write.
-  DEVICE float& own_gate(Gates& gates, int lower) const {
-    return own_rows(
-        reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4])[2 * lower];
+  DEVICE float* own_gate_rows(Gates& gates) const {
+    return own_rows(reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4]);
   }
 
   DEVICE void fold_norms(Rows& rows, Gates& gates, const RowFactors& own_gates,
                          const RowFactors& keys, const RowFactors& queries) const {
     const uint32_t which = ptx::opaque(lane_index()) % 4;
+    float* corrected = own_gate_rows(gates);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const float log = ptx::log2(keys[lower]);
       rows.log[lower] += log;
       rows.query[lower] *= queries[lower] * ptx::reciprocal(keys[lower]);
       const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
-      own_gate(gates, lower) = which == 0 ? own_gates[lower] - log : scaled;
+      corrected[2 * lower] = which == 0 ? own_gates[lower] - log : scaled;
     }
     ptx::sync_threads(kGramBarriers + first, kWarpgroup);
   }
@@ -128,7 +128,8 @@ struct Gram {
     const float* row_logs = own_rows(gates.row_log);
     Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
     auto load_own_gates = [&] {
-      for (int lower = 0; lower < 2; ++lower) own_gates[lower] = own_gate(gates, lower);
+      const float* upper = own_gate_rows(gates);
+      for (int lower = 0; lower < 2; ++lower) own_gates[lower] = upper[2 * lower];
     };
     if (!Config::kRescaleKeys && args.l2norm) load_own_gates();
     const Pass next = shared.await<Config>(n + stride);

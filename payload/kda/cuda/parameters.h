@@ -29,7 +29,7 @@ constexpr int kHeaderBytes = 3072, kScratchBytes = kStep * kKeyDim * sizeof(floa
 struct Call : Args {
   static constexpr int64_t launches = 1, team_heads = 1, summary_cost = 1;
   static constexpr int64_t segment_chunks = 0, even_segments = 0, fix_up_crews = 0;
-  static constexpr int64_t gate_mode = 0, checkpoint_every = 0;
+  static constexpr int64_t gate_mode = 0, beta_is_logit = 0, checkpoint_every = 0;
   static constexpr int64_t checkpoint_slots = 0, checkpoint_starts = 0, checkpoint_entries = 0;
   Tensor<1> a_log, dt_bias, prefix_lens, has_initial_state, output_state_indices;
   Tensor<1> checkpoint_cu_starts, checkpoint_state_indices;

@@ -282,10 +282,11 @@ KERNEL(32, 1) probe_store_pair_if(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_extremes(GRID_CONSTANT Params p) {
-  Rows<2, 2> rows(p);
+  Rows<2, 3> rows(p);
   const float a = rows.get_float(), b = rows.get_float();
   rows.put(ptx::maximum(a, b));
   rows.put(ptx::minimum(a, b));
+  rows.put(ptx::minimum(ptx::magnitude(a), b));
 }
 
 // A running sum over blocks. The input is one number for each, then as many zeroed flags.

@@ -4,6 +4,16 @@
 #include "common/access.cuh"
 #include "ptx/barrier.cuh"
 
+// A group of lanes synchronises, and one arrives for all. compute-sanitizer's racecheck orders only
+// that lane, so it needs a build with -DEVERY_LANE_ARRIVES.
+#ifdef EVERY_LANE_ARRIVES
+constexpr bool kEveryLaneArrives = true;
+#else
+constexpr bool kEveryLaneArrives = false;
+#endif
+constexpr int kWarpArrivals = kEveryLaneArrives ? 32 : 1;
+constexpr int kHalfWarpArrivals = kEveryLaneArrives ? 16 : 1;
+
 template <int kDepth>
 struct Ring {
   ptx::Barrier barriers[kDepth];
@@ -19,9 +29,9 @@ struct Ring {
   // One arrival for each thread that calls it.
   DEVICE void arrive(uint32_t item) { ptx::arrive((*this)[item]); }
 
-  // One arrival for the whole warp.
+  // Counts as kWarpArrivals.
   DEVICE void arrive_warp(uint32_t item) {
     ptx::sync_warp();
-    if (ptx::elect_one()) ptx::arrive((*this)[item]);
+    if (kEveryLaneArrives || ptx::elect_one()) ptx::arrive((*this)[item]);
   }
 };

@@ -28,6 +28,8 @@ struct GateView {
   uint32_t token_bytes, head_bytes;
 };
 
+enum GateMode : int32_t { kLinearGate, kLogGate, kRawGate };
+
 // The shape of a state in the workspace. The constants above are the Hopper kernel's.
 struct KeptLayout {
   int32_t row, elements;
@@ -36,6 +38,8 @@ struct KeptLayout {
 
 struct LaunchPlan {
   GateView g, beta;
+  GateMode gate_mode;  // linear for an absent g
+  bool beta_is_logit;  // never for an absent beta
   float scale;
 
   Phase phase;

@@ -32,7 +32,7 @@ void check_problem(const Args& args, DType element) {
   require(
       std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
       "a state pool has too many slots");
-  require(args.gate_mode != 2 || (args.a_log.present && args.dt_bias.present),
+  require(args.gate_mode != kRawGate || (args.a_log.present && args.dt_bias.present),
           "raw gates need a_log and dt_bias");
   require(args.checkpoint_every >= 0 && args.checkpoint_every % kChunk == 0,
           "checkpoint_every must be a multiple of 64");
@@ -59,7 +59,7 @@ template <class Args>
 GateView view_gate(const Tensor<2>& gate, const Args& args) {
   const int bytes = ffi::info(gate.dtype).bits / 8;
   const uint64_t token_bytes = args.tokens > 1 ? gate.stride[0] * bytes : 0;
-  const uint64_t head_bytes = args.heads > 1 ? gate.stride[1] * bytes : 0;
+  const uint64_t head_bytes = gate.data && args.heads > 1 ? gate.stride[1] * bytes : 0;
   ffi::require((token_bytes | head_bytes) >> 32 == 0, "a gate's strides must be below 4 GiB");
   return {static_cast<const char*>(gate.data), static_cast<uint32_t>(token_bytes),
           static_cast<uint32_t>(head_bytes)};
@@ -93,6 +93,8 @@ LaunchPlan checked_plan(const Args& args, KeptLayout kept, int counters = 0) {
   LaunchPlan plan{};
   plan.g = view_gate(args.g, args);
   plan.beta = view_gate(args.beta, args);
+  plan.gate_mode = args.g.present ? static_cast<GateMode>(args.gate_mode) : kLinearGate;
+  plan.beta_is_logit = args.beta.present && args.beta_is_logit;
   plan.scale = args.scale;
   plan.teams = args.blocks / team_size;
   plan.team_size = team_size;

@@ -57,7 +57,7 @@ struct LoadedGate {
 };
 
 DEVICE float decay_of(const LoadedGate& a, const LoadedGate& a_log, const LoadedGate& dt_bias) {
-  return ptx::exp2(log2_of_raw_gate(a.value(), a_log.value(), dt_bias.value()));
+  return ptx::exp2(log2_of_raw_gate(a.value(), head_decay(a_log.value(), dt_bias.value())));
 }
 
 DEVICE float sum_over_row(float sum) {

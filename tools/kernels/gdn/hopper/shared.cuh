@@ -45,6 +45,8 @@ struct Shared {
   Chunk chunk_slots[kPlanDepth];
   // The planner's own, since its registers are scarce.
   Sequence sequences[32];
+  HeadGates head_gates;
+  HeadDecay head_decay;
   StatePlace outgoing;
   int32_t outgoing_head;
 
@@ -83,15 +85,15 @@ struct Shared {
   }
 
   DEVICE void init_barriers(int state_warps) {
-    planned.init(1);
-    gates_ready.init(1);
+    planned.init(kHalfWarpArrivals);
+    gates_ready.init(kHalfWarpArrivals);
     keys_loaded.init(1);
     queries_loaded.init(1);
     values_loaded.init(1);
-    gram_ready.init(4);
-    queries_used.init(state_warps);
-    inverse_ready.init(1);
-    consumed.init(state_warps);
+    gram_ready.init(4 * kWarpArrivals);
+    queries_used.init(state_warps * kWarpArrivals);
+    inverse_ready.init(kWarpArrivals);
+    consumed.init(state_warps * kWarpArrivals);
     retired.init(1);
     transitions_loaded.init(1);
   }

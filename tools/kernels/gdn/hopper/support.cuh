@@ -18,7 +18,7 @@ struct Planner {
 
   DEVICE void announce(Ring<kPlanDepth>& ring, int count) const {
     ptx::sync_warp();
-    if (leads(count)) ptx::arrive(ring[n + half_warp()]);
+    if (kEveryLaneArrives ? half_warp() < count : leads(count)) ring.arrive(n + half_warp());
   }
 
   DEVICE void publish(const Chunk& chunk, int count) const {
@@ -68,12 +68,18 @@ struct Planner {
     const Args& args = parameters.problem.args;
     const LaunchPlan& plan = parameters.problem.plan;
     ChunkPlanner<Args, Config::kDirect> job{args, plan, sequence, part};
+    if (lane_index() == 0) shared.head_gates = find_head_gates(args, plan, job.head);
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
       publish(chunk, count);
-      const RawGates raw = load_gates(args, plan, chunk, tokens_left);
+      const RawGates raw = load_gates(shared.head_gates, chunk, tokens_left);
+      // After the gates are requested, so that the two latencies overlap.
+      if (plan.gate_mode == kRawGate && !chunk.follows && lane_index() == 0) {
+        shared.head_decay = load_head_decay(args, chunk.head);
+      }
+      ptx::sync_warp();
       Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
-      compute_gates(gates, args, plan, chunk, raw);
+      compute_gates(gates, args, plan, chunk, raw, shared.head_decay);
       announce(shared.gates_ready, count);
       n += count;
     });

@@ -22,10 +22,13 @@ DEVICE void run_planner(const Shared& shared, const Args& args, const LaunchPlan
   const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
     const ChunkPlanner<Args> planner{args, plan, sequence, part};
     planner.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
-      const RawGates raw = load_gates(args, plan, chunk, tokens_left);
+      const RawGates raw = load_gates(find_head_gates(args, plan, chunk.head), chunk, tokens_left);
+      const HeadDecay head =
+          plan.gate_mode == kRawGate ? load_head_decay(args, chunk.head) : HeadDecay{};
       publish(chunk, count);
       const bool exists = half_warp() < count;
-      compute_gates(exists ? &shared.gates(n + half_warp()) : nullptr, args, plan, chunk, raw);
+      Gates* gates = exists ? &shared.gates(n + half_warp()) : nullptr;
+      compute_gates(gates, args, plan, chunk, raw, head);
       if (exists) shared->gates_ready.arrive(n + half_warp());
       n += count;
     });

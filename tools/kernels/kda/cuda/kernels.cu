@@ -16,8 +16,8 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
   Header& shared = ptx::shared_memory<Header>();
   if (const int order = ptx::thread_index(); order < kOrders) {
     ptx::init(shared.planned[order], 1);
-    ptx::init(shared.prepared[order], 1);
-    ptx::init(shared.consumed[order], problem.state_warps);
+    ptx::init(shared.prepared[order], kWarpArrivals);
+    ptx::init(shared.consumed[order], problem.state_warps * kWarpArrivals);
   }
   ptx::sync_block();
 
