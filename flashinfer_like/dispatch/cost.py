@@ -183,7 +183,7 @@ def estimate(shape: PrefillShape, sms: int, tuning: PrefillTuning, choice: Choic
     if choice.segment_chunks:
         rows = fix_up_rows(shape, sms, choice)
         steps = max(fix_up_steps, fix_ups * shape.heads * shape.value_dim / rows / sms)
-        time += launch(first_jobs, first_tokens, 0) + tuning.cp_launches
+        time += launch(first_jobs, first_tokens, 0) + tuning.cp_rounds
         time += steps * rows * tuning.fix_up_row
     elif shape.sequences * groups <= teams and shape.sequences <= _MOST_DIRECT_SEQUENCES:
         time -= tuning.direct_saving
@@ -197,7 +197,7 @@ def quickest(shape: PrefillShape, sms: int, tuning: PrefillTuning, allowed: list
     spread = chunks * tuning.output_chunk, 2 * chunks * tuning.split_output_chunk
     best, least = allowed[0], math.inf
     for choice in dict.fromkeys(allowed):
-        fixed = tuning.cp_launches if choice.segment_chunks else -tuning.direct_saving
+        fixed = tuning.cp_rounds if choice.segment_chunks else -tuning.direct_saving
         hopeless = tuning.launch + fixed + spread[choice.split_values] > least
         if not hopeless and (time := estimate(shape, sms, tuning, choice)) < least:
             best, least = choice, time

@@ -1,4 +1,4 @@
-"""Plans for the Hopper kernel: the route, its launches and its workspace."""
+"""Plans for the Hopper kernel: the route, its blocks and its workspace."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 _THREADS = 512
-_COUNTER_BYTES = 2 * 8
+_COUNTERS = 3  # of 8 bytes, before a flag for each block
 _STATE_BYTES = 128 * 136 * 4  # with padded rows
 _FLAG_BYTES = 8 * 8
 _MOST_CUT_STATES = 512  # 68 MiB with their transitions
@@ -17,8 +17,8 @@ _MOST_CUT_STATES = 512  # 68 MiB with their transitions
 class LaunchArgs(NamedTuple):
     """The launcher's trailing arguments."""
 
-    launches: int  # 1 or 2; one stops the CP route early, to show M and N
-    blocks: int
+    rounds: int  # of blocks, 1 or 2; one stops the CP route early, to show M and N
+    blocks: int  # in a round
     team_heads: int
     split_values: bool
     segment_chunks: int  # the most that a segment may have; 0 for no cuts
@@ -86,7 +86,7 @@ def build(
 
     job, output, summary = cost.weights(shape, tuning, choice)
     arguments = LaunchArgs(
-        launches=2 if cp else 1,
+        rounds=2 if cp else 1,
         blocks=blocks,
         team_heads=choice.team_heads,
         split_values=choice.split_values,
@@ -99,21 +99,13 @@ def build(
         output_cost=output,
         summary_cost=summary,
     )
-    workspace = 2 * cuts * shape.heads * _STATE_BYTES + cp * _COUNTER_BYTES
+    workspace = 2 * cuts * shape.heads * _STATE_BYTES + cp * 8 * (_COUNTERS + blocks)
     if hands_over:
         workspace += blocks * (_STATE_BYTES + _FLAG_BYTES)
 
-    # T is never stored: each launch of the chunk kernel computes it just ahead of its use.
-    stages = [Stage("T precompute", 0, (blocks,), _THREADS)]
-    if cp:
-        stages += [
-            Stage("MN precompute", 0, (blocks,), _THREADS),
-            Stage("state fix-up", 1, (blocks,), _THREADS),
-            Stage("CP prefill", 1, (blocks,), _THREADS),
-        ]
-    else:
-        stages.append(Stage("prefill", 0, (blocks,), _THREADS))
+    # T is never stored: each block computes it just ahead of its use.
+    later = ("MN precompute", "state fix-up", "CP prefill") if cp else ("prefill",)
+    grid = (arguments.rounds * blocks,)
+    stages = tuple(Stage(name, 0, grid, _THREADS) for name in ("T precompute", *later))
     route = "cp" if cp else "plain"
-    return PrefillPlan(
-        "gdn_prefill_hopper", shape.dtype, route, tuple(stages), workspace, arguments
-    )
+    return PrefillPlan("gdn_prefill_hopper", shape.dtype, route, stages, workspace, arguments)

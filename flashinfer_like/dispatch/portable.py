@@ -25,7 +25,7 @@ _SERIAL_LAUNCHES = ("sm_80", "sm_86", "sm_89")
 class LaunchArgs(NamedTuple):
     """The launcher's trailing arguments. Those with no comment are as for the Hopper kernel."""
 
-    launches: int  # 1 or 3, since the fix-up has its own
+    rounds: int  # 1 or 3, since the fix-up has its own; each is a launch
     blocks: int
     team_heads: int
     split_values: int  # how many times a state's rows are halved among blocks
@@ -94,7 +94,7 @@ class _Route:
         crew = shape.heads * shape.value_dim // _WARP_ROWS
         job, output, summary = cost.weights(shape, self.tuning, choice)
         arguments = LaunchArgs(
-            launches=3 if self.cp else 1,
+            rounds=3 if self.cp else 1,
             blocks=blocks,
             team_heads=choice.team_heads,
             split_values=self.halvings + choice.split_values,

@@ -21,7 +21,7 @@ class PrefillTuning:
     summary_chunk: float  # the same for M or N
     split_output_chunk: float  # with V split between two SMs
     split_summary_chunk: float
-    cp_launches: float  # what the further launches of the CP route add
+    cp_rounds: float  # what the further rounds of the CP route add
     fix_up_row: float  # one segment, for each row of a state that a block takes
     bytes_per_us: float  # device memory
     shortest_part: int  # the fewest chunks on either side of a hand-over
@@ -41,7 +41,7 @@ HOPPER = PrefillTuning(
     summary_chunk=1.45,
     split_output_chunk=1.555,
     split_summary_chunk=1.155,
-    cp_launches=4.8,
+    cp_rounds=4.8,
     fix_up_row=0.045,
     bytes_per_us=2.8e6,
     shortest_part=2,
@@ -61,7 +61,7 @@ PORTABLE = replace(
     summary_chunk=3.35,
     split_output_chunk=3.33,
     split_summary_chunk=2.78,
-    cp_launches=6.8,
+    cp_rounds=6.8,
     fix_up_row=0.2,
     shortest_part=3,
 )

@@ -71,7 +71,7 @@ struct ChunkPlanner {
   }
 
   DEVICE StatePlace find_source() const {
-    if (part.begin > 0) return {StatePlace::kHandOver, ptx::block_index() - plan.team_size};
+    if (part.begin > 0) return {StatePlace::kHandOver, own_block(plan) - plan.team_size};
     if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
     if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
     if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
@@ -83,8 +83,8 @@ struct ChunkPlanner {
   }
 
   DEVICE StatePlace find_sink() const {
-    if (part.end < part.chunks) return {StatePlace::kHandOver, ptx::block_index()};
-    if (!kPlain && plan.phase == Phase::kSummarise) {
+    if (part.end < part.chunks) return {StatePlace::kHandOver, own_block(plan)};
+    if (!kPlain && summarises(plan)) {
       const bool transition = part.pass == Pass::kTransition;
       return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment);
     }

@@ -15,14 +15,6 @@ constexpr int kKeptRow = kHeadDim + 8;
 constexpr int kKeptElements = kHeadDim * kKeptRow;
 constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
-// A sequence is cut into one or more segments, which two launches of the chunk kernel cover.
-enum class Phase : int32_t {
-  // The outputs of a cut sequence's first segment, and M and N of its middle segments.
-  kSummarise,
-  // The outputs of every other segment. The plain route is this phase alone, with no cuts.
-  kFinish,
-};
-
 // g or beta, in the form that takes the fewest instructions to address. Null if absent.
 struct GateView {
   const char* data;
@@ -43,7 +35,7 @@ struct LaunchPlan {
   bool beta_is_logit;  // never for an absent beta
   float scale;
 
-  Phase phase;
+  uint32_t summarising_blocks;  // see rounds.cuh
   int32_t teams;
   int32_t team_size;    // blocks
   int32_t head_groups;  // of the heads that a team takes together

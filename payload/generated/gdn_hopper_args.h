@@ -48,7 +48,7 @@ struct Args {
   bool l2norm;
   int64_t checkpoint_every;
   bool write_empty;
-  int64_t launches;
+  int64_t rounds;
   int64_t blocks;
   int64_t team_heads;
   bool split_values;

@@ -92,7 +92,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.l2norm = unpack.boolean("l2norm");
   args.checkpoint_every = unpack.integer("checkpoint_every");
   args.write_empty = unpack.boolean("write_empty");
-  args.launches = unpack.integer("launches");
+  args.rounds = unpack.integer("rounds");
   args.blocks = unpack.integer("blocks");
   args.team_heads = unpack.integer("team_heads");
   args.split_values = unpack.integer("split_values");

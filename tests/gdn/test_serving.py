@@ -195,7 +195,7 @@ def test_a_fused_call_launches_no_kernel_but_ours(target):
         flashinfer_like.chunk_gated_delta_rule(**problem)
         torch.cuda.synchronize()
     on_gpu = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
-    assert len(on_gpu) == (2 if target.route["use_cp"] else 1)
+    assert len(on_gpu) == 1
     assert set(on_gpu) <= {"gdn_prefill_chunks", "gdn_prefill_direct"}
 
 

@@ -21,21 +21,22 @@ RAGGED = [300, 5, 0, 100, 64, 193]
 
 
 class Stopped(NamedTuple):
-    """What the first launches left. Slots that nothing wrote are NaN."""
+    """What the first rounds left. Slots that nothing wrote are NaN."""
 
     launch: hopper.LaunchArgs
     states: torch.Tensor  # [cut, head, V, K]
     transitions: torch.Tensor  # [cut, head, K, K]
 
 
-def stop_after(launches, target, problem):
+def run_rounds(rounds, target, problem):
+    """Returns the launcher's trailing arguments and the workspace."""
     launch_args = (portable if target.portable else hopper).LaunchArgs
     real_launcher, count = runtime.launcher, len(launch_args._fields)
     seen = []
 
     def launcher(*module):
         def run(*arguments):
-            launch = launch_args._make(arguments[-count:])._replace(launches=launches)
+            launch = launch_args._make(arguments[-count:])._replace(rounds=rounds)
             seen.extend((launch, arguments[len(TENSORS)]))
             real_launcher(*module)(*arguments[:-count], *launch)
 
@@ -43,7 +44,11 @@ def stop_after(launches, target, problem):
 
     with mock.patch.object(runtime, "launcher", launcher):
         target.call(problem)
-    launch, workspace = seen
+    return seen
+
+
+def stop_after(rounds, target, problem):
+    launch, workspace = run_rounds(rounds, target, problem)
     (tokens, heads), sequences = problem["g"].shape, len(problem["cu_seqlens"]) - 1
     cuts = most_cuts(tokens, sequences, launch.segment_chunks)
     hand_overs = launch.blocks if launch.shortest_part else 0
@@ -255,3 +260,14 @@ def test_most_cuts_is_reached(sequences, segment_chunks):
     shortest_cut = (segment_chunks - 1) * CHUNK + 2
     assert len(cut_positions(shortest_cut, CHUNK - 1, segment_chunks, even=False)) == 1
     assert most_cuts(sequences * shortest_cut, sequences, segment_chunks) == sequences
+
+
+@on("model-cut", "cuda-cut")
+@pytest.mark.parametrize("lengths", [RAGGED, [5]], ids=["cuts", "no_cuts"])
+def test_the_second_round_lowers_the_flags_of_the_first(target, lengths):
+    """A graph's replay raises the same values, and must not find them there."""
+    problem = target.problem(lengths)
+    for rounds, raised in ((1, True), (2, False)):
+        launch, workspace = run_rounds(rounds, target, problem)
+        flags = workspace.view(torch.int64)[-launch.blocks :]
+        assert flags.ne(0).tolist() == [raised] * launch.blocks

@@ -24,6 +24,10 @@ def hand_overs():
     test_schedules.test_every_schedule_gives_the_same_bits("model-plain")
 
 
+def cuts():
+    test_schedules.test_every_schedule_gives_the_same_bits("model-cut")
+
+
 # A pattern that matches one place in the module's sources, its replacement, and a test to fail.
 FAULTS = {
     "dropped_barrier_wait": (
@@ -34,6 +38,7 @@ FAULTS = {
     "tail_mask_off_by_one": (r"(bool inside =[^;<]*)<( chunk\.length)", r"\1<=\2", ragged_batch),
     "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4", ragged_batch),
     "dropped_wait_for_a_block": (r"ptx::wait_acquire\(flag[^;]*;", ";", hand_overs),
+    "dropped_wait_for_a_round": (r"ptx::wait_acquire\([^;]*kSummarised[^;]*;", ";", cuts),
 }
 
 

@@ -11,7 +11,7 @@ SPEC = ModuleSpec(
     arguments=(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16)),
         # The plan: flashinfer_like.dispatch.portable.LaunchArgs describes each.
-        Scalar("launches", int),
+        Scalar("rounds", int),
         Scalar("blocks", int),
         Scalar("team_heads", int),
         Scalar("split_values", int),

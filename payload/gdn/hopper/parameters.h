@@ -11,8 +11,8 @@ namespace gdn {
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
 
-// In the workspace of the CP route.
-enum Counter { kSlicesDrawn, kSlicesFinished, kCounters };
+// In the workspace of the CP route. From kSummarised on there is a flag for each block of a round.
+enum Counter { kSlicesDrawn, kSlicesFinished, kBlocksPassed, kSummarised };
 
 struct Problem {
   Args args;

@@ -58,13 +58,13 @@ static void launch(const Args& args, DLDevice device) {
   if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
 
   const cuda::Program<2>::Scope gpu(program, device);
-  problem.plan.phase = args.segment_chunks > 0 ? Phase::kSummarise : Phase::kFinish;
+  problem.plan.summarising_blocks = args.segment_chunks > 0 ? args.blocks : 0;
   gpu.launch(kChunks, args.blocks, problem.layout.end, problem, false);
-  if (args.launches < 2) return;
+  if (args.rounds < 2) return;
   const int64_t slices = args.fix_up_crews * args.heads * (args.value_dim / 16);
   gpu.launch(kFixUp, slices, problem, args.overlap_launches);
-  if (args.launches < 3) return;
-  problem.plan.phase = Phase::kFinish;
+  if (args.rounds < 3) return;
+  problem.plan.summarising_blocks = 0;
   gpu.launch(kChunks, args.blocks, problem.layout.end, problem, args.overlap_launches);
 }
 

@@ -36,9 +36,9 @@ DEVICE void run_planner(const Shared& shared, const Args& args, const LaunchPlan
   });
   publish(Chunk{Pass::kEnd}, 1);
 
-  if (plan.phase != Phase::kFinish) return;
-  zero_rows(args, 0, shares.scan().end, lane_index(), 32, args.value_dim);
-  zero_rows(args, end_token, args.tokens, lane_index(), 32, args.value_dim);
+  if (summarises(plan)) return;
+  zero_rows(args, plan, 0, shares.scan().end, lane_index(), 32, args.value_dim);
+  zero_rows(args, plan, end_token, args.tokens, lane_index(), 32, args.value_dim);
 }
 
 template <class Element>

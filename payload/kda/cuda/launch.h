@@ -47,7 +47,6 @@ inline Problem checked_problem(const Args& args) {
 static void launch(const Args& args, DLDevice device) {
   Problem problem = checked_problem(args);
   if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
-  problem.plan.phase = gdn::Phase::kFinish;
   const cuda::Program<1>::Scope gpu(program, device);
   gpu.launch(0, args.blocks, problem.slots_end, problem, false);
 }

@@ -42,8 +42,8 @@ DEVICE void run_planner(Header& shared, const Problem& problem) {
       });
   publish({0, kNoMore}, lane_index(), lane_index() < problem.preparers);
 
-  gdn::zero_rows(args, 0, shares.scan().end, lane_index(), 32, args.value_dim);
-  gdn::zero_rows(args, end_token, args.tokens, lane_index(), 32, args.value_dim);
+  gdn::zero_rows(args, problem.plan, 0, shares.scan().end, lane_index(), 32, args.value_dim);
+  gdn::zero_rows(args, problem.plan, end_token, args.tokens, lane_index(), 32, args.value_dim);
 }
 
 }  // namespace kda

@@ -66,15 +66,15 @@ GateView view_gate(const Tensor<2>& gate, const Args& args) {
 }
 
 template <class Args>
-LaunchPlan checked_plan(const Args& args, KeptLayout kept, int counters = 0) {
+LaunchPlan checked_plan(const Args& args, KeptLayout kept, int64_t counters = 0) {
   using ffi::require;
   const int64_t team_size = args.team_heads * (int64_t{1} << args.split_values);
   require(args.team_heads > 0 && args.heads % args.team_heads == 0 && args.blocks > 0 &&
               args.blocks <= 1 << 16 && args.blocks % team_size == 0,
           "the plan's teams do not fit the heads and blocks");
   require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.shortest_part >= 0 &&
-              args.launches >= 1 && args.launches <= (args.segment_chunks > 0 ? 3 : 1),
-          "the plan's segments and launches disagree");
+              args.rounds >= 1 && args.rounds <= (args.segment_chunks > 0 ? 3 : 1),
+          "the plan's segments and rounds disagree");
   require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
               std::max({args.job_cost, args.output_cost, args.summary_cost}) <= 1 << 10 &&
               (args.job_cost + std::max(args.output_cost, args.summary_cost)) * most_chunks(args) <=

@@ -1,4 +1,4 @@
-// Divides a launch's work among the blocks, from the real lengths. Each block derives its own
+// Divides a round's work among the blocks, from the real lengths. Each block derives its own
 // share with one warp; nothing is exchanged and the host's hints play no part.
 //
 // A job is one pass over one segment for one group of heads. A team of blocks takes it, a block
@@ -10,6 +10,7 @@
 // job is longer than a share, so the state is ready when it is needed (McNaughton's rule).
 #pragma once
 
+#include "gdn/rounds.cuh"
 #include "gdn/sequences.cuh"
 
 namespace gdn {
@@ -45,16 +46,15 @@ struct Shares {
   const LaunchPlan& plan;
   Sequence (&batch)[32];  // in shared memory: registers are scarce
 
-  DEVICE bool summarising() const { return plan.phase == Phase::kSummarise; }
   DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0, plan.most_lead}; }
   DEVICE bool holds_middle(int lane) const { return args.segment_chunks > 0 && lane % 2 == 0; }
 
   DEVICE JobRun run_of(const Sequence& s, int lane) const {
     JobRun run{0, s.segment_chunks, static_cast<int>(args.output_cost), 0};
     if (holds_middle(lane)) {
-      run.jobs = greater(s.segments - 2, 0) * (summarising() ? 2 : 1);
-      if (summarising()) run.chunk_cost = args.summary_cost;
-    } else if (summarising()) {
+      run.jobs = greater(s.segments - 2, 0) * (summarises(plan) ? 2 : 1);
+      if (summarises(plan)) run.chunk_cost = args.summary_cost;
+    } else if (summarises(plan)) {
       run.jobs = s.segments > 1;
       run.chunks += s.lead;
     } else {
@@ -71,8 +71,8 @@ struct Shares {
     JobPart part{Pass::kOutputs, 0,         static_cast<int>(job) - nth * plan.head_groups, 0,
                  run.chunks,     run.chunks};
     if (!holds_middle(lane)) {
-      part.segment = summarising() ? 0 : s.segments - 1;
-    } else if (summarising()) {
+      part.segment = summarises(plan) ? 0 : s.segments - 1;
+    } else if (summarises(plan)) {
       part.segment = 1 + nth / 2;
       part.pass = nth % 2 ? Pass::kTransition : Pass::kFromZero;
     } else {
@@ -94,7 +94,7 @@ struct Shares {
   // A stretch of the line of cheap jobs, measured in cost, or one place in the line of dear ones.
   struct Share {
     uint32_t dear_above;
-    bool dear;
+    uint32_t dear;  // As a bool it takes two registers.
     uint32_t begin, end;
   };
 
@@ -116,7 +116,7 @@ struct Shares {
 
   // The first round counts every job as cheap, to find what is dear.
   DEVICE Share own_share(int& last_offset) const {
-    const uint32_t teams = plan.teams, team = divide(ptx::block_index(), plan.by_team_size);
+    const uint32_t teams = plan.teams, team = divide(own_block(plan), plan.by_team_size);
     constexpr uint32_t kUnknown = ~0u;
 #pragma unroll 1
     for (uint32_t dear_above = ptx::shuffle(kUnknown, 0);;) {

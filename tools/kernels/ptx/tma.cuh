@@ -48,6 +48,9 @@ DEVICE void tma_wait_stores() {
 // Orders this thread's shared-memory writes before later reads by TMA or wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The same for the writes to global memory that this thread has acquired.
+DEVICE void fence_async_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 // Hints: they change no result.
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));

@@ -16,6 +16,7 @@ void tma_store(const void* shared, const TensorMap& map, Coordinates at);
 void tma_commit_stores();
 void tma_wait_stores(int later);
 void fence_async_proxy();
+inline void fence_async_proxy_global() {}
 
 template <int kLater = 0>
 void tma_wait_stores() {

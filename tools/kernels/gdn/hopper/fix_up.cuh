@@ -2,11 +2,11 @@
 // at each cut in place of N. The state's rows are independent, so a head is several slices of work.
 // Products are in TF32, which has fp32's range and is four times as accurate as bf16 here.
 //
-// It opens the second launch, on the state warps, in the memory of the tiles. Blocks draw slices
-// until none is left, so none ever waits for a block that has not started.
+// It opens the second round, on the state warps, in the memory of the tiles. Blocks draw slices
+// until none is left, so none waits for a later block that has not started.
 #pragma once
 
-#include "gdn/hopper/shared.cuh"
+#include "gdn/hopper/relay.cuh"
 
 namespace gdn {
 
@@ -35,7 +35,8 @@ struct FixUp {
   uint32_t own_column = 32 * warp + 8 * (lane % 4);
   uint32_t step = 0;  // counts on through all of the block's slices
 
-  DEVICE void sync() const { ptx::sync_threads(kFixUpBarrier, 8 * args.fix_up_rows); }
+  DEVICE int threads() const { return 8 * args.fix_up_rows; }
+  DEVICE void sync() const { ptx::sync_threads(kFixUpBarrier, threads()); }
 
   // Calls visit(four of `part`, their place among rows of kRow floats).
   template <int kRow, class Visit>
@@ -130,7 +131,7 @@ struct FixUp {
     return ptx::shuffle(shared.slice, 0);
   }
 
-  // Returns how many slices the launch has.
+  // Returns how many slices the round has.
   DEVICE int run() {
     const int heads = args.heads, shift = args.fix_up_rows == 16 ? 3 : 2;  // slices of a head
     int passed = 0, slice = -1;
@@ -140,7 +141,7 @@ struct FixUp {
         const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
         const int cuts = ptx::shuffle(own.segments - 1, ptx::lowest_bit(lanes));
         if (slice < 0) {
-          ptx::wait_previous_kernel();
+          await_summaries(args, plan, threads());
           slice = draw_slice(false);
         }
         for (; slice < passed + (heads << shift); slice = draw_slice(true)) {
@@ -154,30 +155,27 @@ struct FixUp {
         passed += heads << shift;
       }
     }
+    if (slice < 0) await_summaries(args, plan, threads());
     ptx::fence_async_proxy();  // TMA writes the tiles next.
     return passed;
   }
 };
 
-// Where the loader meets the state warps.
+// Where the loader and the inverters meet the state warps.
 DEVICE void await_free_tiles(const Args& args) {
-  ptx::sync_threads(kTilesFree, 32 + (32 * kStateWarps >> args.split_values));
+  ptx::sync_threads(kTilesFree, 32 * (1 + kInverseWarps + (kStateWarps >> args.split_values)));
 }
 
-// The state warps' first job on the CP route. In the first launch they only clear the counters.
+// The state warps' first job in the second round.
 DEVICE void fix_up_states(Shared& shared, const Problem& problem, int group, int warp) {
   const auto& [args, plan] = problem;
-  const int thread = ptx::thread_index();
-  if (plan.phase == Phase::kSummarise) {
-    if (ptx::block_index() == 0 && thread < kCounters) plan.counters[thread] = 0;
-    return;
-  }
   int slices = 0;
   if (16 * group < args.fix_up_rows) slices = FixUp{shared, args, plan, group, warp}.run();
   await_free_tiles(args);
-  ptx::wait_previous_kernel();
-  if (thread == 0 && slices > 0) ptx::wait_acquire(&plan.counters[kSlicesFinished], slices);
-  ptx::sync_threads(kStateBarrier, 32 * kStateWarps >> args.split_values);
+  if (ptx::thread_index() == 0 && slices > 0) {
+    ptx::wait_acquire(&plan.counters[kSlicesFinished], slices);
+  }
+  sync_state_warps(args);
 }
 
 }  // namespace gdn

@@ -9,7 +9,7 @@
 //
 // With V split between two blocks, four state warps suffice, and the other four take every second
 // chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh), and
-// the second launch of the CP route opens with the fix-up (fix_up.cuh).
+// the second round of the CP route opens with the fix-up (fix_up.cuh).
 //
 // Only the state role depends on the previous chunk; the others run ahead of it. Together the
 // roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
@@ -60,19 +60,20 @@ DEVICE void run_chunks(const Parameters& parameters) {
   const int group = warp_index() / 4, warp = warp_index() % 4;
   // The planner has much to do before it needs a barrier, so it does not wait for them here.
   auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
-  ptx::allow_next_kernel();
 
   const bool split = problem.args.split_values;
-  const bool cp = !Config::kDirect && problem.args.segment_chunks > 0;
+  const bool fixes_up =
+      !Config::kDirect && problem.args.segment_chunks > 0 && !summarises(problem.plan);
   if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
     await_barriers();
-    if (cp) fix_up_states(shared, problem, group, warp);
+    if (fixes_up) fix_up_states(shared, problem, group, warp);
     Recurrence<Config>{shared, problem, group, warp}.run();
+    if (!Config::kDirect && summarises(problem.plan)) return report_summarised(problem);
     const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
-    if (group == 0 && problem.plan.phase == Phase::kFinish && (first > 0 || end < tokens)) {
-      zero_rows(problem.args, 0, first, 32 * warp + lane_index(), 128);
-      zero_rows(problem.args, end, tokens, 32 * warp + lane_index(), 128);
+    if (group == 0 && (first > 0 || end < tokens)) {
+      zero_rows(problem.args, problem.plan, 0, first, 32 * warp + lane_index(), 128);
+      zero_rows(problem.args, problem.plan, end, tokens, 32 * warp + lane_index(), 128);
     }
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
@@ -87,10 +88,14 @@ DEVICE void run_chunks(const Parameters& parameters) {
     }
     if (warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
     await_barriers();
-    if (warp < static_cast<int>(kInverseWarps)) return run_inverter<Config>(shared, warp);
+    if (warp < static_cast<int>(kInverseWarps)) {
+      if (fixes_up) await_free_tiles(problem.args);
+      if (fixes_up && warp == 1) lower_flags_if_last(problem);
+      return run_inverter<Config>(shared, warp);
+    }
     ptx::sync_threads(kPlannerAndLoader, 64);
     const Loader<Config> loader{shared, parameters};
-    if (cp && problem.plan.phase == Phase::kFinish) {
+    if (fixes_up) {
       if (ptx::elect_one()) loader.prefetch_first();
       await_free_tiles(problem.args);
     }

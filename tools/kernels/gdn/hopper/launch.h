@@ -1,4 +1,4 @@
-// Launches GDN prefill on Hopper: once on the plain route, twice on the CP route.
+// Launches GDN prefill on Hopper. Either route is one launch.
 #pragma once
 
 #include "gdn/hopper/parameters.h"
@@ -41,10 +41,13 @@ static void launch(const Args& args, DLDevice device) {
                "the fix-up takes 16 rows for each state warpgroup, or for one");
   ffi::require(args.lead_chunks >= 0 && args.lead_chunks <= args.segment_chunks,
                "the plan's lead is out of range");
+  ffi::require(args.rounds <= 2, "the plan has too many rounds");
   const bool cp = args.segment_chunks > 0;
   Parameters parameters;
   Problem& problem = parameters.problem;
-  problem = {args, checked_plan(args, {kKeptRow, kKeptElements, kStateWarps}, cp ? kCounters : 0)};
+  const int64_t counters = cp ? kSummarised + args.blocks : 0;
+  problem = {args, checked_plan(args, {kKeptRow, kKeptElements, kStateWarps}, counters)};
+  problem.plan.summarising_blocks = cp ? args.blocks : 0;
   problem.plan.most_lead = args.lead_chunks;
   if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
 
@@ -59,17 +62,13 @@ static void launch(const Args& args, DLDevice device) {
   encode(parameters.k, args.k, args.k_heads);
   encode(parameters.v, args.v, args.v_heads);
   encode(parameters.output, args.output, args.heads);
-  problem.plan.phase = cp ? Phase::kSummarise : Phase::kFinish;
   if (is_direct(problem)) return gpu.launch(kDirect, args.blocks, parameters, false);
 
   parameters.swaps_initial = cuda::encode_states(parameters.initial_states, args.initial_state,
                                                  args.initial_slots, args.heads);
   parameters.swaps_final = cuda::encode_states(parameters.final_states, args.output_state,
                                                args.output_slots, args.heads);
-  gpu.launch(kChunks, args.blocks, parameters, false);
-  if (args.launches < 2) return;
-  problem.plan.phase = Phase::kFinish;
-  gpu.launch(kChunks, args.blocks, parameters, true);
+  gpu.launch(kChunks, args.rounds * args.blocks, parameters, false);
 }
 
 }  // namespace gdn

@@ -26,7 +26,7 @@ constexpr int kHeaderBytes = 3072, kScratchBytes = kStep * kKeyDim * sizeof(floa
 
 // The call as GDN's division of work sees it: one with no cuts, checkpoints or scalar decay.
 struct Call : Args {
-  static constexpr int64_t launches = 1, team_heads = 1, summary_cost = 1;
+  static constexpr int64_t rounds = 1, team_heads = 1, summary_cost = 1;
   static constexpr int64_t segment_chunks = 0, even_segments = 0, fix_up_crews = 0;
   static constexpr int64_t gate_mode = 0, beta_is_logit = 0, checkpoint_every = 0;
   static constexpr int64_t checkpoint_slots = 0, checkpoint_starts = 0, checkpoint_entries = 0;
