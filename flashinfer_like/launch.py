@@ -95,6 +95,10 @@ class Launch:
         self._repeat: Repeat | None = None
         self._operands: tuple[Any, ...] = ()
 
+    @property
+    def has_stand_ins(self) -> bool:
+        return bool(self._copies_in or self._copies_out)
+
     def bind(self, given: int) -> Repeat | None:
         """A native function that repeats this launch with its first `given` arguments replaced.
 

@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled
-from torch._C import _increment_version
+from torch._C import _any_requires_grad, _increment_version
 
 from flashinfer_like.launch import Allocation, Launch, Repeat
 
@@ -43,10 +43,12 @@ def take(key: Hashable, tensors: Sequence[Any]) -> Sequence[Any] | None:
         return None
     repeat, given, written, results = shortcut
     # These two flags do not cross into native code.
-    grad = is_grad_enabled()
-    for tensor in given(tensors):
-        if tensor is None or _is_neg(tensor) or (grad and tensor.requires_grad):
+    read = given(tensors)
+    try:
+        if any(map(_is_neg, read)) or (is_grad_enabled() and _any_requires_grad(*read)):
             return None
+    except TypeError:  # One is absent.
+        return None
     if results:
         tensors = list(tensors)
         for index, shape, dtype in results:
@@ -59,8 +61,15 @@ def take(key: Hashable, tensors: Sequence[Any]) -> Sequence[Any] | None:
     return tensors
 
 
-def keep(key: Hashable, launch: Launch) -> None:
-    """Remember a launch that has run with no stand-ins. Nothing that is kept refers to a tensor."""
+def run_and_keep(key: Hashable, launch: Launch) -> Sequence[Any]:
+    """Run a checked launch and return its tensors. Nothing that is kept refers to one."""
+    launch.run()
+    if not launch.has_stand_ins:
+        _keep(key, launch)
+    return launch.tensors
+
+
+def _keep(key: Hashable, launch: Launch) -> None:
     tensors, recipe = launch.tensors, launch.recipe
     repeat = launch.bind(len(tensors))
     if repeat is None:

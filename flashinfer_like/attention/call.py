@@ -47,10 +47,7 @@ def run(
         _check_offsets(operands)
     stand_ins = find_stand_ins(operands, recipe.launch)
     launch = Launch(runtime.launcher(*recipe.module), operands, recipe.launch, stand_ins)
-    launch.run()
-    if not stand_ins:
-        shortcuts.keep(key, launch)
-    return launch.tensors
+    return shortcuts.run_and_keep(key, launch)
 
 
 def _check(tensors: tuple[Any, ...], scale: float | None, causal: bool, return_lse: bool) -> Recipe:

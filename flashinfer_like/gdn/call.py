@@ -35,10 +35,7 @@ def run(
         launch = Launch(runtime.launcher(*recipe.module), tensors, recipe.launch, stand_ins)
         if checking:
             contents.check(launch.tensors, recipe.options, host_offsets)
-        launch.run()
-        if not stand_ins:
-            shortcuts.keep(key, launch)
-        done = launch.tensors
+        done = shortcuts.run_and_keep(key, launch)
     return _result(done, options)
 
 

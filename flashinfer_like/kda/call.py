@@ -30,10 +30,7 @@ def run(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Sequence[Any]:
     launch = Launch(runtime.launcher(*found.module), tensors, found.launch, stand_ins)
     if checking:
         _check_contents(launch.tensors, options)
-    launch.run()
-    if not stand_ins:
-        shortcuts.keep(key, launch)
-    return launch.tensors
+    return shortcuts.run_and_keep(key, launch)
 
 
 def _check(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Recipe, Set[int]]:

@@ -55,7 +55,4 @@ def _run(name: str, read: tuple[Any, ...], eps: float) -> Sequence[Any]:
     module, steps = recipe.make_recipe(layout_keys(read), eps, device)
     stand_ins = find_stand_ins(tensors, steps)
     launch = Launch(runtime.launcher(*module), tensors, steps, stand_ins)
-    launch.run()
-    if not stand_ins:
-        shortcuts.keep(key, launch)
-    return launch.tensors
+    return shortcuts.run_and_keep(key, launch)

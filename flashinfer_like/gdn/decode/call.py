@@ -30,10 +30,7 @@ def run(tensors: tuple[Any, ...], scale: float | None, l2norm: bool) -> Tensor:
             check_contents(tensors)
         launcher = cpu.step if recipe.module is None else runtime.launcher(*recipe.module)
         launch = Launch(launcher, tensors, recipe.launch, stand_ins)
-        launch.run()
-        if not stand_ins:
-            shortcuts.keep(key, launch)
-        done = launch.tensors
+        done = shortcuts.run_and_keep(key, launch)
     output: Tensor = done[OUTPUT]
     return output
 

@@ -4,11 +4,10 @@
 #include <math.h>
 
 #include "gdn/cpu/rows.h"
+#include "gdn/launch_plan.h"
 #include "generated/gdn_cpu_args.h"
 
 namespace gdn::cpu {
-
-enum GateMode : int64_t { kLinearGate, kLogGate, kRawGate };
 
 // One head's gates for a block of tokens. Fetching a block at once overlaps its cache misses.
 class Gates {
