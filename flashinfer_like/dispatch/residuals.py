@@ -17,6 +17,7 @@ _MOST_STAGES = 4
 _STEP_BYTES = 128
 _TILE = 8
 _MERGE_WARP_COLUMNS = 512
+_HELD_ITEMS = 5  # steps of the queries' gradient that a warp keeps in registers
 
 _CPU_PRODUCTS_PER_THREAD = 2**18  # take about as long as starting one
 
@@ -135,25 +136,28 @@ def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
 
 
 def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.ResidualsTuning) -> float:
-    """An estimate of an SM's cycles for one token. The counts are from the sm_90a machine code."""
+    """An estimate of an SM's cycles for one token. The counts are rough, for sm_90a."""
     source_tiles, query_tiles = _covering(shape.sources, _TILE), _covering(shape.queries, _TILE)
     steps = _covering(_covering(shape.row_bytes, _STEP_BYTES), choice.team_warps)
     if shape.backward:
-        instructions = 400 + 400 * steps * source_tiles * query_tiles
+        instructions = 400 + 300 * steps * source_tiles * query_tiles
     else:
         instructions = 250 + 100 * 4 * _covering(steps, 4) * source_tiles * query_tiles
 
     # Rows that come from L2 a second time, or go back and forth.
     cached = 0.0 if choice.keep_queries else shape.queries * (1 + shape.backward)
+    items, cache_waits = steps * query_tiles, 0
+    if shape.backward:
+        cache_waits = max(items - _HELD_ITEMS, 0)
+        cached += cache_waits / items * shape.queries * 8 * shape.width / shape.row_bytes
     if choice.stages == 0:
         cached += 2 * shape.rows_read * query_tiles
-    if shape.backward:
-        unheld = max(1 - 5 / (steps * query_tiles), 0)
-        cached += unheld * shape.queries * 8 * shape.width / shape.row_bytes
+        cache_waits += items * source_tiles * (3 if shape.backward else 1)
     cycles_per_row = shape.row_bytes / figures.bytes_per_cycle
     memory = (shape.rows_read + shape.rows_written + cached / 2) * cycles_per_row
     issue = choice.team_warps * instructions / 3
     chain = 2.5 * instructions + query_tiles * (500 + 30 * choice.team_warps * source_tiles)
+    chain += cache_waits * figures.cache_latency
     if choice.stages < 2:
         chain += figures.latency + shape.rows_read * cycles_per_row / 2
     bounds = (memory, issue, chain / choice.teams)

@@ -98,16 +98,17 @@ HOPPER_ATTENTION = AttentionTuning(
 
 @dataclass(frozen=True)
 class ResidualsTuning:
-    """These are estimates for an H200, and have not been fitted to measurements."""
+    """Estimates for an H200, but for `cache_latency`, which is fitted to a sweep on an H100."""
 
     bytes_per_cycle: float = 18.0  # an SM's share of device memory
     latency: float = 1200.0  # of device memory, in cycles
+    cache_latency: float = 600.0  # of L2
     merge_staged_bytes: int = 96 << 10  # of tokens on their way to an SM, or in use there
 
 
 @dataclass(frozen=True)
 class KdaTuning:
-    """Microseconds at K = 128, estimated from instruction counts and not yet measured."""
+    """Microseconds at K = 128, estimated from instruction counts. Only their ratios matter."""
 
     prepare_chunk: float = 2.4  # four steps
     state_chunk: float = 2.2  # the same for 128 rows of the state

@@ -73,7 +73,7 @@ def guarded_allocations():
 
     with (
         mock.patch.object(launch.Launch, "__init__", guarded),
-        mock.patch.multiple("flashinfer_like.shortcuts", take=lambda *_: None, keep=mock.DEFAULT),
+        mock.patch.multiple("flashinfer_like.shortcuts", take=lambda *_: None, _keep=mock.DEFAULT),
     ):
         yield
     assert buffers
