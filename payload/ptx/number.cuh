@@ -85,6 +85,12 @@ DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return sums;
 }
 
+// a + b in the same way. Needs sm_90.
+DEVICE uint32_t add_bf16(uint32_t a, uint32_t b) {
+  asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 // sums + pair * one of the two factors, side by side in fp16, each rounded once.
 template <int kWhich>
 DEVICE uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {

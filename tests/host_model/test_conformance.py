@@ -103,10 +103,11 @@ def test_unpacking_every_code(probe, arch):
         assert_same(actual, pairs.view(dtype)[:, :2])
 
 
-def test_squares_are_added_with_one_rounding(probe):
+def test_pairs_and_their_squares_are_added_with_one_rounding(probe):
     given = (1 + torch.rand(64, 4)).bfloat16()
-    expected = given[:, :2].double() + given[:, 2:].double().square()
-    actual = per_thread(probe, "probe_add_squares", given, 1).view(torch.bfloat16)
+    sums, pair = given.double().split(2, 1)
+    expected = torch.cat([sums + pair.square(), sums + pair], 1)
+    actual = per_thread(probe, "probe_add_squares", given, 2).view(torch.bfloat16)
     assert_same(actual, expected.bfloat16())
 
 

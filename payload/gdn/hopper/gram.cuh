@@ -18,10 +18,10 @@ struct Gram {
   static constexpr int kWarpgroup = 128;
 
   Shared& shared;
-  const Args& args;
   const LaunchPlan& plan;
   int warp;
   uint32_t first, stride;  // the chunks that this warpgroup takes
+  bool l2norm;
 
   // This lane's upper row. The lower one is two floats on.
   DEVICE float* own_rows(ColumnVector& vector) const {
@@ -103,6 +103,28 @@ struct Gram {
     }
   }
 
+  // Q K^T and this lane's share of Q's squares, from one read of Q: shared memory has no bandwidth
+  // for a second. Q takes the registers of K K^T, so that product must wait for this one.
+  DEVICE void multiply_and_square(float (&qk)[32], RowFactors& squares, const Tile (&q)[2],
+                                  const Tile (&k)[2]) const {
+    const Strip strip(q, warp);
+    Block halves[2][4];
+#pragma unroll
+    for (int column = 0; column < 8; ++column) strip.load(halves[column / 4][column % 4], column);
+    for (auto& half : halves) hopper::pin(half);
+    // A running product's operands may not be read, so each half is squared under the other's. The
+    // branches are always taken. Without them ptxas squares first, and the products wait.
+    hopper::start_abt<Element>(qk, halves[0], k[0], false);
+    if (plan.teams > 0) sum_squares<Element>(squares, halves[1], true);
+    ptx::pin(squares);
+    hopper::start_abt<Element>(qk, halves[1], k[1], true);
+    ptx::wgmma_wait<1>();
+    hopper::pin(halves[0]);
+    if (plan.team_size > 0) sum_squares<Element>(squares, halves[0], false);
+    ptx::pin(squares);
+    hopper::finish(qk);
+  }
+
   // Returns its next chunk's pass, which it finds out while the products run.
   template <bool kOutputs>
   DEVICE Pass process(uint32_t n) const {
@@ -111,18 +133,19 @@ struct Gram {
     shared.keys_loaded.wait(n);
     RowFactors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f}, own_gates = {};
     // Folding a tiny or huge key's norm into U would leave fp16's range.
-    if (Config::kRescaleKeys && args.l2norm) {
+    if (Config::kRescaleKeys && l2norm) {
       rescale_rows<Element>(keys, shared.k(n), warp);
       ptx::fence_async_proxy();
       ptx::sync_threads(kGramBarriers + first, kWarpgroup);
     }
     shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
-    // Before the products, which leave no shared-memory bandwidth for it.
-    if (kOutputs && args.l2norm) sum_squares<Element>(queries, stage.q, warp);
 
     float kk[32], qk[32];
+    if constexpr (kOutputs) {
+      if (l2norm) multiply_and_square(qk, queries, stage.q, shared.k(n));
+      else hopper::start_abt<Element>(qk, stage.q, shared.k(n));
+    }
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
-    if constexpr (kOutputs) hopper::start_abt<Element>(qk, stage.q, shared.k(n));
 
     shared.gates_ready.wait(n);
     const float* row_logs = own_rows(gates.row_log);
@@ -131,17 +154,17 @@ struct Gram {
       const float* upper = own_gate_rows(gates);
       for (int lower = 0; lower < 2; ++lower) own_gates[lower] = upper[2 * lower];
     };
-    if (!Config::kRescaleKeys && args.l2norm) load_own_gates();
+    if (!Config::kRescaleKeys && l2norm) load_own_gates();
     const Pass next = shared.await<Config>(n + stride);
     if (n >= kStages) shared.consumed.wait(n - kStages);
-    hopper::finish<kOutputs ? 1 : 0>(kk);
-    if (args.l2norm) {
+    hopper::finish(kk);
+    if constexpr (kOutputs) ptx::pin(qk);
+    if (l2norm) {
       if constexpr (Config::kRescaleKeys) load_own_gates();  // `keys` held the registers
       else norms_from_gram(keys, kk, warp);
       if constexpr (kOutputs) norms_from_squares(queries);
       fold_norms(rows, gates, own_gates, keys, queries);
     }
-    if constexpr (kOutputs) hopper::finish(qk);
     store_decayed<kOutputs>(stage, gates, rows, kk, qk);
     shared.gram_ready.arrive_warp(n);
     return next;

@@ -79,7 +79,13 @@ DEVICE void run_chunks(const Parameters& parameters) {
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
     await_barriers();
-    Gram<Config>{shared, problem.args, problem.plan, warp, group == 1, split ? 2u : 1u}.run();
+    auto run = [&](bool l2norm) {
+      Gram<Config>{shared, problem.plan, warp, group == 1, split ? 2u : 1u, l2norm}.run();
+    };
+    // Even the code that a loop skips costs time, so the general kernel has a loop for each case.
+    if (Config::kDirect) run(problem.args.l2norm);
+    else if (problem.args.l2norm) run(true);
+    else run(false);
   } else {
     ptx::shrink_registers<kSupportRegisters>();
     if (warp == 2) return Planner<Config>{shared, parameters}.run();

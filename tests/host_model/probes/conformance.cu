@@ -48,9 +48,10 @@ KERNEL(32, 1) probe_load_if(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_add_squares(GRID_CONSTANT Params p) {
-  Rows<2, 1> rows(p);
+  Rows<2, 2> rows(p);
   const uint32_t sums = rows.get(), pair = rows.get();
   rows.put(ptx::add_squares_bf16(sums, pair));
+  rows.put(ptx::add_bf16(sums, pair));
 }
 
 KERNEL(32, 1) probe_add_multiple(GRID_CONSTANT Params p) {

@@ -8,11 +8,11 @@ namespace gdn {
 
 using RowFactors = float[2];
 
-// This lane's share of a row's squares in two blocks.
-DEVICE float own_squares(const Block (&blocks)[2], int lower, ptx::Fp16) {
+// This lane's share of a row's squares in one tile.
+DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Fp16) {
   float sum = 0.0f;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 8; ++i) {
     const ptx::Float2 value = ptx::unpack<ptx::Fp16>(blocks[i / 2][i % 2 * 2 + lower]);
     sum += value.x * value.x;
     sum += value.y * value.y;
@@ -20,30 +20,24 @@ DEVICE float own_squares(const Block (&blocks)[2], int lower, ptx::Fp16) {
   return sum;
 }
 
-// bf16 has the range for squares, so they are summed by fours without unpacking. A row has 32 such
+// bf16 has the range for squares, so they are summed by eights without unpacking. A row has 16 such
 // sums, whose roundings average to far less than rounding the normalised row would cost.
-DEVICE float own_squares(const Block (&blocks)[2], int lower, ptx::Bf16) {
-  uint32_t packed = 0;
+DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Bf16) {
+  uint32_t fours[2] = {};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    packed = ptx::add_squares_bf16(packed, blocks[i / 2][i % 2 * 2 + lower]);
+  for (int i = 0; i < 8; ++i) {
+    fours[i / 4] = ptx::add_squares_bf16(fours[i / 4], blocks[i / 2][i % 2 * 2 + lower]);
   }
-  const ptx::Float2 pair = ptx::unpack<ptx::Bf16>(packed);
+  const ptx::Float2 pair = ptx::unpack<ptx::Bf16>(ptx::add_bf16(fours[0], fours[1]));
   return pair.x + pair.y;
 }
 
-// This lane's share of the squares of its rows.
+// The same for both rows. The first tile's replace `sums`, and the second's are added.
 template <class Element>
-DEVICE void sum_squares(RowFactors& sums, const Tile (&tiles)[2], int warp) {
-  const Strip strip(tiles, warp);
-#pragma unroll
-  for (int column = 0; column < 8; column += 2) {
-    Block blocks[2];
-    for (int i = 0; i < 2; ++i) strip.load(blocks[i], column + i);
-    for (int lower = 0; lower < 2; ++lower) {
-      const float squares = own_squares(blocks, lower, Element{});
-      sums[lower] = column == 0 ? squares : sums[lower] + squares;
-    }
+DEVICE void sum_squares(RowFactors& sums, const Block (&blocks)[4], bool first) {
+  for (int lower = 0; lower < 2; ++lower) {
+    const float squares = own_squares(blocks, lower, Element{});
+    sums[lower] = first ? squares : sums[lower] + squares;
   }
 }
 
@@ -60,7 +54,13 @@ DEVICE void norms_from_squares(RowFactors& factors) {
 // is left to do.
 template <class Element>
 DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
-  sum_squares<Element>(factors, tiles, warp);
+  const Strip strip(tiles, warp);
+#pragma unroll
+  for (int tile = 0; tile < 2; ++tile) {
+    Block blocks[4];
+    for (int i = 0; i < 4; ++i) strip.load(blocks[i], 4 * tile + i);
+    sum_squares<Element>(factors, blocks, tile == 0);
+  }
   norms_from_squares(factors);
   RowFactors powers;
   for (int lower = 0; lower < 2; ++lower) {

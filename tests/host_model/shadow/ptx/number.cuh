@@ -74,6 +74,11 @@ inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return pack<Bf16>(sum.x + value.x * value.x, sum.y + value.y * value.y);
 }
 
+inline uint32_t add_bf16(uint32_t a, uint32_t b) {
+  const Float2 first = unpack<Bf16>(a), second = unpack<Bf16>(b);
+  return pack<Bf16>(first.x + second.x, first.y + second.y);
+}
+
 template <int kWhich>
 uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {
   const Float2 sum = unpack<Fp16>(sums), value = unpack<Fp16>(pair);
