@@ -1,7 +1,7 @@
 """A small engine around one GDN layer: ragged chunked prefill, a prefix cache and decode.
 
-All three share one pool of states, and no state is ever copied. It runs on an H100 or H200, else
-on the CPU, and checks every request against the float64 reference:
+All three share one pool of states, and no state is ever copied. It runs on a supported GPU,
+else on the CPU, and checks every request against the float64 reference:
 
     python -m examples.engine_loop
 """
@@ -194,5 +194,5 @@ def main(device: torch.device) -> int:
 
 
 if __name__ == "__main__":
-    on_hopper = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
-    sys.exit(main(torch.device("cuda" if on_hopper else "cpu")))
+    on_gpu = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
+    sys.exit(main(torch.device("cuda" if on_gpu else "cpu")))

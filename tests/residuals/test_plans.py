@@ -14,7 +14,7 @@ from benchmark import residuals
 from benchmark.timing import WallTimer
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.dispatch import Device, limits
-from flashinfer_like.dispatch.residuals import ResidualsShape, plan_residuals
+from flashinfer_like.dispatch.residuals import ResidualsShape, choose, plan_residuals
 from flashinfer_like.jit import manifest
 from residuals.backends import PHASES, on
 
@@ -36,6 +36,12 @@ def test_every_shape_fits_every_card(merge, backward, counts, width, dtype, arch
     assert plan.launch_args[-1] <= limits.SHARED_BYTES[arch]
     # The workspace does not grow with the tokens.
     assert plan_residuals(replace(shape, tokens=10**9), Device(arch, 100)) == plan
+
+
+@pytest.mark.parametrize("width", [1024, 4096, 7168])
+def test_a_backward_pass_with_one_query_shares_rows_that_fit_on_the_chip(width):
+    choice = choose(ResidualsShape(False, True, 9, 1, 0, width, "bf16"), Device("sm_90a", 132))
+    assert choice.stages > 0 and choice.team_warps > 1
 
 
 def test_an_unknown_card_is_refused():
