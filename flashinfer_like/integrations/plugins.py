@@ -6,8 +6,9 @@ and change nothing unless their setting asks.
 
 import importlib
 import logging
-import os
 from importlib import metadata
+
+from flashinfer_like.jit import settings
 
 # The plugins replace private functions, which any other minor release may have changed.
 _RELEASES = {"vllm": "0.35", "sglang": "1.0"}
@@ -16,12 +17,12 @@ _installed: set[str] = set()
 
 
 def register_vllm() -> None:
-    """Take over vLLM's FlashInfer GDN prefill if FLASHINFER_LIKE_VLLM=1."""
+    """Take over vLLM's GDN prefill if FLASHINFER_LIKE_VLLM is on."""
     _register("vllm")
 
 
 def register_sglang() -> None:
-    """Take over SGLang's GDN prefill if FLASHINFER_LIKE_SGLANG=1."""
+    """Take over SGLang's GDN prefill if FLASHINFER_LIKE_SGLANG is on."""
     _register("sglang")
 
 
@@ -32,17 +33,17 @@ def logger_for(engine: str) -> logging.Logger:
 
 def _register(engine: str) -> None:
     setting = f"FLASHINFER_LIKE_{engine.upper()}"
-    value = os.environ.get(setting, "")
-    if value in ("", "0") or engine in _installed:
+    if not settings.switch(setting) or engine in _installed:
         return
-    if value != "1":
-        raise ValueError(f"{setting} is {value!r}; it must be 0 or 1")
     version, release = metadata.version(engine), _RELEASES[engine]
-    if version.split(".")[:2] != release.split("."):
+    if version.split(".")[:2] == release.split("."):
+        importlib.import_module(f"{__package__}.{engine}").install()
+        logger_for(engine).info(
+            "%s is on; it takes effect only in a model with GDN layers", setting
+        )
+    else:
         logger_for(engine).warning(
-            "%s=1 is ignored: flashinfer_like supports %s %s, and this is %s",
+            "%s is ignored: flashinfer_like supports %s %s, and this is %s",
             *(setting, engine, release, version),
         )
-        return
-    importlib.import_module(f"{__package__}.{engine}").install()
     _installed.add(engine)

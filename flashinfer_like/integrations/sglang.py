@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations.plugins import logger_for
-from flashinfer_like.integrations.support import why_no_kernel
+from flashinfer_like.integrations.support import announce, card_of, why_not_in_engine
 
 _BACKEND_MODULE = "sglang.srt.layers.attention.linear.gdn_backend"
 
@@ -67,14 +67,9 @@ class FlashInferLikeGDNKernel:
                 "checkpoint_every_n_tokens": state_checkpoint_every_n_tokens,
                 "checkpoint_state_indices": batch.checkpoint_rows,
             }
-        if output is None:
-            output = v.new_empty(v.shape)
+        output = v.new_empty(v.shape) if output is None else output
         gdn_prefill.chunk_gated_delta_rule(
-            q[0],
-            k[0],
-            v[0],
-            a,
-            b,
+            *(q[0], k[0], v[0], a, b),
             output=output[0],
             cu_seqlens=query_start_loc,
             max_seqlen=batch.max_seqlen,
@@ -105,21 +100,19 @@ def install() -> None:
 def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> None:
     pool, dtype = backend.state_pool.mamba_cache.temporal, backend._model_runner.dtype
     value_dim, key_dim = pool.shape[-2:]
-    reason = why_no_kernel(pool.device, dtype, key_dim, value_dim)
+    reason = why_not_in_engine(card_of(pool.device), dtype, key_dim, value_dim)
     if backend.enable_mis:
         reason = "multi-item scoring needs the Triton kernel"
+    announce(_logger, f"SGLang's {type(dispatcher.extend_kernel).__name__}", reason)
     if reason is not None:
-        _logger.warning("flashinfer_like leaves GDN prefill to SGLang: %s", reason)
         return
     # Compile now, so that no request waits for it and no graph capture meets it.
     key, value = (pool.new_zeros(1, 1, size, dtype=dtype) for size in (key_dim, value_dim))
     gdn_prefill.prepare_gdn_prefill(key, key, value)
     settings = importlib.import_module(_BACKEND_MODULE).get_exec()
-    replaced = type(dispatcher.extend_kernel).__name__
     dispatcher.extend_kernel = FlashInferLikeGDNKernel(
         batch_invariant=settings.deterministic.enable_deterministic_inference
     )
-    _logger.info("flashinfer_like runs GDN prefill in place of %s", replaced)
 
 
 def _after_planning_batch(_: None, backend: Any, forward_batch: Any) -> None:

@@ -1,7 +1,7 @@
 """Run the Gated DeltaNet layers of Hugging Face transformers on our kernels.
 
-Each model family calls two module-level functions, so replacing them reaches models that are
-already built.
+Each model family calls module-level functions, so replacing them reaches models that are already
+built. Every replacement takes transformers' own function first.
 """
 
 import importlib
@@ -9,59 +9,72 @@ import importlib.util
 import logging
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from flashinfer_like.integrations import fla
-from flashinfer_like.integrations.support import why_no_kernel
+from flashinfer_like.integrations import fla, support
 
 __all__ = ["FAMILIES", "disable", "enable"]
-
-FAMILIES = ("qwen3_next", "qwen3_5", "qwen3_5_moe", "qwen4_exp", "olmo_hybrid")
 
 _OLDEST_VERSION = (5, 17)
 _PREFILL = "torch_chunk_gated_delta_rule"
 _DECODE = "torch_recurrent_gated_delta_rule"
+_CONVOLUTION = "causal_conv1d_fn"
 
-_DeltaRule = Callable[..., tuple[Tensor, Tensor | None]]
+_Original = Callable[..., Any]
 
 _logger = logging.getLogger(__name__)
-_originals: dict[tuple[ModuleType, str], _DeltaRule] = {}
+_originals: dict[tuple[ModuleType, str], _Original] = {}
+
+
+def _find_families() -> tuple[str, ...]:
+    """Read the models' sources, because importing them all would take a minute."""
+    spec, definition = importlib.util.find_spec("transformers"), f"def {_PREFILL}(".encode()
+    paths = Path(spec.origin).parent.glob("models/*/modeling_*.py") if spec and spec.origin else ()
+    return tuple(sorted({path.parent.name for path in paths if definition in path.read_bytes()}))
+
+
+FAMILIES = _find_families()
 
 
 def enable() -> None:
     """Use our kernels in every model of FAMILIES, in this process, until `disable`.
 
+    A checkpoint's own code is covered too, if it is loaded and defines the same functions.
     A call that needs gradients, or that we have no kernel for, goes to transformers' own function.
 
     Raises:
         RuntimeError: The installed transformers is too old, or lacks the functions to replace.
     """
-    if _originals:
-        return
     version = importlib.import_module("transformers").__version__
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
         oldest = ".".join(map(str, _OLDEST_VERSION))
         raise RuntimeError(f"transformers is {version}; the adapter needs {oldest} or later")
-    modules = [
-        importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-        for family in FAMILIES
-        if importlib.util.find_spec(f"transformers.models.{family}")
-    ]
+    own = [importlib.import_module(f"transformers.models.{f}.modeling_{f}") for f in FAMILIES]
+    if not own or not all(hasattr(module, _PREFILL) for module in own):
+        raise RuntimeError(f"transformers {version} has no function {_PREFILL} to replace")
+    hooks: dict[str, _Original] = {_PREFILL: _delta_rule, _CONVOLUTION: _convolution}
     # Those imports load FLA if it works. Its one-token kernel is a single launch, and stays.
-    names = (_PREFILL,) if "fla" in sys.modules else (_PREFILL, _DECODE)
-    targets = [(module, name) for module in modules for name in names]
-    for module, name in targets:
-        if not hasattr(module, name):
-            raise RuntimeError(f"transformers {version} has no {module.__name__}.{name} to replace")
-    for module, name in targets:
-        original = _originals[module, name] = getattr(module, name)
-        setattr(module, name, _adapt(original))
-    _logger.info("flashinfer_like runs the GDN layers of transformers %s", version)
+    if "fla" in sys.modules:
+        support.announce(_logger, "FLA", "it has a kernel for one token", "decode")
+    else:
+        hooks[_DECODE] = _delta_rule
+    for path, module in list(sys.modules.items()):
+        if not path.startswith("transformers") or _PREFILL not in getattr(module, "__dict__", ()):
+            continue
+        if missing := [name for name in hooks if not callable(vars(module).get(name))]:
+            support.announce(_logger, path, f"it does not define {missing[0]}", "layers")
+            continue
+        for name, hook in hooks.items():
+            original = _originals.setdefault((module, name), getattr(module, name))
+            setattr(module, name, partial(hook, original))
+    support.announce(_logger, f"transformers {version} ({', '.join(FAMILIES)})", None, "layers")
 
 
 def disable() -> None:
@@ -69,43 +82,72 @@ def disable() -> None:
     while _originals:
         (module, name), original = _originals.popitem()
         setattr(module, name, original)
-    _log_once.cache_clear()
+    support.announce.cache_clear()
 
 
-def _adapt(original: _DeltaRule) -> _DeltaRule:
-    def gated_delta_rule(
-        query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor, **keywords: Any
-    ) -> tuple[Tensor, Tensor | None]:
-        state, offsets = keywords.get("initial_state"), keywords.get("cu_seqlens")
-        tensors = (query, key, value, g, beta, state)
-        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
-            ours = _hand_over("gradients are needed; use torch.no_grad() for inference")
-        elif not query.dtype == key.dtype == value.dtype:
-            ours = _hand_over("q, k and v differ in dtype")
-        elif offsets is not None and not _is_packed(query, state, offsets):
-            ours = _hand_over("cu_seqlens does not fit the batch or the cached state")
-        else:
-            ours = _has_kernel(query.device, query.dtype, int(key.shape[-1]), int(value.shape[-1]))
-        if not ours:
-            return original(query, key, value, g=g, beta=beta, **keywords)
+def _delta_rule(
+    original: _Original, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, **given: Any
+) -> Any:
+    state, offsets = given.get("initial_state"), given.get("cu_seqlens")
+    if offsets is None and given.get("seq_idx") is not None:
+        raise ValueError("seq_idx was given alone; packed sequences need cu_seq_lens_q too")
+    if offsets is not None and q.shape[0] != 1:
+        raise ValueError(f"the batch has {q.shape[0]} rows; with cu_seq_lens_q it must have 1")
+    if offsets is not None and state is not None and offsets.shape[0] > 2:
+        raise ValueError("cu_seq_lens_q packs several sequences; a cache can continue only one")
+    if _needs_gradients(q, k, v, g, beta, state):
+        ours = _hand_over("gradients are needed; use torch.no_grad() for inference")
+    elif not q.dtype == k.dtype == v.dtype:
+        ours = _hand_over("q, k and v differ in dtype")
+    else:
+        ours = _has_kernel(q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]))
+    if ours:
         # The other keywords come from the model's forward, and transformers drops them too.
+        final, norm = given.get("output_final_state"), given.get("use_qk_l2norm_in_kernel")
         return fla.chunk_gated_delta_rule(
-            query,
-            key,
-            value,
-            g,
-            beta,
-            initial_state=state,
-            output_final_state=bool(keywords.get("output_final_state")),
-            use_qk_l2norm_in_kernel=bool(keywords.get("use_qk_l2norm_in_kernel")),
-            cu_seqlens=offsets,
-        )
+            q, k, v, g, beta, initial_state=state, output_final_state=bool(final),
+            use_qk_l2norm_in_kernel=bool(norm), cu_seqlens=offsets,
+        )  # fmt: skip
+    if offsets is None or (q.is_cuda and "fla.ops.gated_delta_rule" in sys.modules):
+        return original(q, k, v, g=g, beta=beta, **given)
+    # transformers' PyTorch function either ignores the offsets or refuses them.
+    alone = given | {"cu_seqlens": None, "seq_idx": None, "output_final_state": True}
+    output = torch.zeros_like(v)
+    states = g.new_zeros(len(offsets) - 1, v.shape[2], k.shape[3], v.shape[3], dtype=torch.float32)
+    for index, (start, end) in enumerate(pairwise(offsets.tolist())):
+        if start < end:
+            *qkv, gate, rate = (x[:, start:end] for x in (q, k, v, g, beta))
+            output[:, start:end], states[index] = original(*qkv, g=gate, beta=rate, **alone)
+    return output, states if given.get("output_final_state") else None
 
-    return gated_delta_rule
+
+def _convolution(original: _Original, x: Tensor, weight: Tensor, *args: Any, **given: Any) -> Any:
+    """Convolve x, which is [B, channels, T], with a window of zeros before each packed sequence."""
+    offsets, dilation = given.get("cu_seq_lens_q"), given.get("dilation", 1)
+    if offsets is None:
+        return original(x, weight, *args, **given)
+    if dilation != 1 and given.get("seq_idx") is None:
+        raise ValueError("this model's n-gram layer needs seq_idx beside cu_seq_lens_q")
+    length, gap = x.shape[-1], (weight.shape[-1] - 1) * dilation
+    if length <= gap + 1:  # A cache pads so short a batch on the left.
+        offsets = offsets + (length - offsets[-1])
+    places = torch.arange(length, device=x.device)
+    places = places + gap * torch.bucketize(places, offsets[1:-1].long(), right=True)
+    spread = x.new_zeros(*x.shape[:2], length + gap * (offsets.shape[0] - 2))
+    result = original(spread.index_copy_(2, places, x), weight, *args, **given | {"seq_idx": None})
+    return result.index_select(2, places)
 
 
-def _is_packed(query: Tensor, state: Tensor | None, offsets: Tensor) -> bool:
-    return query.shape[0] == 1 and (state is None or state.shape[0] == offsets.shape[0] - 1)
+def _needs_gradients(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        return any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    # Reentrant checkpointing runs a layer first without gradients and then with them, and both
+    # runs must round alike. The first is inside an autograd.Function, where forward mode is off.
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_fwd_grad_enabled()
+        or torch.is_inference_mode_enabled()
+    )
 
 
 # torch.compile can trace neither the planner nor a logger, so it runs these two while tracing.
@@ -114,16 +156,11 @@ def _has_kernel(device: torch.device, dtype: torch.dtype, key_dim: int, value_di
     # Asked here, because torch 2.11 answers True to any code that it traces.
     if torch.compiler.is_exporting():
         return bool(_hand_over("the model is being exported"))
-    reason = why_no_kernel(device, dtype, key_dim, value_dim)
+    reason = support.why_no_kernel(support.card_of(device), dtype, key_dim, value_dim)
     return reason is None or _hand_over(reason)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _hand_over(reason: str) -> bool:
-    _log_once(reason)
+    support.announce(_logger, "transformers", reason, "layers")
     return False
-
-
-@cache
-def _log_once(reason: str) -> None:
-    _logger.warning("flashinfer_like leaves a GDN layer to transformers: %s", reason)

@@ -1,25 +1,28 @@
-"""The vLLM plugin: our prefill wherever vLLM's GDN layer would call FlashInfer's.
+"""The vLLM plugin: our prefill in vLLM's GDN layer, on the route that it has for FlashInfer.
 
-The layer runs prepare, gather, prefill and scatter. Here the prefill does all four, on the pool
+That route runs prepare, gather, prefill and scatter. Here the prefill does all four, on the pool
 in place, and the other three launch nothing. Every hook takes vLLM's own function first.
 """
 
 import importlib
 from collections.abc import Callable
-from functools import cache, partial, partialmethod
+from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations.plugins import logger_for
-from flashinfer_like.integrations.support import why_no_kernel
+from flashinfer_like.integrations.support import Card, announce, why_not_in_engine
 
 _LAYER_MODULE = "vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn"
 
 _Original = Callable[..., Any]
 
 _logger = logger_for("vllm")
+# The dtype and head sizes of each model that we took over.
+_taken: set[tuple[torch.dtype, int, int]] = set()
 
 
 class _RawGate(NamedTuple):
@@ -32,11 +35,14 @@ class _RawGate(NamedTuple):
 
 
 def install() -> None:
-    """Replace the four steps. `plugins.register_vllm` calls this once in a process."""
+    """Replace the choice and the steps. `plugins.register_vllm` calls this once in a process."""
     module: Any = importlib.import_module(_LAYER_MODULE)
     layer = module.QwenGatedDeltaNetAttention
     # Every original is fetched before any is replaced: the hooks work only together.
     functions = {
+        "_resolve_gdn_prefill_backend": partial(
+            _choose, module._resolve_gdn_prefill_backend, module.current_platform
+        ),
         "fused_post_conv_prep": partial(_prepare, module.fused_post_conv_prep),
         "fi_chunk_gated_delta_rule": partial(_prefill_rows, module.fi_chunk_gated_delta_rule),
         "scatter_states": partial(_scatter, module.scatter_states),
@@ -46,19 +52,31 @@ def install() -> None:
     layer._forward_flashinfer_prefill = method
 
 
-def _has_kernel(like: Tensor, key_dim: int, value_dim: int) -> bool:
-    reason = why_no_kernel(like.device, like.dtype, key_dim, value_dim)
-    _announce_once(reason)
-    return reason is None
-
-
-@cache
-def _announce_once(reason: str | None) -> None:
-    """Plugins may load before vLLM has set up its logging, so this waits for the first prefill."""
-    if reason is None:
-        _logger.info("flashinfer_like runs GDN prefill in place of FlashInfer")
+def _choose(original: _Original, platform: Any, config: Any) -> tuple[str, str]:
+    """Pick the route. The layer and the metadata builder both ask, and lay out their work by it."""
+    requested, chosen = original(config)
+    dtype, model = config.model_config.dtype, config.model_config.hf_text_config
+    key_dim, value_dim = (getattr(model, f"linear_{x}_head_dim", 0) for x in ("key", "value"))
+    reason: str | None
+    if not (key_dim and value_dim):
+        reason = "the model has no GDN layer"
+    elif requested not in ("auto", "flashinfer"):
+        reason = f"--gdn-prefill-backend is {requested}"
+    elif (card := _card_of(platform)) is None:
+        reason = "the plugin needs vLLM's CUDA platform"
     else:
-        _logger.warning("flashinfer_like leaves GDN prefill to FlashInfer: %s", reason)
+        reason = why_not_in_engine(card, dtype, key_dim, value_dim)
+    announce(_logger, f"vLLM's {chosen} backend", reason)
+    if reason is not None:
+        return requested, chosen
+    _taken.add((dtype, key_dim, value_dim))
+    return requested, "flashinfer"
+
+
+def _card_of(platform: Any) -> Card | None:
+    """vLLM is asked, because torch would start CUDA in a process that may yet fork."""
+    capability = platform.get_device_capability() if platform.is_cuda() else None
+    return None if capability is None else (capability.major, capability.minor)
 
 
 def _prepare(original: _Original, **given: Any) -> Any:
@@ -66,7 +84,7 @@ def _prepare(original: _Original, **given: Any) -> Any:
     mixed, key_dim, value_dim = given["conv_output"], given["head_k_dim"], given["head_v_dim"]
     # Only a FlashInfer prefill asks for exp(g). The kernel's sigmoid has no factor.
     fusable = given["output_g_exp"] and given["apply_l2norm"] and given["beta_scale"] == 1
-    if not (fusable and _has_kernel(mixed, key_dim, value_dim)):
+    if not (fusable and (mixed.dtype, key_dim, value_dim) in _taken):
         return original(**given)
     width = given["num_k_heads"] * key_dim
     q, k, v = mixed.split([width, width, mixed.shape[1] - 2 * width], dim=1)
@@ -92,7 +110,7 @@ def _prefill_in_pool(
     **buffers: Any,
 ) -> Any:
     """Prefill a batch. None stands for the final states, which are in the pool already."""
-    if not _has_kernel(q, k.shape[-1], v.shape[-1]):
+    if (q.dtype, k.shape[-1], v.shape[-1]) not in _taken:
         return original(layer, q, k, v, g, beta, attn_metadata, **buffers)
 
     options: dict[str, Any]
@@ -154,7 +172,7 @@ def _prefill_rows(
     original: _Original, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, **options: Any
 ) -> Any:
     """Prefill from gathered states. vLLM's warm-up comes this way, and so compiles our kernel."""
-    if not _has_kernel(q, k.shape[-1], v.shape[-1]):
+    if (q.dtype, k.shape[-1], v.shape[-1]) not in _taken:
         return original(q, k, v, g, beta, **options)
     options.setdefault("use_qk_l2norm_in_kernel", True)
     result = gdn_prefill.chunk_gated_delta_rule(q[0], k[0], v[0], g[0], beta[0], **options)

@@ -1,11 +1,41 @@
+import inspect
+import warnings
+
 import pytest
 import torch
 from torch.nn.functional import normalize, softplus
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations import fla
 from flashinfer_like.integrations.fla import chunk_gated_delta_rule
 from flashinfer_like.reference import relative_error
 from gdn.targets import EVERY_BACKEND, Target, on
+
+REQUIRED = inspect.Parameter.empty
+# FLA 0.6.2's named parameters in their order, then those that it takes from **kwargs.
+FLA_SIGNATURES = {
+    "chunk_gated_delta_rule": (
+        dict.fromkeys(("q", "k", "v", "g", "beta"), REQUIRED)
+        | {
+            "scale": None,
+            "initial_state": None,
+            "output_final_state": False,
+            "use_qk_l2norm_in_kernel": False,
+            "use_beta_sigmoid_in_kernel": False,
+            "allow_neg_eigval": False,
+            "state_v_first": False,
+            "cu_seqlens": None,
+            "cu_seqlens_cpu": None,
+            "chunk_indices": None,
+            "cp_context": None,
+            "return_intermediate_states": False,
+            "disable_recompute": False,
+            "use_graph": False,
+            "max_num_seqs": None,
+        },
+        {"use_gate_in_kernel": False, "A_log": None, "dt_bias": None, "chunk_size": 64},
+    ),
+}
 
 
 def problem(target, batch=2, length=70, sizes=(128, 128), dtype=torch.bfloat16):
@@ -106,6 +136,94 @@ def test_empty_input(batch, length):
     assert torch.equal(state, arguments["initial_state"])
 
 
+@pytest.mark.parametrize("name", fla.__all__)
+def test_signatures_are_those_of_fla(name):
+    named, by_keyword = FLA_SIGNATURES[name]
+    ours = inspect.signature(getattr(fla, name)).parameters.values()
+    positional = [(p.name, p.default) for p in ours if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert positional == list(named.items())
+    assert {p.name: p.default for p in ours if p.kind is p.KEYWORD_ONLY} == by_keyword
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [
+        {"cu_seqlens_cpu": torch.tensor([0, 3, 9, 70])},
+        {"A_log": torch.ones(2)},
+        {"A_log": torch.ones(2), "dt_bias": torch.ones(2)},
+        {"chunk_size": 16, "disable_recompute": True, "use_graph": True, "max_num_seqs": 2},
+        {"chunk_indices": torch.zeros(2, 2)},
+    ],
+    ids="+".join,
+)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_what_fla_leaves_unused_changes_nothing(unused, batch):
+    arguments = problem(Target("cpu", 0), batch, sizes=(16, 24), dtype=torch.float32)
+    assert_close(chunk_gated_delta_rule(**arguments, **unused), recurrence(**arguments))
+
+
+@pytest.mark.parametrize("value_first", [False, True])
+def test_the_old_name_of_state_v_first(small, value_first):
+    turn = (lambda state: state.mT) if value_first else (lambda state: state)
+    given = small | {"initial_state": turn(small["initial_state"])}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        output, state = chunk_gated_delta_rule(**given, transpose_state_layout=value_first)
+    assert [(w.category, w.filename) for w in caught] == [(DeprecationWarning, __file__)]
+    assert_close((output, turn(state)), recurrence(**small))
+
+
+def states_before_chunks(arguments, row, start, end, initial):
+    def until(stop):
+        tokens = {x: arguments[x][row, None, start:stop] for x in ("q", "k", "v", "g", "beta")}
+        return recurrence(**tokens, initial_state=initial[None])[1][0]
+
+    return [until(stop) if stop > start else initial.double() for stop in range(start, end, 64)]
+
+
+@on(*EVERY_BACKEND)
+@pytest.mark.parametrize("use_graph", [False, True])
+def test_intermediate_states_of_packed_sequences(target, use_graph, monkeypatch):
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
+    offsets, initial = [0, 128, 128, 133, 197, 197], target.normal(5, 2, 128, 128)
+    arguments = problem(target, 1, 197) | {"initial_state": initial}
+    *results, saved = chunk_gated_delta_rule(
+        **arguments,
+        cu_seqlens=target.tensor(offsets),
+        return_intermediate_states=True,
+        use_graph=use_graph,
+    )
+    assert saved.shape == (1, 8 if use_graph else 4, 2, 128, 128) and saved.dtype == torch.bfloat16
+    spans = zip(offsets, offsets[1:], initial, strict=False)
+    expected = [state for span in spans for state in states_before_chunks(arguments, 0, *span)]
+    assert_close(saved[0, :4], expected, 1e-2)
+    assert_close(results, chunk_gated_delta_rule(**arguments, cu_seqlens=target.tensor(offsets)))
+
+
+@pytest.mark.parametrize(("batch", "length"), [(1, 130), (2, 128), (2, 1), (2, 0), (0, 5)])
+def test_intermediate_states_of_a_batch_from_zeros(batch, length):
+    arguments = problem(Target("cpu", 0), batch, length, (16, 24), torch.float32)
+    arguments |= {"initial_state": None, "output_final_state": False, "state_v_first": True}
+    _, final, saved = chunk_gated_delta_rule(**arguments, return_intermediate_states=True)
+    assert final is None and saved.shape == (batch, -(-length // 64), 2, 24, 16)
+    assert not saved[:, :1].any()
+    for row in range(batch):
+        expected = states_before_chunks(arguments, row, 0, length, torch.zeros(2, 16, 24))
+        assert_close(saved[row, 1:].mT, expected[1:])
+
+
+@pytest.mark.parametrize("name", ["v", "beta", "initial_state"])
+def test_a_freed_tensor_is_named_before_the_adapter_reads_it(small, name):
+    small[name].untyped_storage().resize_(0)
+    doubled = dict.fromkeys(("use_beta_sigmoid_in_kernel", "allow_neg_eigval"), name == "beta")
+    try:
+        chunk_gated_delta_rule(**small, **doubled)
+    except ValueError as error:  # A traceback would have pytest print the freed tensor.
+        assert str(error).startswith(f"{name} cannot be read")
+    else:
+        pytest.fail("the call was accepted", pytrace=False)
+
+
 def test_harmless_keywords_are_dropped(small):
     strays = {"use_cache": True, "max_length_q": 3, "head_first": False, "cp_context": None}
     output, state = chunk_gated_delta_rule(**small | {"output_final_state": False}, **strays)
@@ -117,7 +235,10 @@ def test_harmless_keywords_are_dropped(small):
     ("change", "error", "message"),
     [
         ({"head_first": True}, TypeError, "head_first is not supported"),
-        ({"transpose_state_layout": True}, TypeError, "transpose_state_layout is not"),
+        ({"cp_context": object()}, TypeError, "cp_context is not supported"),
+        ({"transpose_state_layout": True, "state_v_first": True}, ValueError, "old name"),
+        ({"return_intermediate_states": True, "chunk_size": 32}, ValueError, "chunk_size is 32"),
+        ({"use_gate_in_kernel": True}, ValueError, "A_log"),
         ({"initial_state_indices": torch.zeros(2)}, TypeError, "initial_state_indices is not"),
         ({"cu_seqlens": torch.tensor([0, 140])}, ValueError, "batch of 2"),
         ({"g": torch.zeros(70, 2, 2)}, ValueError, "g has shape"),

@@ -1,6 +1,7 @@
 """The entry points' own decisions. released/ tests the plugins inside the real engines."""
 
 import importlib
+import logging
 import re
 import subprocess
 import sys
@@ -36,19 +37,22 @@ def load(engine, monkeypatch):
     return run
 
 
-def test_installs_only_when_asked_and_only_once(load):
-    assert [load(setting) for setting in ("", "0", "1", "1")] == [0, 0, 1, 1]
+@pytest.mark.parametrize(("off", "on"), [("0", "1"), ("false", "true"), ("No", "ON")])
+def test_installs_only_when_asked_and_only_once(load, off, on, caplog):
+    with caplog.at_level(logging.INFO):
+        assert [load(setting) for setting in ("", off, on, on)] == [0, 0, 1, 1]
+    assert caplog.text.count("only in a model with GDN layers") == 1
 
 
 @pytest.mark.parametrize("version", ["0.3.5", "0.36.0", "0.350.0", "1.1.0", "dev"])
 def test_other_releases_are_left_alone_with_a_warning(load, version, caplog):
-    assert load("1", version) == 0
-    assert f"this is {version}" in caplog.text
+    assert load("1", version) == load("1", version) == 0
+    assert caplog.text.count(f"this is {version}") == 1
 
 
 def test_an_unclear_setting_is_refused(load):
-    with pytest.raises(ValueError, match="'false'; it must be 0 or 1"):
-        load("false")
+    with pytest.raises(ValueError, match="'maybe'; it must be one of"):
+        load("maybe")
 
 
 def test_an_unwanted_plugin_imports_nothing_heavy(engine, monkeypatch):

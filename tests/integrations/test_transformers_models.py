@@ -4,13 +4,15 @@ import copy
 import importlib.util
 import logging
 import sys
+from itertools import pairwise
+from types import ModuleType
 from unittest import mock
 
 import pytest
 import torch
 
 from flashinfer_like import gdn_prefill
-from flashinfer_like.integrations import fla
+from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
 from gdn.targets import on
 
@@ -50,14 +52,21 @@ _MODELS = {
     "qwen3_5_moe": ("Qwen3_5MoeTextConfig", _EXPERTS),
     "qwen4_exp": ("Qwen4ExpTextConfig", _EXPERTS | _INDEXER),
     "olmo_hybrid": ("OlmoHybridConfig", _DENSE | {"pad_token_id": None, "eos_token_id": None}),
+    # These three came after transformers 5.17.
+    "qwen4": ("Qwen4TextConfig", _DENSE),
+    "qwen4_moe": ("Qwen4MoeTextConfig", _EXPERTS | _INDEXER),
+    "lara_mini": ("LaraMiniConfig", _DENSE | _EXPERTS),
 }
+OFFSETS = [0, 40, 100]
 
 
-def build(family, sizes=(128, 128)):
+def build(family, sizes=(128, 128), **more):
     """An fp32 model whose weights are exact in bf16, and whose logits depend on old tokens."""
     import transformers
 
     name, extra = _MODELS[family]
+    if not hasattr(transformers, name):
+        pytest.skip(f"transformers {transformers.__version__} has no {family}")
     config = getattr(transformers, name)(
         vocab_size=96,
         hidden_size=64,
@@ -72,7 +81,7 @@ def build(family, sizes=(128, 128)):
         linear_value_head_dim=sizes[1],
         initializer_range=0.1,
         attn_implementation="eager",
-        **extra,
+        **extra | more,
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
@@ -125,7 +134,6 @@ def transpose_states(monkeypatch):
 
 @pytest.mark.parametrize("family", _MODELS)
 def test_same_logits_in_fp32(adapter, kernel, family):
-    assert set(_MODELS) == set(adapter.FAMILIES)
     model = build(family, (96, 192) if family == "olmo_hybrid" else (32, 32))
     expected = converse(model)
     assert kernel.call_count == 0
@@ -162,17 +170,115 @@ def test_a_cache_outlives_switching(adapter, first):
     assert max(errors(actual, expected)) < FP32_TOLERANCE
 
 
+def packed(model, offsets=OFFSETS, **more):
+    """The logits of one packed row, described as transformers' flattening collator does."""
+    bounds = torch.tensor(offsets, dtype=torch.int32, device=model.device)
+    positions = torch.cat([torch.arange(end - start) for start, end in pairwise(offsets)])
+    given = {"position_ids": positions[None].to(model.device), "use_cache": False} | more
+    row = tokens(1, offsets[-1], model.device)
+    return model(row, cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, **given).logits
+
+
+def separate(model, offsets=OFFSETS):
+    row = tokens(1, offsets[-1], model.device)
+    pieces = [row[:, start:end] for start, end in pairwise(offsets) if start < end]
+    return torch.cat([model(piece, use_cache=False).logits for piece in pieces], dim=1)
+
+
+def sequence_numbers(offsets=OFFSETS):
+    return torch.repeat_interleave(torch.tensor(offsets).diff())[None].int()
+
+
+@pytest.mark.parametrize("family", _MODELS)
 @torch.no_grad()
-def test_packed_sequences_keep_their_states_apart(adapter):
-    layer = build("qwen3_5", (32, 32)).model.layers[0].linear_attn
-    # Padding at the end of the first sequence keeps the convolution from spanning the two.
-    first, second = torch.randn(2, 1, 40, 64)
-    first[:, -3:] = 0
-    expected = torch.cat([layer(first), layer(second)], dim=1)
+def test_a_packed_batch_gives_the_logits_of_separate_runs(adapter, kernel, family):
+    model = build(family, (32, 32))
+    expected = separate(model)
     adapter.enable()
-    offsets = torch.tensor([0, 40, 80], dtype=torch.int32)
-    actual = layer(torch.cat([first, second], dim=1), cu_seq_lens_q=offsets, max_length_q=40, x=1)
-    assert relative_error(actual, expected) < FP32_TOLERANCE
+    assert relative_error(packed(model), expected) < FP32_TOLERANCE
+    assert relative_error(packed(model, seq_idx=sequence_numbers()), expected) < FP32_TOLERANCE
+    assert kernel.call_count == 4
+
+
+@on("cuda")
+@torch.no_grad()
+def test_a_packed_batch_in_bf16(adapter, kernel, target):
+    exact = build("qwen3_5")
+    model = copy.deepcopy(exact).to(target.device, torch.bfloat16)
+    truth = separate(exact).to(target.device)
+    yardstick = relative_error(separate(model), truth)
+    adapter.enable()
+    assert relative_error(packed(model), truth) < BF16_FACTOR * yardstick
+    assert kernel.call_count == 2
+
+
+@pytest.mark.parametrize("offsets", [[0, 1, 1, 3, 70, 70], [0, 1, 3], [0, 1, 2], [0, 9]], ids=str)
+@pytest.mark.parametrize("gradients", [False, True])
+def test_short_and_empty_packed_sequences_fill_a_cache(adapter, offsets, gradients):
+    from transformers import DynamicCache
+
+    model = build("qwen3_5", (32, 32))
+    layer, hidden = model.model.layers[0].linear_attn, torch.randn(1, offsets[-1], 64)
+    pieces = [hidden[:, start:end] for start, end in pairwise(offsets) if start < end]
+    expected = torch.cat([layer(piece) for piece in pieces], dim=1)
+    adapter.enable()
+    with torch.set_grad_enabled(gradients):
+        cache = DynamicCache(config=model.config)
+        actual = layer(hidden, cache, cu_seq_lens_q=torch.tensor(offsets), stray=1)
+    assert relative_error(actual.detach(), expected.detach()) < FP32_TOLERANCE
+
+
+@torch.no_grad()
+def test_packing_that_cannot_be_kept_apart_is_refused(adapter):
+    model = build("qwen3_5", (32, 32))
+    cache = model(tokens(1, 9), use_cache=True).past_key_values
+    layer, offsets = model.model.layers[0].linear_attn, torch.tensor(OFFSETS)
+    adapter.enable()
+    with pytest.raises(ValueError, match="a cache can continue only one"):
+        layer(torch.randn(1, 100, 64), cache, cu_seq_lens_q=offsets)
+    with pytest.raises(ValueError, match="the batch has 2 rows"):
+        layer(torch.randn(2, 50, 64), cu_seq_lens_q=offsets)
+    with pytest.raises(ValueError, match=r"seq_idx was given alone|keep packed sequences apart"):
+        layer(torch.randn(1, 100, 64), seq_idx=sequence_numbers())
+
+
+@torch.no_grad()
+def test_a_packed_batch_in_a_model_with_an_n_gram_layer(adapter):
+    n_grams = {"ngram_vocab_size_base": 101, "ple_embed_dim": 64, "eos_token_id": 0}
+    model = build("qwen4_moe", (32, 32), ple_layer_ids=[1], **n_grams)
+    (weight,) = (m.conv1d.weight for m in model.modules() if hasattr(m, "ple_embedding"))
+    weight.normal_()
+    expected = separate(model)
+    adapter.enable()
+    assert relative_error(packed(model, seq_idx=sequence_numbers()), expected) < FP32_TOLERANCE
+    with pytest.raises(ValueError, match="needs seq_idx"):
+        packed(model)
+
+
+def gradients_of(model, run):
+    model.zero_grad()
+    run(model).float().square().mean().backward()
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+def test_a_packed_batch_gives_the_gradients_of_separate_runs(adapter):
+    model = build("qwen3_5", (32, 32)).train()
+    expected = gradients_of(model, separate)
+    adapter.enable()
+    assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_leaves_the_gradients_as_they_are(adapter, kernel, reentrant):
+    model = build("qwen3_5", (32, 32)).train()
+    adapter.enable()
+    expected = gradients_of(model, packed)
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
+    assert kernel.call_count == 0  # In bf16, a forward on our kernel would round differently.
+    with torch.inference_mode():
+        packed(model.eval())
+    assert kernel.call_count == 2
 
 
 def warnings_of(caplog):
@@ -196,21 +302,22 @@ def test_gradients_come_from_the_original(adapter, kernel, caplog):
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype", "size", "reason"),
+    ("card", "dtype", "size", "reason"),
     [
         ("cpu", torch.float64, 32, "float64"),
         ("cpu", torch.float32, 264, "head sizes 264"),
-        pytest.param("model", torch.float32, 128, "fp32", marks=pytest.mark.host_model),
-        pytest.param("model", torch.bfloat16, 24, "head sizes 24", marks=pytest.mark.host_model),
+        ((9, 0), torch.float32, 128, "fp32"),
+        ((8, 0), torch.bfloat16, 24, "head sizes 24"),
+        ((7, 5), torch.bfloat16, 32, "sm_75"),
     ],
-    indirect=["target"],
 )
 @torch.no_grad()
-def test_hands_over_where_there_is_no_kernel(adapter, caplog, target, dtype, size, reason):
+def test_hands_over_where_there_is_no_kernel(adapter, caplog, card, dtype, size, reason):
     model = build("qwen3_5", (size, size)).to(dtype)
     expected = model(tokens(1, 9)).logits
     adapter.enable()
-    assert torch.equal(model(tokens(1, 9)).logits, expected)
+    with mock.patch.object(support, "card_of", return_value=card):
+        assert torch.equal(model(tokens(1, 9)).logits, expected)
     (warning,) = warnings_of(caplog)
     assert reason in warning
 
@@ -224,20 +331,24 @@ def test_hands_over_on_other_devices(adapter, caplog):
     assert "on meta" in warning
 
 
+@pytest.mark.parametrize("batch", [1, 2])
 @torch.no_grad()
-def test_compiles_into_one_graph(adapter):
+def test_compiles_into_one_graph(adapter, batch):
     layer = build("qwen3_5", (32, 32)).model.layers[0].linear_attn
     hidden = torch.randn(2, 70, 64)
     expected = layer(hidden)
     adapter.enable()
+    packing = {"cu_seq_lens_q": torch.tensor([0, 70, 140])} if batch == 1 else {}
     graphs = []
 
     def backend(graph, _):
         graphs.append(graph.code)
         return graph
 
-    actual = torch.compile(layer, fullgraph=True, backend=backend)(hidden)
-    assert relative_error(actual, expected) < FP32_TOLERANCE
+    actual = torch.compile(layer, fullgraph=True, backend=backend)(
+        hidden.view(batch, -1, 64), **packing
+    )
+    assert relative_error(actual.view_as(expected), expected) < FP32_TOLERANCE
     assert "flashinfer_like.gdn_prefill" in graphs[0]
 
 
@@ -260,6 +371,25 @@ def test_decode_is_left_to_fla_where_transformers_loaded_it(adapter, kernel, mon
     adapter.enable()
     converse(build("qwen3_5", (32, 32)))
     assert [len(call.args[0]) for call in kernel.call_args_list] == [200, 200, 74, 74]
+
+
+def test_families_are_found_by_what_their_modules_define(adapter, monkeypatch, caplog):
+    import transformers
+
+    assert {x for x in _MODELS if hasattr(transformers, _MODELS[x][0])} <= set(adapter.FAMILIES)
+    whole, partial = (ModuleType(f"transformers_modules.{name}") for name in ("whole", "partial"))
+    for module in (whole, partial):
+        module.torch_chunk_gated_delta_rule = module.torch_recurrent_gated_delta_rule = print
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    whole.causal_conv1d_fn = print
+    with caplog.at_level(logging.INFO):
+        adapter.enable()
+        adapter.enable()
+    assert whole.torch_chunk_gated_delta_rule is not print
+    assert partial.torch_chunk_gated_delta_rule is print
+    (warning,) = warnings_of(caplog)
+    assert "transformers_modules.partial: it does not define causal_conv1d_fn" in warning
+    assert caplog.text.count("flashinfer_like runs GDN layers") == 1
 
 
 def test_disable_undoes_any_number_of_enables(adapter):
