@@ -142,7 +142,7 @@ def run_layer(options: Namespace) -> bool:
     for shape in options.shapes:
         for step in layer.compare(shape, options.device, options.repeats):
             times = (f"{step.off_us / 1e3:.3f}", f"{step.on_us / 1e3:.3f}")
-            verdict = (f"{step.off_us / step.on_us:.2f}x", f"{step.difference:.1e}")
+            verdict = (f"{step.speed_up:.2f}x", f"{step.difference:.1e}")
             rows.append((str(shape), step.name, *times, *verdict))
             agreed &= step.difference <= AGREEMENT
     print(f"{layer.describe_baseline()}\n{table(rows)}")

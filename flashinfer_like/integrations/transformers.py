@@ -61,9 +61,8 @@ def enable() -> None:
         raise RuntimeError(f"transformers {version} has no function {_PREFILL} to replace")
     hooks: dict[str, _Original] = {_PREFILL: _delta_rule, _CONVOLUTION: _convolution}
     # Those imports load FLA if it works. Its one-token kernel is a single launch, and stays.
-    if "fla" in sys.modules:
-        support.announce(_logger, "FLA", "it has a kernel for one token", "decode")
-    else:
+    work = "prefill, leaving one-token steps to FLA," if "fla" in sys.modules else "layers"
+    if "fla" not in sys.modules:
         hooks[_DECODE] = _delta_rule
     for path, module in list(sys.modules.items()):
         if not path.startswith("transformers") or _PREFILL not in getattr(module, "__dict__", ()):
@@ -74,7 +73,7 @@ def enable() -> None:
         for name, hook in hooks.items():
             original = _originals.setdefault((module, name), getattr(module, name))
             setattr(module, name, partial(hook, original))
-    support.announce(_logger, f"transformers {version} ({', '.join(FAMILIES)})", None, "layers")
+    support.announce(_logger, f"transformers {version} ({', '.join(FAMILIES)})", None, work)
 
 
 def disable() -> None:

@@ -1,8 +1,12 @@
 """A whole Qwen3.5 GDN layer of transformers, projections included, with the adapter off and on."""
 
 import importlib
+import statistics
 import sys
+import time
 from collections.abc import Callable
+from functools import partial
+from operator import truediv
 from typing import Any, NamedTuple
 
 import torch
@@ -11,16 +15,20 @@ from flashinfer_like.integrations import transformers as adapter
 from flashinfer_like.reference import relative_error
 
 from .shapes import Shape
-from .timing import WallTimer, synchronize
+from .timing import round_orders, synchronize
 
 # Qwen3.5's default: 4096 at 32 value heads.
 _HIDDEN_PER_VALUE_HEAD = 128
+# A decode step is bound by the host, whose speed drifts. So the contenders take short turns.
+_DECODE_TURNS_PER_REPEAT, _DECODE_STEPS_PER_TURN = 4, 8
+_SWITCHES = {"off": adapter.disable, "on": adapter.enable}
 
 
 class Step(NamedTuple):
     name: str
     off_us: float
     on_us: float
+    speed_up: float  # the median over the rounds, of neighbouring turns
     difference: float  # relative L2, between the two outputs
 
 
@@ -39,34 +47,40 @@ def compare(shape: Shape, device: torch.device, repeats: int) -> list[Step]:
     hidden = torch.randn(size, dtype=torch.bfloat16, device=device)
     prompt, token = hidden[:, :-1].contiguous(), hidden[:, -1:].contiguous()
 
-    def measure(call: Callable[[], torch.Tensor]) -> tuple[float, torch.Tensor]:
-        def finish() -> None:
-            call()
-            synchronize(device)
-
-        output = call()
-        return WallTimer(device, repeats).measure({"layer": finish})["layer"], output
-
-    def run() -> dict[str, tuple[float, torch.Tensor]]:
-        new_cache = importlib.import_module("transformers").DynamicCache
-        cache = new_cache(config=config)
-        layer(prompt, cache)
-        return {
-            "prefill": measure(lambda: layer(prompt, new_cache(config=config))),
-            "decode": measure(lambda: layer(token, cache)),
-        }
-
-    adapter.disable()
-    off = run()
-    adapter.enable()
+    new_cache = partial(importlib.import_module("transformers").DynamicCache, config=config)
+    caches = {name: new_cache() for name in _SWITCHES}
     try:
-        on = run()
+        for name, switch in _SWITCHES.items():
+            switch()
+            layer(prompt, caches[name])
+        prefill = _take_turns(lambda _: layer(prompt, new_cache()), device, repeats, 1)
+        turns, steps = _DECODE_TURNS_PER_REPEAT * repeats, _DECODE_STEPS_PER_TURN
+        decode = _take_turns(lambda name: layer(token, caches[name]), device, turns, steps)
     finally:
         adapter.disable()
-    return [
-        Step(name, off[name][0], on[name][0], relative_error(on[name][1], off[name][1]))
-        for name in off
-    ]
+    return [Step("prefill", *prefill), Step("decode", *decode)]
+
+
+def _take_turns(
+    step: Callable[[str], torch.Tensor], device: torch.device, rounds: int, steps: int
+) -> tuple[float, float, float, float]:
+    """Time turns of `steps` steps, queued as a model queues its layers, with one wait at the end."""
+    times: dict[str, list[float]] = {name: [] for name in _SWITCHES}
+    outputs: dict[str, torch.Tensor] = {}
+    for order in round_orders(_SWITCHES, rounds):
+        for name in order:
+            _SWITCHES[name]()
+            outputs.setdefault(name, step(name))  # The first step after a switch is not timed.
+            synchronize(device)
+            start = time.perf_counter()
+            for _ in range(steps):
+                step(name)
+            synchronize(device)
+            times[name].append(1e6 * (time.perf_counter() - start) / steps)
+    off, on = times["off"], times["on"]
+    speed_up = statistics.median(map(truediv, off, on))
+    difference = relative_error(outputs["on"], outputs["off"])
+    return statistics.median(off), statistics.median(on), speed_up, difference
 
 
 def _build(shape: Shape, device: torch.device) -> tuple[Any, Any]:

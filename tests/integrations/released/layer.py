@@ -9,18 +9,31 @@ from torch.nn.functional import conv1d, pad, silu
 
 from flashinfer_like import reference
 
-KEY_HEADS, VALUE_HEADS, SIZE = 1, 2, 32
-WIDTHS = (KEY_HEADS * SIZE, KEY_HEADS * SIZE, VALUE_HEADS * SIZE)
+ON_GPU = torch.cuda.is_available()
+DEVICE, DTYPE, SIZE, TOLERANCE = (
+    ("cuda", torch.bfloat16, 128, 1e-2) if ON_GPU else ("cpu", torch.float32, 32, 1e-4)
+)
+KEY_HEADS, VALUE_HEADS = 1, 2
 A_LOG, DT_BIAS = torch.tensor([-7.0, -3.0]), torch.tensor([0.5, -0.5])
-TOLERANCE = 1e-4
+
+
+def widths(sizes=(SIZE, SIZE)):
+    """The channels of q, k and v."""
+    return KEY_HEADS * sizes[0], KEY_HEADS * sizes[0], VALUE_HEADS * sizes[1]
+
+
+def randomise(conv_weights):
+    """Signed powers of two, so that the engine's products are exact in any dtype."""
+    choices = torch.tensor([-1, -0.5, 0.5, 1])
+    return conv_weights.copy_(choices[torch.randint(4, conv_weights.shape)])
 
 
 def require(engine):
     """Skip the calling module unless it was asked for. The engines cannot share a process."""
     if os.environ.get("FLASHINFER_LIKE_TEST_ENGINE") != engine:
         pytest.skip(f"needs {engine}: see docs/engines.md", allow_module_level=True)
-    # The engines' own Triton kernels then run on the CPU.
-    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    if not ON_GPU:
+        os.environ["TRITON_INTERPRET"] = "1"  # The engines' own kernels then run on the CPU.
 
 
 def interpretable_exp(module):
@@ -33,18 +46,21 @@ def interpretable_exp(module):
 class Request:
     """The projections of one sequence, and the right results for any part of it."""
 
-    def __init__(self, length, conv_weights, activate=True, beta_scale=1):
-        self.qkv = torch.randn(length, sum(WIDTHS))
-        self.a, self.b = torch.randn(2, length, VALUE_HEADS)
+    def __init__(self, length, conv_weights, activate=True, beta_scale=1, sizes=(SIZE, SIZE)):
+        self.qkv = torch.randn(length, sum(widths(sizes))).to(DTYPE)
+        self.a, self.b = torch.randn(2, length, VALUE_HEADS).to(DTYPE)
         channels, width = conv_weights.shape
-        mixed = conv1d(pad(self.qkv.T, (width - 1, 0)), conv_weights[:, None], groups=channels).T
-        self._mixed = silu(mixed) if activate else mixed
-        self._beta = beta_scale * self.b.sigmoid()
+        padded = pad(self.qkv.float().T, (width - 1, 0))
+        mixed = conv1d(padded, conv_weights.float().cpu()[:, None], groups=channels).T
+        parts = (silu(mixed) if activate else mixed).to(DTYPE).split(widths(sizes), dim=1)
+        heads = (KEY_HEADS, KEY_HEADS, VALUE_HEADS)
+        self._mixed = [x.unflatten(1, (n, -1)) for x, n in zip(parts, heads, strict=True)]
+        self._beta = beta_scale * self.b.float().sigmoid()
 
     def expected(self, end):
         """The output up to token `end`, and the state there."""
         output, states = reference.gated_delta_rule(
-            *(x.unflatten(1, (-1, SIZE)) for x in self._mixed[:end].split(WIDTHS, dim=1)),
+            *(x[:end] for x in self._mixed),
             self.a[:end],
             self._beta[:end],
             use_qk_l2norm_in_kernel=True,
@@ -58,13 +74,13 @@ class Request:
 def pack(pieces):
     """qkv, a and b for a batch of (request, start, end)."""
     return tuple(
-        torch.cat([getattr(request, name)[start:end] for request, start, end in pieces])
+        torch.cat([getattr(request, name)[start:end] for request, start, end in pieces]).to(DEVICE)
         for name in ("qkv", "a", "b")
     )
 
 
 def assert_close(actual, expected):
-    assert reference.relative_error(actual, expected) < TOLERANCE
+    assert reference.relative_error(actual.cpu(), expected.cpu()) < TOLERANCE
 
 
 def assert_right(pieces, output, states):

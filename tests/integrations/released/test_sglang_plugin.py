@@ -1,4 +1,4 @@
-"""The plugin inside the released SGLang: its loader, pools and GDN backend, on the CPU."""
+"""The plugin inside the released SGLang: its loader, pools and GDN backend."""
 
 import importlib
 import logging
@@ -9,14 +9,16 @@ import pytest
 import torch
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations import sglang as plugin
 from flashinfer_like.integrations.sglang import FlashInferLikeGDNKernel
 from integrations.released import layer as oracle
-from integrations.released.layer import Request, assert_close, assert_right, pack
+from integrations.released.layer import DEVICE, Request, assert_close, assert_right, pack
 
 oracle.require("sglang")
 # SGLang ships this to build its attention backends without a model.
 kit = importlib.import_module("sglang.test.kits.attention_unittest.attention_methods.gdn_attention")
-oracle.interpretable_exp("sglang.kernels.ops.attention.fla.fused_recurrent")
+if not oracle.ON_GPU:
+    oracle.interpretable_exp("sglang.kernels.ops.attention.fla.fused_recurrent")
 
 CONTEXT, SLOTS = 256, 6
 
@@ -47,8 +49,8 @@ class Engine:
     """Plays the scheduler. Request i of a batch has slot i + 1."""
 
     def __init__(self, size=oracle.SIZE, deterministic=False, **options):
-        torch.manual_seed(0)
-        shape = {"head_k_dim": size, "head_v_dim": size, "dtype": torch.float32, "device": "cpu"}
+        plugin.announce.cache_clear()
+        shape = {"head_k_dim": size, "head_v_dim": size, "dtype": oracle.DTYPE, "device": DEVICE}
         self.runner = kit.MockGDNModelRunner(
             case=case([(0, 1)], **options),
             model_config=kit.TinyGDNModelConfig(num_heads=1, head_dim=size, context_len=CONTEXT),
@@ -72,8 +74,10 @@ class Engine:
         self.layer = kit.ProjectedGDNAttention(
             num_k_heads=oracle.KEY_HEADS, num_v_heads=oracle.VALUE_HEADS, **shape
         ).attn
-        self.layer.A_log.data, self.layer.dt_bias.data = oracle.A_LOG, oracle.DT_BIAS
-        self.layer.conv_weights.normal_()
+        self.layer.A_log.data = oracle.A_LOG.to(DEVICE)
+        self.layer.dt_bias.data = oracle.DT_BIAS.to(DEVICE, oracle.DTYPE)
+        torch.manual_seed(0)
+        oracle.randomise(self.layer.conv_weights)
         cache = self.backend.state_layer_cache(0)
         self.windows, self.pool = cache.conv[0], cache.temporal
 
@@ -83,10 +87,10 @@ class Engine:
     def plan(self, pieces, mode=kit.ForwardMode.EXTEND, **tracking):
         spans = [(start, end) for _, start, end in pieces]
         batch = kit._make_forward_batch(
-            case(spans, mode), self.runner, max_context_len=CONTEXT, device="cpu"
+            case(spans, mode), self.runner, max_context_len=CONTEXT, device=DEVICE
         )
         for name, values in tracking.items():
-            setattr(batch, name, torch.tensor(values))
+            setattr(batch, name, torch.tensor(values, device=DEVICE))
         self.backend.init_forward_metadata(batch)
         return batch
 
@@ -159,18 +163,19 @@ def test_prefix_checkpoints_are_saved_and_resumed():
 @torch.no_grad()
 def test_a_padded_batch_as_in_a_captured_graph():
     engine = Engine()
-    request = Request(80, torch.ones(sum(oracle.WIDTHS), 1), activate=False)
-    q, k, v = (x.view(1, 80, -1, oracle.SIZE) for x in request.qkv.split(oracle.WIDTHS, dim=1))
+    request = Request(80, torch.ones(sum(oracle.widths()), 1), activate=False)
+    qkv, a, b = pack([(request, 0, 80)])
+    q, k, v = (x.view(1, 80, -1, oracle.SIZE) for x in qkv.split(oracle.widths(), dim=1))
     output = torch.full_like(v, torch.nan)
     engine.backend.kernel_dispatcher.extend(
         *(q, k, v, None, None),
-        a=request.a,
-        b=request.b,
-        A_log=oracle.A_LOG,
-        dt_bias=oracle.DT_BIAS,
+        a=a,
+        b=b,
+        A_log=engine.layer.A_log,
+        dt_bias=engine.layer.dt_bias,
         ssm_states=engine.pool,
-        cache_indices=torch.tensor([2, -1, -1]),
-        query_start_loc=torch.tensor([0, 70, 70, 70]),
+        cache_indices=torch.tensor([2, -1, -1], device=DEVICE),
+        query_start_loc=torch.tensor([0, 70, 70, 70], device=DEVICE),
         output=output,
     )
     assert_right([(request, 0, 70)], output[0, :70], engine.pool[2:3])

@@ -1,5 +1,6 @@
-"""The plugin inside the released vLLM: its loader, metadata builder and GDN layer, on the CPU."""
+"""The plugin inside the released vLLM: its loader, metadata builder and GDN layer."""
 
+import contextlib
 import importlib
 import logging
 import os
@@ -10,14 +11,17 @@ import pytest
 import torch
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations import vllm as plugin
 from integrations.released import layer as oracle
-from integrations.released.layer import Request, assert_close, assert_right, pack
+from integrations.released.layer import DEVICE, Request, assert_close, assert_right, pack
 
 oracle.require("vllm")
-os.environ["VLLM_TARGET_DEVICE"] = "cpu"
+if not oracle.ON_GPU:
+    os.environ["VLLM_TARGET_DEVICE"] = "cpu"
 gdn = importlib.import_module("vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn")
 
 BLOCK, COLUMNS, SLOTS = 64, 4, 16
+USUAL, OLMO = (oracle.SIZE, oracle.SIZE), (96, 192)
 PREFIX = "model.layers.0.linear_attn"
 
 
@@ -57,47 +61,56 @@ def config(loaded, tmp_path_factory):
     ).save_pretrained(folder)
     chosen = config.VllmConfig(
         model_config=config.ModelConfig(
-            str(folder), skip_tokenizer_init=True, dtype="float32", max_model_len=BLOCK * COLUMNS
+            str(folder), skip_tokenizer_init=True, dtype=oracle.DTYPE, max_model_len=BLOCK * COLUMNS
         )
     )
     cache = chosen.cache_config
     cache.enable_prefix_caching = True
     cache.mamba_block_size = cache.hash_block_size = cache.cache_hit_alignment_tokens = BLOCK
-    on_hopper = mock.patch.object(
-        gdn, "_resolve_gdn_prefill_backend", return_value=("auto", "flashinfer")
-    )
-    with on_hopper, config.set_current_vllm_config(chosen):
+    # A server on the CPU bypasses the steps that the plugin replaces, but this test calls them.
+    on_cpu = mock.patch.object(plugin, "_card_of", return_value="cpu")
+    with (
+        contextlib.nullcontext() if oracle.ON_GPU else on_cpu,
+        config.set_current_vllm_config(chosen),
+    ):
         distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
         distributed.initialize_model_parallel()
-        init_workspace_manager(torch.device("cpu"))
+        init_workspace_manager(torch.device(DEVICE))
         yield chosen
 
 
 class Engine:
     """Plays the model runner. Request i owns the blocks in row i of the table."""
 
-    def __init__(self, config):
+    def __init__(self, config, sizes=USUAL):
         from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
         from vllm.v1.kv_cache_interface import MambaSpec
 
-        torch.manual_seed(0)
-        self.config = config
+        self.config, self.sizes, model = config, sizes, config.model_config.hf_config
+        model.linear_key_head_dim, model.linear_value_head_dim = sizes
         config.compilation_config.static_forward_context.clear()
-        self.layer = gdn.QwenGatedDeltaNetAttention(config.model_config.hf_config, config, PREFIX)
-        self.layer.A_log.data, self.layer.dt_bias.data = oracle.A_LOG, oracle.DT_BIAS
-        self.weights = self.layer.conv1d.weight.data.normal_()[:, 0]
-        conv_shape, state_shape = self.layer.get_state_shape()
+        layer = gdn.QwenGatedDeltaNetAttention(model, config, PREFIX)
+        self.layer = layer.to(DEVICE, oracle.DTYPE)
+        layer.A_log.data = oracle.A_LOG.to(DEVICE)
+        layer.dt_bias.data = oracle.DT_BIAS.to(DEVICE, oracle.DTYPE)
+        torch.manual_seed(0)
+        self.weights = oracle.randomise(layer.conv1d.weight.data)[:, 0]
+        conv_shape, state_shape = layer.get_state_shape()
+        windows = torch.zeros(SLOTS, *conv_shape, dtype=oracle.DTYPE, device=DEVICE)
         # Slots are padded, and hold rubbish until they are written.
-        self.pool = torch.full((SLOTS, 2, *state_shape), torch.nan)[:, 0]
-        self.layer.kv_cache = (torch.zeros(SLOTS, *conv_shape), self.pool)
+        self.pool = torch.full((SLOTS, 2, *state_shape), torch.nan, device=DEVICE)[:, 0]
+        layer.kv_cache = (windows, self.pool)
         self.table = torch.arange(1, 1 + 3 * COLUMNS, dtype=torch.int32).view(3, COLUMNS)
         spec = MambaSpec(
             block_size=BLOCK, shapes=(conv_shape, state_shape), dtypes=self.layer.get_state_dtype()
         )
-        self.builder = GDNAttentionMetadataBuilder(spec, [PREFIX], config, torch.device("cpu"))
+        self.builder = GDNAttentionMetadataBuilder(spec, [PREFIX], config, torch.device(DEVICE))
+
+    def request(self, length):
+        return Request(length, self.weights, beta_scale=self.layer.beta_scale, sizes=self.sizes)
 
     def slot(self, row, tokens):
-        return self.table[row, (tokens - 1) // BLOCK]
+        return int(self.table[row, (tokens - 1) // BLOCK])
 
     def step(self, pieces):
         """Run and check a batch of (request, start, end). Returns our call's keywords."""
@@ -111,19 +124,19 @@ class Engine:
         offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
         ends = torch.tensor([end for *_, end in pieces], dtype=torch.int32)
         common = CommonAttentionMetadata(
-            query_start_loc=offsets,
+            query_start_loc=offsets.to(DEVICE),
             query_start_loc_cpu=offsets,
-            seq_lens=ends,
+            seq_lens=ends.to(DEVICE),
             seq_lens_cpu_upper_bound=ends,
             num_reqs=len(pieces),
             num_actual_tokens=sum(lengths),
             max_query_len=max(lengths),
             max_seq_len=int(ends.max()),
-            block_table_tensor=self.table[: len(pieces)],
-            slot_mapping=torch.zeros(sum(lengths), dtype=torch.int64),
+            block_table_tensor=self.table[: len(pieces)].to(DEVICE),
+            slot_mapping=torch.zeros(sum(lengths), dtype=torch.int64, device=DEVICE),
         )
         qkv, a, b = pack(pieces)
-        output = torch.full((len(qkv), oracle.VALUE_HEADS, oracle.SIZE), torch.nan)
+        output = qkv.new_full((len(qkv), oracle.VALUE_HEADS, self.sizes[1]), torch.nan)
         prefill = gdn_prefill.chunk_gated_delta_rule
         with (
             torch.inference_mode(),
@@ -141,15 +154,17 @@ def test_loads_by_entry_point_only_when_asked_and_only_once(loaded, config):
     (original, unasked, asked, again), lines = loaded
     assert unasked is original and asked is not original and again is asked
     engine = Engine(config)
-    engine.step([(Request(9, engine.weights), 0, 9)])
+    engine.step([(engine.request(9), 0, 9)])
     assert sum("flashinfer_like runs" in line for line in lines) == 1
 
 
 @pytest.mark.parametrize("beta_scale", [1, 2])
-def test_prefill_then_a_mixed_batch(config, beta_scale):
-    engine = Engine(config)
+@pytest.mark.parametrize("sizes", [USUAL, OLMO], ids=str)
+def test_prefill_then_a_mixed_batch(config, sizes, beta_scale):
+    """At OLMo's head sizes, vLLM alone would pick Triton on any card."""
+    engine = Engine(config, sizes)
     engine.layer.beta_scale = beta_scale
-    first, second, third = (Request(60, engine.weights, beta_scale=beta_scale) for _ in range(3))
+    first, second, third = (engine.request(60) for _ in range(3))
     engine.step([(first, 0, 30), (second, 0, 21)])
     # The first request now decodes, so vLLM's own kernel reads the state that ours wrote.
     call = engine.step([(first, 30, 31), (second, 21, 60), (third, 0, 9)])
@@ -158,9 +173,10 @@ def test_prefill_then_a_mixed_batch(config, beta_scale):
     assert (~engine.pool.isnan().flatten(1).all(1)).sum() == 3
 
 
-def test_a_prefix_checkpoint_is_saved_and_resumed(config):
-    engine = Engine(config)
-    requests = [Request(length, engine.weights) for length in (140, 70)]
+@pytest.mark.parametrize("sizes", [USUAL, OLMO], ids=str)
+def test_a_prefix_checkpoint_is_saved_and_resumed(config, sizes):
+    engine = Engine(config, sizes)
+    requests = [engine.request(length) for length in (140, 70)]
     call = engine.step([(requests[0], 0, 140), (requests[1], 0, 70)])
     assert call["checkpoint_state_indices"].tolist() == [-1, 0, 1]
     for row, position in enumerate((128, 64)):
@@ -177,16 +193,17 @@ def test_warm_up_reaches_our_kernel_with_every_variant(config):
         mock.patch.object(torch.accelerator, "empty_cache"),
         mock.patch.object(gdn.logger, "warning") as failed,
     ):
-        engine.layer._warmup_prefill_kernels(torch.zeros(1, sum(oracle.WIDTHS)), 0)
+        engine.layer._warmup_prefill_kernels(pack([(engine.request(1), 0, 1)])[0], 0)
     failed.assert_not_called()
     assert spy.call_count == 7
 
 
 def test_the_custom_op_gives_the_right_result(config):
-    torch.manual_seed(0)
-    q, k, v = torch.nn.functional.normalize(torch.randn(3, 1, 70, 2, 32), dim=-1)
-    g, beta, state = -0.01 * torch.rand(1, 70, 2), torch.rand(1, 70, 2), torch.randn(1, 2, 32, 32)
-    output, final = gdn.ChunkGatedDeltaRule()(q, k, v, g, beta, state, True)
+    operator = Engine(config).layer.chunk_gated_delta_rule
+    rows = torch.nn.functional.normalize(torch.randn(3, 1, 70, 2, oracle.SIZE), dim=-1)
+    q, k, v = rows.to(oracle.DTYPE)
+    g, beta, state = -0.01 * torch.rand(1, 70, 2), torch.rand(1, 70, 2), torch.randn(1, 2, *USUAL)
+    output, final = operator(*(x.to(DEVICE) for x in (q, k, v, g, beta, state)), True)
     expected = oracle.reference.gated_delta_rule(
         q[0], k[0], v[0], g[0], beta[0], initial_state=state, gate_domain="log"
     )
@@ -195,12 +212,11 @@ def test_the_custom_op_gives_the_right_result(config):
 
 
 def test_steps_aside_where_there_is_no_kernel(config, loaded):
-    engine = Engine(config)
-    request = Request(9, engine.weights)
+    engine = Engine(config, (264, 32))
+    assert engine.layer.gdn_prefill_backend == engine.builder.gdn_prefill_backend == "triton"
     with (
-        mock.patch("flashinfer_like.integrations.vllm.why_no_kernel", return_value="other card"),
         mock.patch.object(gdn, "gather_initial_states", side_effect=LookupError("vLLM's path")),
         pytest.raises(LookupError, match="vLLM's path"),
     ):
-        engine.step([(request, 0, 9)])
-    assert sum("other card" in line for line in loaded[1]) == 1
+        engine.step([(engine.request(9), 0, 9)])
+    assert sum("head sizes 264" in line for line in loaded[1]) == 1
