@@ -10,7 +10,7 @@ from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillSh
 
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
 BLOCK_ROWS = (128, 64, 32)  # of a state, that one block may keep
-# As in kda/cuda/parameters.h.
+# As in kda/portable/parameters.h.
 _STEP, _WARPS, _MOST_SLOTS, _HEADER_BYTES, _PANEL_BYTES = 16, 16, 24, 3072, 2048
 _CHUNK_COST = 16
 

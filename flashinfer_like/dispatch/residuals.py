@@ -11,7 +11,7 @@ from flashinfer_like.dispatch.types import Device
 
 MAX_SOURCES, MAX_QUERIES, MAX_WIDTH = 64, 128, 8192
 
-# These follow payload/residuals/cuda/parameters.h. The launcher refuses a plan that disagrees.
+# These follow payload/residuals/portable/parameters.h. The launcher refuses a plan that disagrees.
 _ATTEND_WARPS, _MERGE_WARPS = 12, 16
 _MOST_STAGES = 4
 _STEP_BYTES = 128

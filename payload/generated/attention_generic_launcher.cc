@@ -2,7 +2,7 @@
 #include "generated/attention_generic_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "attention/generic/launch.h"
+#include "attention/portable/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

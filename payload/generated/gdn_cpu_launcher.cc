@@ -2,7 +2,7 @@
 #include "generated/gdn_cpu_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "gdn/cpu/launch.h"
+#include "gdn/prefill/cpu/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

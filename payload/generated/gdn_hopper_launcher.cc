@@ -2,7 +2,7 @@
 #include "generated/gdn_hopper_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "gdn/hopper/launch.h"
+#include "gdn/prefill/hopper/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

@@ -2,7 +2,7 @@
 #include "generated/gdn_portable_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "gdn/portable/launch.h"
+#include "gdn/prefill/portable/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

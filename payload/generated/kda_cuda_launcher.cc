@@ -2,7 +2,7 @@
 #include "generated/kda_cuda_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "kda/cuda/launch.h"
+#include "kda/portable/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

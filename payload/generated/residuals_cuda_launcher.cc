@@ -2,7 +2,7 @@
 #include "generated/residuals_cuda_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "residuals/cuda/launch.h"
+#include "residuals/portable/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE

@@ -8,8 +8,8 @@ SPEC = ModuleSpec(
     name="attention_generic",
     namespace="attention",
     arguments=(*attention_arguments(FLOATS), *CUDA_PLAN),
-    host="attention/generic/launch.h",
-    device="attention/generic/kernels.cu",
+    host="attention/portable/launch.h",
+    device="attention/portable/kernels.cu",
     archs=CUDA_ARCHS,
     stages=("schedule", "attention"),
 )

@@ -10,7 +10,7 @@ SPEC = ModuleSpec(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16, DType.FLOAT32)),
         Scalar("threads", int),
     ),
-    host="gdn/cpu/launch.h",
+    host="gdn/prefill/cpu/launch.h",
     host_flags=("-ffp-contract=fast", "-fno-math-errno"),
     stages=("prefill",),
 )

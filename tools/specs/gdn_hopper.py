@@ -22,8 +22,8 @@ SPEC = ModuleSpec(
         Scalar("output_cost", int),
         Scalar("summary_cost", int),
     ),
-    host="gdn/hopper/launch.h",
-    device="gdn/hopper/kernels.cu",
+    host="gdn/prefill/hopper/launch.h",
+    device="gdn/prefill/hopper/kernels.cu",
     archs=("sm_90a",),
     variants={
         "bf16": {"Element": TypeName("ptx::Bf16"), "kDType": DType.BFLOAT16},

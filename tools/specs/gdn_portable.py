@@ -25,8 +25,8 @@ SPEC = ModuleSpec(
         Scalar("shared_bytes", int),
         Scalar("overlap_launches", bool),
     ),
-    host="gdn/portable/launch.h",
-    device="gdn/portable/kernels.cu",
+    host="gdn/prefill/portable/launch.h",
+    device="gdn/prefill/portable/kernels.cu",
     archs=CUDA_ARCHS,
     variants={
         f"{name}_k{size}": {"Element": TypeName(element), "kDType": dtype, "kMostKeyDim": size}

@@ -15,8 +15,8 @@ SPEC = ModuleSpec(
         *channel_arguments((DType.BFLOAT16, DType.FLOAT16)),
         *(Scalar(name, int) for name in _PLAN),
     ),
-    host="kda/cuda/launch.h",
-    device="kda/cuda/kernels.cu",
+    host="kda/portable/launch.h",
+    device="kda/portable/kernels.cu",
     archs=CUDA_ARCHS,
     variants={
         f"{name}_k{size}": {"Element": TypeName(element), "kDType": dtype, "kKeyDim": size}

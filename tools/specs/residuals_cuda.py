@@ -11,8 +11,8 @@ SPEC = ModuleSpec(
     name="residuals_cuda",
     namespace="residuals",
     arguments=(*residuals_arguments(dense_rows=True), *(Scalar(name, int) for name in _PLAN)),
-    host="residuals/cuda/launch.h",
-    device="residuals/cuda/kernels.cu",
+    host="residuals/portable/launch.h",
+    device="residuals/portable/kernels.cu",
     archs=CUDA_ARCHS,
     variants={
         "bf16": {"Element": TypeName("ptx::Bf16"), "kDType": DType.BFLOAT16},

@@ -8,8 +8,8 @@
 // its way, and worked on while the state is.
 #pragma once
 
+#include "delta/gate_math.cuh"
 #include "gdn/decode/row.cuh"
-#include "gdn/gate_math.cuh"
 
 namespace gdn::decode_step {
 

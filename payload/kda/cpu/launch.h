@@ -2,7 +2,7 @@
 // The CPU launcher for per-channel gates. The checks, sequences and padding are GDN's.
 #pragma once
 
-#include "gdn/cpu/launch.h"
+#include "gdn/prefill/cpu/launch.h"
 #include "kda/cpu/task.h"
 
 namespace kda {

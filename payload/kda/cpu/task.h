@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#include "gdn/cpu/task.h"
+#include "gdn/prefill/cpu/task.h"
 #include "generated/kda_cpu_args.h"
 
 namespace kda::cpu {

@@ -2,7 +2,7 @@
 // The CPU launcher: gives each thread a run of tokens, then adds up their query gradients in order.
 #pragma once
 
-#include "gdn/cpu/threads.h"
+#include "cpu/threads.h"
 #include "residuals/cpu/worker.h"
 
 namespace residuals {

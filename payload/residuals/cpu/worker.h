@@ -1,5 +1,5 @@
 // Generated from tools/kernels/residuals/cpu/worker.h. Do not edit.
-// One thread's share of a pass, token by token. The files in residuals/cuda/ give the formulas.
+// One thread's share of a pass, token by token. residuals/portable/ gives the formulas.
 #pragma once
 
 #include <algorithm>

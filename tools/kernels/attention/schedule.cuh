@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/schedule.h"
-#include "gdn/sequences.cuh"
+#include "scheduler/sequences.cuh"
 
 namespace attention {
 

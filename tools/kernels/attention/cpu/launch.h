@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "attention/cpu/task.h"
-#include "gdn/cpu/threads.h"
+#include "cpu/threads.h"
 
 namespace attention::cpu {
 

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "attention/checks.h"
-#include "gdn/cpu/rows.h"
+#include "cpu/rows.h"
 #include "generated/attention_cpu_args.h"
 
 namespace attention::cpu {

@@ -11,7 +11,7 @@
 
 #include "attention/hopper/shared.cuh"
 #include "attention/output.cuh"
-#include "hopper/product.cuh"
+#include "mma/sm90/product.cuh"
 
 namespace attention {
 

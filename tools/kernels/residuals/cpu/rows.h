@@ -4,7 +4,7 @@
 #include <cmath>
 #include <memory>
 
-#include "gdn/cpu/rows.h"
+#include "cpu/rows.h"
 
 namespace residuals::cpu {
 

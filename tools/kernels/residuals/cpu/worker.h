@@ -1,4 +1,4 @@
-// One thread's share of a pass, token by token. The files in residuals/cuda/ give the formulas.
+// One thread's share of a pass, token by token. residuals/portable/ gives the formulas.
 #pragma once
 
 #include <algorithm>

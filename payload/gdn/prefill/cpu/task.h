@@ -1,0 +1,149 @@
+// Generated from tools/kernels/gdn/prefill/cpu/task.h. Do not edit.
+// The unit of work: one strip of one head's state, carried through one sequence.
+//
+// Nothing in a task depends on the rest of the batch, on the thread that runs it or on the tokens
+// still to come. Hence the bits are batch invariant, and a checkpoint equals a final state.
+#pragma once
+
+#include <algorithm>
+
+#include "delta/cpu/strip.h"
+#include "gdn/prefill/cpu/gates.h"
+
+namespace gdn::cpu {
+
+struct Sequence {
+  int64_t index;
+  int64_t begin;
+  int64_t end;
+
+  int64_t length() const { return end - begin; }
+};
+
+class Task {
+ public:
+  Task(const Args& args, const Sequence& sequence, int64_t head, int64_t first_channel)
+      : args_(args),
+        sequence_(sequence),
+        head_(head),
+        q_head_(head / (args.heads / args.q_heads)),
+        k_head_(head / (args.heads / args.k_heads)),
+        v_head_(head / (args.heads / args.v_heads)),
+        first_channel_(first_channel),
+        key_dim_(args.key_dim),
+        channels_(std::min<int64_t>(kStripChannels, args.value_dim - first_channel)),
+        strip_(key_dim_, channels_) {}
+
+  void run() {
+    const int64_t index = sequence_.index;
+    const int64_t read_slot = integer_at(args_.state_indices, index, index);
+    if (integer_at(args_.has_initial_state, index, true)) load_state(read_slot);
+    if (sequence_.length() > 0) run_tokens();
+    const int64_t write_slot = integer_at(args_.output_state_indices, index, read_slot);
+    store_state(args_.output_state, args_.output_slots, write_slot);
+  }
+
+ private:
+  // Successive tokens lie kilobytes apart, too far for the hardware's prefetcher.
+  static constexpr int kPrefetchRows = 4;
+  static constexpr float kNormEpsilon = 1e-6f;
+
+  void run_tokens() {
+    Gates gates(args_, head_);
+    KeyVector query, keys[2];
+    StripVector value = {}, output;
+    const float scale = args_.scale;
+    const int64_t last = sequence_.end - 1;
+    int64_t checkpoints_taken = 0;
+    int64_t until_checkpoint = tokens_to_first_checkpoint();
+
+    load_key_vector(k_row(sequence_.begin), keys[0]);
+    strip_.recall(keys[0]);
+    for (int64_t done = 0; done < sequence_.length(); ++done) {
+      const int64_t token = sequence_.begin + done;
+      const int gate = done % Gates::kTokens;
+      if (gate == 0) gates.load(token, std::min<int64_t>(Gates::kTokens, sequence_.end - token));
+      const int64_t ahead = std::min(token + kPrefetchRows, last);
+      q_row(ahead).prefetch();
+      k_row(ahead).prefetch();
+      v_row(ahead).prefetch();
+      output_row(ahead).prefetch();
+
+      KeyVector &key = keys[done % 2], &next_key = keys[1 - done % 2];
+      load_key_vector(q_row(token), query);
+      load_key_vector(k_row(std::min(token + 1, last)), next_key);
+      v_row(token).load(value);
+      strip_.step(gates.alpha(gate), gates.beta(gate), query, key, next_key, value, output);
+      for (int i = 0; i < vectors_for(channels_); ++i) output[i] *= scale;
+      output_row(token).store(output);
+
+      if (--until_checkpoint == 0) {
+        store_checkpoint(checkpoints_taken++);
+        until_checkpoint = args_.checkpoint_every;
+      }
+    }
+  }
+
+  Row q_row(int64_t token) const { return row_of(args_.q, {token, q_head_, 0}, key_dim_); }
+  Row k_row(int64_t token) const { return row_of(args_.k, {token, k_head_, 0}, key_dim_); }
+  Row v_row(int64_t token) const {
+    return row_of(args_.v, {token, v_head_, first_channel_}, channels_);
+  }
+  Row output_row(int64_t token) const {
+    return row_of(args_.output, {token, head_, first_channel_}, channels_);
+  }
+  Row state_row(const Tensor<4>& pool, int64_t slot, int channel) const {
+    return row_of(pool, {slot, head_, first_channel_ + channel, 0}, key_dim_);
+  }
+
+  void load_key_vector(const Row& source, KeyVector& values) const {
+    source.load(values);
+    if (!args_.l2norm) return;
+    Floats squares{};
+    for (int i = 0; i < vectors_for(key_dim_); ++i) squares += values[i] * values[i];
+    const float inverse_norm = 1 / sqrtf(sum_lanes(squares) + kNormEpsilon);
+    for (int i = 0; i < vectors_for(key_dim_); ++i) values[i] *= inverse_norm;
+  }
+
+  // An absent pool has no slots, so these two need no other test for it.
+  void load_state(int64_t slot) {
+    if (slot < 0 || slot >= args_.initial_slots) return;
+    for (int channel = 0; channel < channels_; ++channel) {
+      state_row(args_.initial_state, slot, std::min(channel + kPrefetchRows, channels_ - 1))
+          .prefetch();
+      strip_.load_channel(channel, state_row(args_.initial_state, slot, channel));
+    }
+  }
+
+  void store_state(const Tensor<4>& pool, int64_t slots, int64_t slot) {
+    if (slot < 0 || slot >= slots) return;
+    for (int channel = 0; channel < channels_; ++channel) {
+      strip_.store_channel(channel, state_row(pool, slot, channel));
+    }
+  }
+
+  int64_t tokens_to_first_checkpoint() const {
+    if (args_.checkpoint_every == 0) return INT64_MAX;
+    const int64_t prefix = std::max<int64_t>(integer_at(args_.prefix_lens, sequence_.index, 0), 0);
+    return args_.checkpoint_every - prefix % args_.checkpoint_every;
+  }
+
+  void store_checkpoint(int64_t ordinal) {
+    const int64_t start = integer_at(args_.checkpoint_cu_starts, sequence_.index, 0);
+    int64_t entry;
+    if (__builtin_add_overflow(start, ordinal, &entry)) return;
+    const Tensor<1>& rows = args_.checkpoint_state_indices;
+    if (rows.present && (entry < 0 || entry >= args_.checkpoint_entries)) return;
+    store_state(args_.checkpoints, args_.checkpoint_slots, integer_at(rows, entry, entry));
+  }
+
+  const Args& args_;
+  Sequence sequence_;
+  int64_t head_, q_head_, k_head_, v_head_;
+  int64_t first_channel_;
+  int key_dim_;
+  int channels_;
+  Strip strip_;
+};
+
+}  // namespace gdn::cpu

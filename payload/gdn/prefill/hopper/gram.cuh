@@ -1,0 +1,189 @@
+// Generated from tools/kernels/gdn/prefill/hopper/gram.cuh. Do not edit.
+// The Gram warpgroup. With D_ij = c_i / c_j on and below the diagonal and 0 above it:
+//
+//   N = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
+//
+// Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
+#pragma once
+
+#include "delta/row_norms.cuh"
+#include "gdn/prefill/hopper/shared.cuh"
+#include "mma/sm90/product.cuh"
+
+namespace gdn {
+
+template <class Config>
+struct Gram {
+  using Element = typename Config::Element;
+  static constexpr int kWarpgroup = 128;
+
+  Shared& shared;
+  const LaunchPlan& plan;
+  int warp;
+  uint32_t first, stride;  // the chunks that this warpgroup takes
+  bool l2norm;
+
+  // This lane's upper row. The lower one is two floats on.
+  DEVICE float* own_rows(ColumnVector& vector) const {
+    const uint32_t row = ptx::opaque(lane_index()) / 4;
+    return &vector.shares[warp][row / 2].halves[0].x + row % 2;
+  }
+
+  // What this lane's rows bring to N and P.
+  struct Rows {
+    RowFactors log;    // of what they share
+    RowFactors query;  // P's further factor
+  };
+
+  // Each row belongs to four lanes. They correct its column_log, key_read, query_read and
+  // key_write.
+  DEVICE float* own_gate_rows(Gates& gates) const {
+    return own_rows(reinterpret_cast<ColumnVector*>(&gates)[1 + ptx::opaque(lane_index()) % 4]);
+  }
+
+  DEVICE void fold_norms(Rows& rows, Gates& gates, const RowFactors& own_gates,
+                         const RowFactors& keys, const RowFactors& queries) const {
+    const uint32_t which = ptx::opaque(lane_index()) % 4;
+    float* corrected = own_gate_rows(gates);
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const float log = ptx::log2(keys[lower]);
+      rows.log[lower] += log;
+      rows.query[lower] *= queries[lower] * ptx::reciprocal(keys[lower]);
+      const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
+      corrected[2 * lower] = which == 0 ? own_gates[lower] - log : scaled;
+    }
+    ptx::sync_threads(kGramBarriers + first, kWarpgroup);
+  }
+
+  // Each warp does the blocks as far as its half's last diagonal one, with no branch in a half: it
+  // is quicker when their latencies overlap. Those above the diagonal become zeros.
+  template <bool kOutputs>
+  DEVICE void store_decayed(Stage& stage, const Gates& gates, const Rows& rows,
+                            const float (&kk)[32], const float (&qk)[32]) const {
+    const Strip strip(stage.squares, warp);
+    const int below = lane_index() / 4 - lane_index() % 4 * 2;
+    const uint32_t triangle = ptx::opaque(below > 0 ? ~0u : below == 0 ? 0xffffu : 0);
+    ColumnVector::Share next = gates.column_log.of_block(0);
+#pragma unroll
+    for (int column = 0; column < 4; ++column) {
+      if (column == 2 && warp < 2) {
+        if constexpr (kOutputs) {
+          strip.store({}, 4 + 2);  // P follows N, four blocks on
+          strip.store({}, 4 + 3);
+        }
+        break;
+      }
+      const ColumnVector::Share column_logs = next;
+      if (column < 3) next = gates.column_log.of_block(column + 1);
+      Block n, p;
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const int lower = quarter % 2, i = 8 * column + 2 * quarter;
+        const ptx::Float2 logs = column_logs.of_quarter(quarter);
+        const float x = ptx::exp2(rows.log[lower] - logs.x),
+                    y = ptx::exp2(rows.log[lower] - logs.y);
+        n[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * x, -kk[i + 1] * y);
+        if constexpr (kOutputs) {
+          const float factor = rows.query[lower];
+          p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
+        }
+      }
+      // The inverse ignores the upper part of N's diagonal blocks, and zeroes the blocks above.
+      strip.store(n, column);
+      if constexpr (kOutputs) {
+        const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
+        const uint32_t some = column % 2 == 0 || column <= warp ? ~0u : 0;
+        p[kTopLeft] &= (triangle | whole) & some;
+        p[kBottomLeft] &= some;
+        p[kTopRight] &= whole;
+        p[kBottomRight] &= (triangle | whole) & some;
+        strip.store(p, 4 + column);
+      }
+    }
+  }
+
+  // Q K^T and this lane's share of Q's squares, from one read of Q: shared memory has no bandwidth
+  // for a second. Q takes the registers of K K^T, so that product must wait for this one.
+  DEVICE void multiply_and_square(float (&qk)[32], RowFactors& squares, const Tile (&q)[2],
+                                  const Tile (&k)[2]) const {
+    const Strip strip(q, warp);
+    Block halves[2][4];
+#pragma unroll
+    for (int column = 0; column < 8; ++column) strip.load(halves[column / 4][column % 4], column);
+    for (auto& half : halves) hopper::pin(half);
+    // A running product's operands may not be read, so each half is squared under the other's. The
+    // branches are always taken. Without them ptxas squares first, and the products wait.
+    hopper::start_abt<Element>(qk, halves[0], k[0], false);
+    if (plan.teams > 0) sum_squares<Element>(squares, halves[1], true);
+    ptx::pin(squares);
+    hopper::start_abt<Element>(qk, halves[1], k[1], true);
+    ptx::wgmma_wait<1>();
+    hopper::pin(halves[0]);
+    if (plan.team_size > 0) sum_squares<Element>(squares, halves[0], false);
+    ptx::pin(squares);
+    hopper::finish(qk);
+  }
+
+  // Returns its next chunk's pass, which it finds out while the products run.
+  template <bool kOutputs>
+  DEVICE Pass process(uint32_t n) const {
+    Stage& stage = shared.stage(n);
+    Gates& gates = shared.gates(n);
+    shared.keys_loaded.wait(n);
+    RowFactors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f}, own_gates = {};
+    // Folding a tiny or huge key's norm into U would leave fp16's range.
+    if (Config::kRescaleKeys && l2norm) {
+      rescale_rows<Element>(keys, shared.k(n), warp);
+      ptx::fence_async_proxy();
+      ptx::sync_threads(kGramBarriers + first, kWarpgroup);
+    }
+    shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
+
+    float kk[32], qk[32];
+    if constexpr (kOutputs) {
+      if (l2norm) multiply_and_square(qk, queries, stage.q, shared.k(n));
+      else hopper::start_abt<Element>(qk, stage.q, shared.k(n));
+    }
+    hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
+
+    shared.gates_ready.wait(n);
+    const float* row_logs = own_rows(gates.row_log);
+    Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
+    auto load_own_gates = [&] {
+      const float* upper = own_gate_rows(gates);
+      for (int lower = 0; lower < 2; ++lower) own_gates[lower] = upper[2 * lower];
+    };
+    if (!Config::kRescaleKeys && l2norm) load_own_gates();
+    const Pass next = shared.await<Config>(n + stride);
+    if (n >= kStages) shared.consumed.wait(n - kStages);
+    hopper::finish(kk);
+    if constexpr (kOutputs) ptx::pin(qk);
+    if (l2norm) {
+      if constexpr (Config::kRescaleKeys) load_own_gates();  // `keys` held the registers
+      else norms_from_gram(keys, kk, warp);
+      if constexpr (kOutputs) norms_from_squares(queries);
+      fold_norms(rows, gates, own_gates, keys, queries);
+    }
+    store_decayed<kOutputs>(stage, gates, rows, kk, qk);
+    shared.gram_ready.arrive_warp(n);
+    return next;
+  }
+
+  DEVICE Pass pass_on_swap(uint32_t n) const {
+    shared.keys_loaded.wait(n);
+    shared.queries_loaded.wait(n);
+    shared.gram_ready.arrive_warp(n);
+    return shared.await<Config>(n + stride);
+  }
+
+  DEVICE void run() const {
+    Pass pass = shared.await<Config>(first);
+    for (uint32_t n = first; pass != Pass::kEnd; n += stride) {
+      if (Config::kDirect || pass == Pass::kOutputs) pass = process<true>(n);
+      else pass = pass == Pass::kSwap ? pass_on_swap(n) : process<false>(n);
+    }
+  }
+};
+
+}  // namespace gdn

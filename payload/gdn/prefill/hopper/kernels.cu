@@ -1,0 +1,121 @@
+// Generated from tools/kernels/gdn/prefill/hopper/kernels.cu. Do not edit.
+// GDN prefill on Hopper: one persistent block for each SM, with a chunk of 64 tokens passing
+// through five roles.
+//
+//   planner    1 warp     finds the block's share of the work, lists its chunks and their gates
+//   loader     1 thread   copies K, Q and V in and the outputs out, by TMA
+//   Gram       4 warps    N and P, from K K^T and Q K^T
+//   inverters  2 warps    T from N
+//   state      8 warps    the recurrence itself
+//
+// With V split between two blocks, four state warps suffice, and the other four take every second
+// chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh), and
+// the second round of the CP route opens with the fix-up (fix_up.cuh).
+//
+// Only the state role depends on the previous chunk; the others run ahead of it. Together the
+// roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
+// overflow it.
+#include "delta/padding.cuh"
+#include "gdn/prefill/hopper/fix_up.cuh"
+#include "gdn/prefill/hopper/gram.cuh"
+#include "gdn/prefill/hopper/loader.cuh"
+#include "gdn/prefill/hopper/planner.cuh"
+#include "gdn/prefill/hopper/recurrence.cuh"
+#include "generated/gdn_hopper_variant.h"
+#include "generated/gdn_hopper_variant_types.h"
+
+namespace gdn {
+
+// A launch appears to prefetch the first 64 KB of a kernel's code, and fetching the rest on demand
+// adds some 4 us to a call. So the commonest sparse calls, by `is_direct` in launch.h, get a kernel
+// that leaves out all that they do not need.
+template <bool kIsDirect>
+struct Variant {
+  static constexpr bool kDirect = kIsDirect;
+  using Element = variant::Element;
+  static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
+};
+
+// Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24.
+constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
+
+// The first chunk would wait for each of these in turn.
+DEVICE void prefetch_first_needs(const Parameters& parameters) {
+  const Args& args = parameters.problem.args;
+  auto prefetch = [](const void* data) {
+    if (data) ptx::prefetch_element(data);
+  };
+  prefetch(args.state_indices.data);
+  prefetch(args.g.data);
+  prefetch(args.beta.data);
+  ptx::prefetch_map(parameters.k);
+  ptx::prefetch_map(parameters.q);
+  ptx::prefetch_map(parameters.v);
+  ptx::prefetch_map(parameters.output);
+}
+
+template <class Config>
+DEVICE void run_chunks(const Parameters& parameters) {
+  Shared& shared = ptx::shared_memory<Shared>();
+  const Problem& problem = parameters.problem;
+  const int group = warp_index() / 4, warp = warp_index() % 4;
+  // The planner has much to do before it needs a barrier, so it does not wait for them here.
+  auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
+
+  const bool split = problem.args.split_values;
+  const bool fixes_up =
+      !Config::kDirect && problem.args.segment_chunks > 0 && !summarises(problem.plan);
+  if (group < (split ? 1 : 2)) {
+    ptx::grow_registers<kStateRegisters>();
+    await_barriers();
+    if (fixes_up) fix_up_states(shared, problem, group, warp);
+    Recurrence<Config>{shared, problem, group, warp}.run();
+    if (!Config::kDirect && summarises(problem.plan)) return report_summarised(problem);
+    const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
+    if (group == 0 && (first > 0 || end < tokens)) {
+      zero_rows(problem.args, problem.plan, 0, first, 32 * warp + lane_index(), 128);
+      zero_rows(problem.args, problem.plan, end, tokens, 32 * warp + lane_index(), 128);
+    }
+  } else if (group < 3) {
+    ptx::shrink_registers<kGramRegisters>();
+    await_barriers();
+    auto run = [&](bool l2norm) {
+      Gram<Config>{shared, problem.plan, warp, group == 1, split ? 2u : 1u, l2norm}.run();
+    };
+    // Even the code that a loop skips costs time, so the general kernel has a loop for each case.
+    if (Config::kDirect) run(problem.args.l2norm);
+    else if (problem.args.l2norm) run(true);
+    else run(false);
+  } else {
+    ptx::shrink_registers<kSupportRegisters>();
+    if (warp == 2) return Planner<Config>{shared, parameters}.run();
+    if (warp == 0 && ptx::elect_one()) {
+      shared.init_barriers(kStateWarps >> split);
+      ptx::fence_async_proxy();
+    }
+    if (warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
+    await_barriers();
+    if (warp < static_cast<int>(kInverseWarps)) {
+      if (fixes_up) await_free_tiles(problem.args);
+      if (fixes_up && warp == 1) lower_flags_if_last(problem);
+      return run_inverter<Config>(shared, warp);
+    }
+    ptx::sync_threads(kPlannerAndLoader, 64);
+    const Loader<Config> loader{shared, parameters};
+    if (fixes_up) {
+      if (ptx::elect_one()) loader.prefetch_first();
+      await_free_tiles(problem.args);
+    }
+    if (ptx::elect_one()) loader.run();
+  }
+}
+
+}  // namespace gdn
+
+KERNEL(gdn::kThreads, 1) gdn_prefill_chunks(GRID_CONSTANT gdn::Parameters parameters) {
+  gdn::run_chunks<gdn::Variant<false>>(parameters);
+}
+
+KERNEL(gdn::kThreads, 1) gdn_prefill_direct(GRID_CONSTANT gdn::Parameters parameters) {
+  gdn::run_chunks<gdn::Variant<true>>(parameters);
+}

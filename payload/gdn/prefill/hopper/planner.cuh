@@ -1,0 +1,125 @@
+// Generated from tools/kernels/gdn/prefill/hopper/planner.cuh. Do not edit.
+// The roles of one warp each: the planner and the inverters.
+#pragma once
+
+#include "delta/inverse.cuh"
+#include "gdn/prefill/hopper/shared.cuh"
+
+namespace gdn {
+
+// Each half of the warp has a slot of its own, and its first lane announces it.
+template <class Config>
+struct Planner {
+  Shared& shared;
+  const Parameters& parameters;
+  uint32_t n = 0;
+  bool owes_swap = false;  // for the last job's state
+
+  DEVICE static bool leads(int count) { return lane_index() % 16 == 0 && half_warp() < count; }
+
+  DEVICE void announce(Ring<kPlanDepth>& ring, int count) const {
+    ptx::sync_warp();
+    if (kEveryLaneArrives ? half_warp() < count : leads(count)) ring.arrive(n + half_warp());
+  }
+
+  DEVICE void publish(const Chunk& chunk, int count) const {
+    if (n == 0) ptx::sync_threads(kPlannerAndLoader, 64);  // The barriers exist.
+    if (n + count > kPlanDepth) shared.retired.wait(n + count - 1 - kPlanDepth);
+    if (leads(count)) shared.chunk(n + half_warp()) = chunk;
+    announce(shared.planned, count);
+  }
+
+  // Slots with no tokens.
+  DEVICE void publish_marks(const Chunk& mark, int count) {
+    publish(mark, count);
+    if (lane_index() == 0) shared.gates(n).step.continues = false;
+    announce(shared.gates_ready, count);
+    n += count;
+  }
+
+  DEVICE void publish_swap(StatePlace incoming, int head) {
+    if (incoming.kind == StatePlace::kRegisters && !owes_swap) return;
+    Chunk swap{Pass::kSwap, head, incoming, {owes_swap ? shared.outgoing : StatePlace{}}};
+    swap.sink_head = shared.outgoing_head;
+    publish_marks(swap, 1);
+    ptx::sync_warp();  // Or ptxas takes n to differ between lanes, and runs out of registers.
+  }
+
+  DEVICE static StatePlace take_if(bool wanted, StatePlace& place) {
+    const StatePlace taken = wanted ? place : StatePlace{};
+    if (wanted) place = {};
+    return taken;
+  }
+
+  DEVICE void plan_swap(ChunkPlanner<Args>& job) {
+    // A block's first state and its last have nothing to overlap with.
+    const bool swaps_in = parameters.swaps_initial && n > 0;
+    const bool swaps_out = parameters.swaps_final && !job.part.last;
+    publish_swap(take_if(swaps_in && job.source.kind == StatePlace::kInitial, job.source),
+                 job.head);
+    owes_swap = swaps_out && job.sink.kind == StatePlace::kFinal;
+    const StatePlace outgoing = take_if(owes_swap, job.sink);
+    if (lane_index() == 0) {
+      shared.outgoing = outgoing;
+      shared.outgoing_head = job.head;
+    }
+  }
+
+  DEVICE void plan_part(const Sequence& sequence, const JobPart& part) {
+    const Args& args = parameters.problem.args;
+    const LaunchPlan& plan = parameters.problem.plan;
+    ChunkPlanner<Args, Config::kDirect> job{args, plan, sequence, part};
+    if (lane_index() == 0) shared.head_gates = find_head_gates(args, plan, job.head);
+    if constexpr (!Config::kDirect) plan_swap(job);
+    job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
+      publish(chunk, count);
+      const RawGates raw = load_gates(shared.head_gates, chunk, tokens_left);
+      // After the gates are requested, so that the two latencies overlap.
+      if (plan.gate_mode == kRawGate && !chunk.follows && lane_index() == 0) {
+        shared.head_decay = load_head_decay(args, chunk.head);
+      }
+      ptx::sync_warp();
+      Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
+      compute_gates(gates, args, plan, chunk, raw, shared.head_decay);
+      announce(shared.gates_ready, count);
+      n += count;
+    });
+  }
+
+  DEVICE void run() {
+    const Shares<Args> shares{parameters.problem.args, parameters.problem.plan, shared.sequences};
+    auto visit = [&](const Sequence& sequence, const JobPart& part) { plan_part(sequence, part); };
+    const int end_token = Config::kDirect ? shares.for_own_job(visit) : shares.for_each_part(visit);
+    publish_swap({}, 0);
+    const int first_token = shares.scan().end;
+    if (lane_index() == 0) {
+      shared.first_token = first_token;
+      shared.end_token = end_token;
+    }
+    // An end for each inverter.
+    static_assert(kInverseWarps == 2);
+    publish_marks(Chunk{Pass::kEnd}, 2);
+  }
+};
+
+// The inverters take slots in turn.
+template <class Config>
+DEVICE void run_inverter(Shared& shared, uint32_t first) {
+  for (uint32_t n = first;; n += kInverseWarps) {
+    const Pass pass = shared.await<Config>(n);
+    if (pass == Pass::kEnd) return;
+    shared.gram_ready.wait(n);
+    // Read afresh: with no branch here, the direct kernel spills.
+    if (shared.chunk(n).pass != Pass::kSwap) {
+      Tile& t = shared.stage(n).t();
+      invert_in_place<typename Config::Element>(t);
+      // The product with T reads each half of the rows as far as its last diagonal block.
+      store_block({}, t, 0, 1);
+      store_block({}, t, 2, 3);
+    }
+    ptx::fence_async_proxy();  // for P too
+    shared.inverse_ready.arrive_warp(n);
+  }
+}
+
+}  // namespace gdn

@@ -1,0 +1,204 @@
+// Generated from tools/kernels/gdn/prefill/portable/recurrence.cuh. Do not edit.
+// The state warps. Each keeps 16 rows of the [V, K] state in accumulators and, for each chunk:
+//
+//   R = V^T - S K^T diag(c)
+//   U = R T^T
+//   O = scale * S Q^T diag(c) + U P^T
+//   S = c_last * S + U diag(beta c_last / c) K
+//
+// Tokens are columns, so each result is the next product's A operand and stays in registers. A
+// warp loads its own columns of V and stores its own outputs, and never waits for its like.
+#pragma once
+
+#include "delta/state_port.cuh"
+#include "gdn/prefill/portable/shared.cuh"
+#include "mma/sm80/copies.cuh"
+
+namespace gdn {
+
+template <class Config>
+struct Recurrence {
+  using Element = typename Config::Element;
+  static constexpr int kMostGroups = Config::kMostKeyDim / portable::kGroup;
+  using State = float[Config::kMostKeyDim / 2];
+  using Sums = float[32];  // 16 rows by 64 tokens
+
+  const Shared& shared;
+  const Problem& problem;
+  int first_row;
+
+  DEVICE const Args& args() const { return problem.args; }
+  DEVICE int groups() const { return static_cast<int>(args().key_dim) / portable::kGroup; }
+
+  // Their addresses are worked out at each use: there are no registers to keep them in.
+  DEVICE StatePort<Args> port() const {
+    return {args(), problem.plan, static_cast<int>(ptx::opaque(first_row)), groups()};
+  }
+  DEVICE portable::Strip strip() const {
+    const uint32_t own = ptx::opaque(ptx::thread_index()) / 32;
+    return {shared.v()[own / 4], own % 4, ptx::opaque(first_row)};
+  }
+
+  // M has K rows, and every other state V.
+  DEVICE bool has_rows(Pass pass) const {
+    return first_row <
+           static_cast<int>(pass == Pass::kTransition ? args().key_dim : args().value_dim);
+  }
+
+  // Of tokens from block `first` on.
+  template <int kCount>
+  DEVICE static void scale_columns(float (&sums)[kCount], const ColumnVector& factors, int first) {
+#pragma unroll
+    for (int pair = 0; pair < kCount / 2; ++pair) {
+      const ptx::Float2 factor = factors.of_block(first + pair / 4).of_quarter(pair % 4);
+      sums[2 * pair] *= factor.x;
+      sums[2 * pair + 1] *= factor.y;
+    }
+  }
+
+  // Starts to load what chunk n needs of V and of the initial state. Returns its pass.
+  DEVICE Pass look_ahead(uint32_t n) const {
+    const Pass pass = shared.await(n);
+    if (pass == Pass::kEnd || !has_rows(pass)) return pass;
+    const Chunk& chunk = shared.chunk(n);
+    const int length = pass == Pass::kTransition ? 0 : chunk.length;  // V = 0
+    strip().start_loading({args().v, chunk.token, chunk.v_head, length});
+    ptx::commit_copies();
+    port().prefetch(chunk.source, chunk.head);
+    return pass;
+  }
+
+  // S K^T or S Q^T
+  DEVICE void read_state(Sums& sums, const State& s, const Tile* tiles) const {
+#pragma unroll
+    for (int column = 0; column < 2 * kMostGroups; ++column) {
+      if (column > 0 && column % 2 == 0 && column / 2 >= groups()) break;
+      Block rounded;
+      pack_block<Element>(rounded, s, column);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        portable::add_product<Element>(&sums[8 * i], rounded, tiles, i, column);
+      }
+    }
+  }
+
+  DEVICE void subtract_from_values(Block (&r)[4], const Sums& sk, const Gates& gates) const {
+    const portable::Strip values = strip();
+    ptx::wait_copies<0>();
+    ptx::sync_warp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      load_block<true>(r[i], values.tile, i, values.column);
+      const ColumnVector::Share decays = gates.key_read.of_block(i);
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const ptx::Float2 v = ptx::unpack<Element>(r[i][quarter]), c = decays.of_quarter(quarter);
+        const float* read = &sk[8 * i + 2 * quarter];
+        r[i][quarter] = ptx::pack<Element>(v.x - c.x * read[0], v.y - c.y * read[1]);
+      }
+    }
+    ptx::sync_warp();  // The strip is free.
+  }
+
+  // U for token blocks `first` and the next, and their outputs. Going by halves saves registers.
+  template <bool kOutputs>
+  DEVICE void solve_half(Block (&writes)[4], Sums& o, const Block (&r)[4], int first,
+                         uint32_t n) const {
+    const Tile *t = shared.t_or_p(n, false), *p = shared.t_or_p(n, true);
+    float u[16] = {};
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (j <= first + i) portable::add_product<Element>(&u[8 * i], r[j], t, first + i, j);
+      }
+    }
+    if constexpr (kOutputs) {
+#pragma unroll
+      for (int j = first; j < first + 2; ++j) {
+        Block block;
+        pack_block<Element>(block, u, j - first);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (i >= j) portable::add_product<Element>(&o[8 * i], block, p, j, i);
+        }
+        pack_block<Element>(block, o, j);
+        store_block<true>(block, strip().tile, j, strip().column);
+      }
+    }
+    scale_columns(u, shared.gates(n).key_write, first);
+    for (int i = 0; i < 2; ++i) pack_block<Element>(writes[first + i], u, i);
+  }
+
+  // The first three equations. `writes` gets U diag(beta c_last / c).
+  DEVICE void solve(Block (&writes)[4], const State& s, uint32_t n, bool outputs) const {
+    Sums sk = {}, o = {};
+    Block r[4];
+    read_state(sk, s, shared.k_or_q(n, false));
+    subtract_from_values(r, sk, shared.gates(n));
+    if (!outputs) {
+      shared->matrices_ready.wait(n);
+      solve_half<false>(writes, o, r, 0, n);
+      return solve_half<false>(writes, o, r, 2, n);
+    }
+    // R waits in shared memory. ptxas would keep it in registers unrounded, and spill.
+    strip().park(r);
+    read_state(o, s, shared.k_or_q(n, true));
+    scale_columns(o, shared.gates(n).query_read, 0);
+    shared->matrices_ready.wait(n);
+    strip().fetch_two(r, 0);
+    solve_half<true>(writes, o, r, 0, n);
+    strip().fetch_two(r, 2);
+    solve_half<true>(writes, o, r, 2, n);
+    ptx::sync_warp();
+    const Chunk& chunk = shared.chunk(n);
+    strip().store({args().output, chunk.token, chunk.head, chunk.length});
+  }
+
+  DEVICE void update(State& s, const Block (&writes)[4], uint32_t n) const {
+    const float decay = shared.gates(n).step.decay;
+    const Tile* k = shared.k_or_q(n, false);
+#pragma unroll
+    for (int group = 0; group < kMostGroups; ++group) {
+      if (group > 0 && group >= groups()) break;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) s[16 * group + i] *= decay;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int column = 2 * group + i % 2;
+        portable::add_product<Element, false>(&s[8 * column], writes[i / 2], k, i / 2, column);
+      }
+    }
+  }
+
+  DEVICE void run() const {
+    ptx::wait_previous_kernel();
+    State s = {};
+    Pass pass = look_ahead(0);
+    for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
+      const Chunk& chunk = shared.chunk(n);
+      Block writes[4] = {};
+      if (has_rows(pass)) {
+        if (chunk.source.kind != StatePlace::kRegisters) port().load(s, chunk.source, chunk.head);
+        shared->loaded.wait(n);
+        // Multiplying by zero would not erase a state whose products overflow.
+        if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
+        solve(writes, s, n, pass == Pass::kOutputs);
+      } else {
+        shared->matrices_ready.wait(n);  // to keep step
+      }
+      shared->matrices_used.arrive(n);
+      pass = look_ahead(n + 1);
+      if (has_rows(chunk.pass)) {
+        update(s, writes, n);
+#pragma unroll 1
+        for (const StatePlace& sink : chunk.sinks) {
+          if (sink.kind != StatePlace::kRegisters) port().store(s, sink, chunk.head);
+        }
+      }
+      shared->consumed.arrive(n);
+    }
+  }
+};
+
+}  // namespace gdn

@@ -1,0 +1,54 @@
+// Generated from tools/kernels/kda/portable/launch.h. Do not edit.
+// Launches the prefill for per-channel gates.
+#pragma once
+
+#include "host/launch.h"
+#include "kda/portable/parameters.h"
+#include "scheduler/checked_plan.h"
+
+namespace kda {
+
+constexpr cuda::Kernel kKernels[] = {{"kda_steps", 32 * kWarps, 227 * 1024}};
+
+static cuda::Program<1> program(kKernels);
+
+static void attach(const void* cubin, size_t) { program.attach(cubin); }
+
+inline Problem checked_problem(const Args& args) {
+  using ffi::require;
+  Problem problem{{args}};
+  gdn::check_problem(problem.args, variant::kDType);
+  for (const Tensor<3>* gate : {&args.erase_gate, &args.write_gate}) {
+    require(!gate->present || gate->dtype == variant::kDType, "the erase and write gates must be ",
+            variant::kDType);
+  }
+  require(args.key_dim == kKeyDim, "this variant's K is ", kKeyDim, ", got ", args.key_dim);
+  require(args.split_values >= 0 && args.split_values <= 4 && args.value_dim > 0 &&
+              args.value_dim % (16 << args.split_values) == 0 &&
+              args.value_dim >> args.split_values <= 16 * kMostStateWarps,
+          "the plan must give a block 16 to 128 rows of the state, in sixteens");
+  const int warps = args.value_dim / 16, state_warps = warps >> args.split_values;
+  require(args.preparers > 0 && args.preparers < kWarps - state_warps &&
+              args.slots >= args.preparers && args.slots <= kMostSlots,
+          "the plan's preparers and slots do not fit a block");
+
+  problem.plan = gdn::checked_plan(problem.args, {kKeyDim, 16 * warps * kKeyDim, warps});
+  problem.state_warps = state_warps;
+  problem.preparers = args.preparers;
+  problem.slots = args.slots;
+  const int value_blocks = state_warps * (args.write_gate.present ? 2 : 1);
+  problem.slot_bytes = (kValuePanels + (value_blocks + 3) / 4) * kPanelBytes;
+  problem.slots_begin = kHeaderBytes + problem.preparers * kScratchBytes;
+  problem.slots_end = problem.slots_begin + problem.slots * problem.slot_bytes;
+  require(problem.slots_end <= kKernels[0].shared_bytes, "the plan needs too much shared memory");
+  return problem;
+}
+
+static void launch(const Args& args, DLDevice device) {
+  Problem problem = checked_problem(args);
+  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
+  const cuda::Program<1>::Scope gpu(program, device);
+  gpu.launch(0, args.blocks, problem.slots_end, problem, false);
+}
+
+}  // namespace kda

@@ -1,0 +1,86 @@
+// Generated from tools/kernels/mma/sm90/product.cuh. Do not edit.
+// Warpgroup products over whole tiles. Each starts its wgmmas and commits them as one group.
+#pragma once
+
+#include "common/tile.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace hopper {
+
+// Describes swizzled tiles that lie side by side, from `offset` bytes into the first.
+DEVICE uint64_t describe(const Tile* tiles, int offset) {
+  constexpr uint32_t kNextTile = sizeof(Tile) / 16, kNextEightRows = 1024 / 16, kSwizzle128 = 1;
+  const uint32_t low = ptx::shared_address(tiles) / 16 + (offset / 16 + (kNextTile << 16));
+  return uint64_t{kNextEightRows | kSwizzle128 << 30} << 32 | low;
+}
+
+// Columns 16 * step onward.
+DEVICE uint64_t describe_columns(const Tile* tiles, int step) {
+  return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32);
+}
+
+// d = a b^T, both in shared memory.
+template <class T, int kTiles>
+DEVICE void start_abt(float (&d)[32], const Tile (&a)[kTiles], const Tile (&b)[kTiles]) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4 * kTiles; ++step) {
+    ptx::wgmma<T, false>(d, describe_columns(a, step), describe_columns(b, step), step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+template <int kSteps>
+DEVICE void pin(Block (&blocks)[kSteps]) {
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) ptx::pin(blocks[step]);
+}
+
+// d = a b^T or d += a b^T, with a in registers.
+template <class T>
+DEVICE void start_abt(float (&d)[32], const Block (&a)[4], const Tile& b, bool add) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    ptx::wgmma<T, false>(d, a[step], describe_columns(&b, step), add || step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+// The same for a lower triangular b, whose upper right quarter is not read.
+template <class T>
+DEVICE void start_abt_lower(float (&d)[32], const Block (&a)[4], const Tile& b, bool add) {
+  auto& halves = reinterpret_cast<float (&)[2][16]>(d);
+  // Never read, but ptxas serialises the products if the second half is undefined.
+  for (int i = 16; i < 32 && !add; ++i) d[i] = 0.0f;
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int step = 0; step < 2 + 2 * half; ++step) {
+      const uint64_t rows = describe(&b, half * sizeof(Tile) / 2 + step * 32);
+      ptx::wgmma<T, false>(halves[half], a[step], rows, add || step > 0);
+    }
+  }
+  ptx::wgmma_commit();
+}
+
+// d += a b, with a in registers.
+template <class T>
+DEVICE void start_ab(float (&d)[64], const Block (&a)[4], const Tile (&b)[2]) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    ptx::wgmma<T, true>(d, a[step], describe(b, step * 16 * 128), true);
+  }
+  ptx::wgmma_commit();
+}
+
+// Waits for the product into `d`, after which kLater products may still be running.
+template <int kLater = 0, int kCount>
+DEVICE void finish(float (&d)[kCount]) {
+  ptx::wgmma_wait<kLater>();
+  ptx::pin(d);
+}
+
+}  // namespace hopper

@@ -1,0 +1,213 @@
+// Generated from tools/kernels/scheduler/scheduler.cuh. Do not edit.
+// Divides a round's work among the blocks, from the real lengths. Each block derives its own
+// share with one warp; nothing is exchanged and the host's hints play no part.
+//
+// A job is one pass over one segment for one group of heads. A team of blocks takes it, a block
+// for each head or half head, so that they read the same q and k at the same time.
+//
+// A job dearer than an even share gets a team to itself. The others are laid end to end and the
+// line is cut into equal shares. Where a cut falls inside a job, the later share starts with that
+// job's first chunks and hands the state over to the earlier share, which ends with the rest. No
+// job is longer than a share, so the state is ready when it is needed (McNaughton's rule).
+#pragma once
+
+#include "scheduler/rounds.cuh"
+#include "scheduler/sequences.cuh"
+
+namespace gdn {
+
+enum class Pass : int32_t {
+  kOutputs,
+  kFromZero,    // N: the state that a segment leaves, starting from zeros
+  kTransition,  // M: the same with V = 0, starting from the identity
+  kSwap,        // no tokens: see hopper/swap.cuh
+  kEnd,         // no work is left
+};
+
+// Chunks [begin, end) of a job's `chunks`.
+struct JobPart {
+  Pass pass;
+  int segment;
+  int head_group;
+  int begin, end, chunks;
+  bool last;  // of the share, if the share is full
+};
+
+// A sequence's jobs form two runs of equal ones: its middle segments, and its first or last.
+struct JobRun {
+  int jobs;
+  int chunks;
+  int chunk_cost;
+  uint32_t cost;  // of one job
+};
+
+template <class Args>
+struct Shares {
+  const Args& args;
+  const LaunchPlan& plan;
+  Sequence (&batch)[32];  // in shared memory: registers are scarce
+
+  DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0, plan.most_lead}; }
+  DEVICE bool holds_middle(int lane) const { return args.segment_chunks > 0 && lane % 2 == 0; }
+
+  DEVICE JobRun run_of(const Sequence& s, int lane) const {
+    JobRun run{0, s.segment_chunks, static_cast<int>(args.output_cost), 0};
+    if (holds_middle(lane)) {
+      run.jobs = greater(s.segments - 2, 0) * (summarises(plan) ? 2 : 1);
+      if (summarises(plan)) run.chunk_cost = args.summary_cost;
+    } else if (summarises(plan)) {
+      run.jobs = s.segments > 1;
+      run.chunks += s.lead;
+    } else {
+      run.jobs = s.chunks > 0;
+      run.chunks = s.chunks - s.lead - (s.segments - 1) * s.segment_chunks;
+    }
+    run.jobs *= plan.head_groups;
+    run.cost = run.jobs > 0 ? static_cast<int>(args.job_cost) + run.chunks * run.chunk_cost : 0;
+    return run;
+  }
+
+  DEVICE JobPart whole_job(const Sequence& s, const JobRun& run, int lane, uint32_t job) const {
+    const int nth = divide(job, plan.by_head_groups);
+    JobPart part{Pass::kOutputs, 0,         static_cast<int>(job) - nth * plan.head_groups, 0,
+                 run.chunks,     run.chunks};
+    if (!holds_middle(lane)) {
+      part.segment = summarises(plan) ? 0 : s.segments - 1;
+    } else if (summarises(plan)) {
+      part.segment = 1 + nth / 2;
+      part.pass = nth % 2 ? Pass::kTransition : Pass::kFromZero;
+    } else {
+      part.segment = 1 + nth;
+    }
+    return part;
+  }
+
+  // How many chunks the later share takes of a job that reaches `overhang` into it.
+  DEVICE int chunks_before_hand_over(const JobRun& run, uint32_t overhang) const {
+    const int chunks =
+        (static_cast<int>(overhang) - static_cast<int>(args.job_cost) / 2 + run.chunk_cost / 2) /
+        run.chunk_cost;
+    const int shortest = args.shortest_part;
+    if (shortest > 0 && chunks >= shortest && run.chunks - chunks >= shortest) return chunks;
+    return 2 * overhang >= run.cost ? run.chunks : 0;
+  }
+
+  // A stretch of the line of cheap jobs, measured in cost, or one place in the line of dear ones.
+  struct Share {
+    uint32_t dear_above;
+    uint32_t dear;  // As a bool it takes two registers.
+    uint32_t begin, end;
+  };
+
+  // Calls visit(this lane's run) for each batch of sequences, and returns the last offset. Most
+  // calls have one batch, which is read only once: `kept` is then its last offset.
+  template <class Visit>
+  DEVICE int for_each_batch(int kept, Visit visit) const {
+    SequenceScan<Args> sequences{args, args.segment_chunks > 0, plan.most_lead, 0, kept};
+    const bool read = kept < 0 || args.sequences > 32 >> sequences.lane_shift;
+    if (read) sequences.end = sequences.offset(0);
+    do {
+      if (ptx::ballot(read)) batch[lane_index()] = sequences.next();
+      ptx::sync_warp();
+      visit(run_of(batch[lane_index()], lane_index()));
+      ptx::sync_warp();
+    } while (read && !sequences.done());
+    return sequences.end;
+  }
+
+  // The first round counts every job as cheap, to find what is dear.
+  DEVICE Share own_share(int& last_offset) const {
+    const uint32_t teams = plan.teams, team = divide(own_block(plan), plan.by_team_size);
+    constexpr uint32_t kUnknown = ~0u;
+#pragma unroll 1
+    for (uint32_t dear_above = ptx::shuffle(kUnknown, 0);;) {
+      uint32_t jobs = 0, dear_jobs = 0, cheap_cost = 0, longest = 0;
+      last_offset = for_each_batch(last_offset, [&](const JobRun& run) {
+        const bool dear = run.cost > dear_above;
+        jobs += run.jobs;
+        dear_jobs += dear ? run.jobs : 0;
+        cheap_cost += dear ? 0 : run.jobs * run.cost;
+        longest = greater(longest, dear ? 0 : run.cost);
+      });
+      // The first blocks are spread over the card, and the last crowd into a corner of it.
+      if (ptx::warp_sum(jobs) <= teams) return {0, true, team, team + 1};
+
+      // Shares run against the block order, so that a block waits only for one that was started
+      // before it, and only for the first thing that one does.
+      const uint32_t place = teams - 1 - team, first_cheap = ptx::warp_sum(dear_jobs);
+      if (place < first_cheap) return {dear_above, true, place, place + 1};
+      const uint32_t even = divide_up(ptx::warp_sum(cheap_cost), teams - first_cheap);
+      const uint32_t length = greater(even, ptx::warp_max(longest));
+      if (dear_above != kUnknown || length == even) {
+        return {dear_above, false, (place - first_cheap) * length,
+                (place - first_cheap + 1) * length};
+      }
+      dear_above = even;
+    }
+  }
+
+  // Calls visit(sequence, part) for this block's work, in order. Returns the last offset.
+  template <class Visit>
+  DEVICE int for_each_part(Visit visit) const {
+    // The shuffles keep the compiler from making a copy of the scan for each use.
+    int last_offset = ptx::shuffle(-1, 0);
+    const Share share = own_share(last_offset);
+    uint32_t position = 0;
+    return for_each_batch(last_offset, [&](const JobRun& own_run) {
+      const bool in_line = (own_run.cost > share.dear_above) == share.dear;
+      const uint32_t extent = in_line ? own_run.jobs * (share.dear ? 1 : own_run.cost) : 0;
+      const uint32_t stop = position + warp_running_sum(extent);
+      const uint32_t own_start = stop - extent;
+      position = ptx::shuffle(stop, 31);
+
+      // Each lane keeps where the next job of its run begins.
+      const uint32_t behind = greater(share.begin, own_start) - own_start;
+      uint32_t job = share.dear ? behind : behind / greater(own_run.cost, 1u);
+      uint32_t begin = own_start + job * (share.dear ? 1 : own_run.cost);
+      const uint32_t limit = stop > share.begin ? lesser(stop, share.end) : 0;
+      while (const uint32_t lanes = ptx::ballot(begin < limit)) {
+        const int lane = ptx::lowest_bit(lanes);
+        const JobRun run = run_of(batch[lane], lane);
+        const uint32_t width = share.dear ? 1 : run.cost, start = ptx::shuffle(begin, lane);
+        JobPart part = whole_job(batch[lane], run, lane, ptx::shuffle(job, lane));
+        trim(part, run, start, start + width, share);
+        if (lane_index() == lane) {
+          ++job;
+          begin += width;
+        }
+        if (part.begin < part.end) visit(batch[lane], part);
+      }
+    });
+  }
+
+  // The same by a shorter way, where there are no cuts or prefixes, at most 32 sequences
+  // and at most one job for each team.
+  template <class Visit>
+  DEVICE int for_own_job(Visit visit) const {
+    SequenceScan<Args, true> sequences{args, 0};
+    const Sequence all = sequences.next();
+    const uint32_t team = divide(ptx::block_index(), plan.by_team_size);
+    const int index = divide(team, plan.by_head_groups);
+    const int chunks = ptx::shuffle(all.chunks, index % 32);
+    if (index < args.sequences && chunks > 0) {
+      const int begin = ptx::shuffle(all.begin, index), length = ptx::shuffle(all.length, index);
+      const int head_group = team - index * plan.head_groups;
+      visit(Sequence{index, begin, length, chunks, chunks, 0, 1, 0},
+            JobPart{Pass::kOutputs, 0, head_group, 0, chunks, chunks, true});
+    }
+    return sequences.end;
+  }
+
+  // Leaves this share's part of a job that lies from `begin` to `end` in the line.
+  DEVICE void trim(JobPart& part, const JobRun& run, uint32_t begin, uint32_t end,
+                   const Share& share) const {
+    part.last = end >= share.end;
+    if (begin >= share.begin && end <= share.end) return;
+    const bool first = begin < share.begin;
+    const int split = chunks_before_hand_over(run, end - (first ? share.begin : share.end));
+    if (first) part.end = split;
+    else part.begin = split;
+  }
+};
+
+}  // namespace gdn

@@ -1,0 +1,93 @@
+// Generated from tools/kernels/scheduler/sequences.cuh. Do not edit.
+// Reads cu_seqlens on the device, and cuts each sequence into chunks and segments.
+#pragma once
+
+#include "common/access.cuh"
+#include "scheduler/plan.h"
+
+namespace gdn {
+
+struct Sequence {
+  int index;
+  int begin;   // token
+  int length;  // tokens
+  int chunks;
+  int segment_chunks;  // of the middle segments
+  int lead;            // how many more the first has
+  int segments;
+  int first_cut;  // the number of cuts in earlier sequences
+};
+
+// How many tokens came before this call. Chunks are aligned to the absolute position, so that
+// checkpoints fall between them.
+template <class Args>
+DEVICE int64_t prefix_length(const Args& args, int sequence) {
+  if (!args.prefix_lens.present) return 0;
+  return greater<int64_t>(load_integer(args.prefix_lens, sequence), 0);
+}
+
+// Walks the sequences with one warp, a batch at a time. Offsets count as their running maximum,
+// clamped to the tensor, so that no content of cu_seqlens makes sequences overlap. kPlain promises
+// that there are no cuts and no prefixes.
+template <class Args, bool kPlain = false>
+struct SequenceScan {
+  const Args& args;
+  int lane_shift;  // 1 << lane_shift neighbouring lanes get the same sequence
+  int most_lead = 0;
+  int next_index = 0;
+  int end = offset(0);  // of the sequences so far
+  int cuts = 0;
+
+  // Past the last offset, 0.
+  DEVICE int offset(int index) const {
+    const bool exists = index <= args.sequences;
+    const uint32_t implied = exists && index > 0 ? args.tokens : 0;
+    const int64_t given = load_integer_or(args.cu_seqlens, index, implied, exists);
+    return lesser(greater<int64_t>(given, 0), args.tokens);
+  }
+
+  DEVICE bool done() const { return next_index >= args.sequences; }
+
+  // Lanes past the last sequence get one with no chunks.
+  DEVICE Sequence next() {
+    const int lanes = 1 << lane_shift, lane = ptx::opaque(lane_index());
+    Sequence s;
+    s.index = next_index + (lane >> lane_shift);
+    const bool exists = s.index < args.sequences;
+    const int own_end = greater(offset(s.index + 1), end);
+    const int stop = warp_scan(own_end, [](int a, int b) { return greater(a, b); });
+    const int previous_stop = ptx::shuffle_up(stop, lanes);
+    s.begin = lane < lanes ? end : previous_stop;
+    s.length = stop - s.begin;
+    // An empty chunk copies the initial state to the final one.
+    s.chunks = exists && args.write_empty;
+    if (s.length > 0) {
+      s.chunks = divide_up(s.length + (kPlain ? 0 : prefix_length(args, s.index) % kChunk), kChunk);
+    }
+
+    s.segment_chunks = s.chunks;
+    s.lead = 0;
+    s.segments = 1;
+    s.first_cut = 0;
+    if (!kPlain && args.segment_chunks > 0) cut(s);
+    end = ptx::shuffle(stop, 31);
+    next_index += 32 >> lane_shift;
+    return s;
+  }
+
+  DEVICE void cut(Sequence& s) {
+    const int limit = args.segment_chunks;
+    if (s.chunks > limit) {
+      s.lead = lesser(most_lead, s.chunks - limit - 1);
+      const int rest = s.chunks - s.lead;
+      s.segment_chunks = args.even_segments ? divide_up(rest, divide_up(rest, limit)) : limit;
+      s.segments = divide_up(rest, s.segment_chunks);
+    }
+    const bool first_lane = ptx::opaque(lane_index()) % (1 << lane_shift) == 0;
+    const int through = cuts + warp_running_sum(first_lane ? s.segments - 1 : 0);
+    s.first_cut = through - (s.segments - 1);
+    cuts = ptx::shuffle(through, 31);
+  }
+};
+
+}  // namespace gdn

@@ -1,0 +1,74 @@
+// Launches GDN prefill on Hopper. Either route is one launch.
+#pragma once
+
+#include "gdn/prefill/hopper/parameters.h"
+#include "generated/gdn_hopper_variant.h"
+#include "host/tensor_map.h"
+#include "scheduler/checked_plan.h"
+
+namespace gdn {
+
+enum KernelIndex { kChunks, kDirect };
+
+constexpr cuda::Kernel kKernels[] = {
+    {"gdn_prefill_chunks", kThreads, kSharedBytes},
+    {"gdn_prefill_direct", kThreads, kSharedBytes},
+};
+
+static cuda::Program<2> program(kKernels);
+
+static void attach(const void* cubin, size_t) { program.attach(cubin); }
+
+// Whether neighbours in a row of every state can move together.
+inline bool has_pairs(const Tensor<4>& pool) {
+  const int bytes = ffi::info(pool.dtype).bits / 8;
+  return !pool.present || (bytes > 1 && pool.stride[3] == 1 &&
+                           (pool.stride[0] | pool.stride[1] | pool.stride[2]) % 2 == 0 &&
+                           reinterpret_cast<uintptr_t>(pool.data) % (2 * bytes) == 0);
+}
+
+inline bool is_direct(const Problem& problem) {
+  const auto& [args, plan] = problem;
+  return args.segment_chunks == 0 && args.sequences <= 32 &&
+         args.sequences * plan.head_groups <= plan.teams && args.checkpoint_every == 0 &&
+         !args.prefix_lens.present && has_pairs(args.initial_state) && has_pairs(args.output_state);
+}
+
+static void launch(const Args& args, DLDevice device) {
+  check_problem(args, variant::kDType);
+  ffi::require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
+  ffi::require(args.fix_up_rows == 16 || (args.fix_up_rows == 32 && !args.split_values),
+               "the fix-up takes 16 rows for each state warpgroup, or for one");
+  ffi::require(args.lead_chunks >= 0 && args.lead_chunks <= args.segment_chunks,
+               "the plan's lead is out of range");
+  ffi::require(args.rounds <= 2, "the plan has too many rounds");
+  const bool cp = args.segment_chunks > 0;
+  Parameters parameters;
+  Problem& problem = parameters.problem;
+  const int64_t counters = cp ? kSummarised + args.blocks : 0;
+  problem = {args, checked_plan(args, {kKeptRow, kKeptElements, kStateWarps}, counters)};
+  problem.plan.summarising_blocks = cp ? args.blocks : 0;
+  problem.plan.most_lead = args.lead_chunks;
+  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
+
+  const cuda::Program<2>::Scope gpu(program, device);
+  auto encode = [&](TensorMap& map, Tensor<3> tensor, int64_t heads) {
+    // An empty tensor may have no address, yet a map needs a valid one.
+    const uintptr_t state = reinterpret_cast<uintptr_t>(args.output_state.data);
+    if (args.tokens == 0) tensor.data = reinterpret_cast<void*>(state / 16 * 16);
+    cuda::encode_ragged_tiles(map, tensor, args.tokens, heads, kHeadDim);
+  };
+  encode(parameters.q, args.q, args.q_heads);
+  encode(parameters.k, args.k, args.k_heads);
+  encode(parameters.v, args.v, args.v_heads);
+  encode(parameters.output, args.output, args.heads);
+  if (is_direct(problem)) return gpu.launch(kDirect, args.blocks, parameters, false);
+
+  parameters.swaps_initial = cuda::encode_states(parameters.initial_states, args.initial_state,
+                                                 args.initial_slots, args.heads);
+  parameters.swaps_final = cuda::encode_states(parameters.final_states, args.output_state,
+                                               args.output_slots, args.heads);
+  gpu.launch(kChunks, args.rounds * args.blocks, parameters, false);
+}
+
+}  // namespace gdn

@@ -1,0 +1,104 @@
+// The block's shared memory. Chunks are numbered in the order the block works on them, and chunk
+// n uses slot n % depth of each ring.
+#pragma once
+
+#include "common/ring.cuh"
+#include "gdn/prefill/gates.cuh"
+#include "gdn/prefill/hopper/parameters.h"
+
+namespace gdn {
+
+constexpr uint32_t kStages = 3;
+constexpr uint32_t kKeyStages = 4;  // keys are needed first and last
+constexpr uint32_t kPlanDepth = 8;
+constexpr uint32_t kInverseWarps = 2;
+constexpr uint32_t kFixUpStages = 2;
+
+enum NamedBarrier {
+  kGramBarriers = 1,  // one for each warpgroup
+  kStateBarrier = 3,
+  kFixUpBarrier,
+  kTilesFree,
+  kAllButPlanner,
+  kPlannerAndLoader,
+};
+
+// Lets the compiler leave the other passes' code out of the direct kernel.
+template <class Config>
+DEVICE Pass known(Pass pass) {
+  return Config::kDirect && pass != Pass::kEnd ? Pass::kOutputs : pass;
+}
+
+struct Stage {
+  Tile q[2];
+  Tile v[2];  // the output replaces it
+  Tile squares[2];
+
+  DEVICE Tile& t() { return squares[0]; }  // N, then T
+  DEVICE Tile& p() { return squares[1]; }
+};
+
+struct Shared {
+  Tile keys[kKeyStages][2];
+  Stage stages[kStages];
+  Gates gate_slots[kPlanDepth];
+  Chunk chunk_slots[kPlanDepth];
+  // The planner's own, since its registers are scarce.
+  Sequence sequences[32];
+  HeadGates head_gates;
+  HeadDecay head_decay;
+  StatePlace outgoing;
+  int32_t outgoing_head;
+
+  int32_t first_token, end_token;  // of all sequences; set before the end is planned
+
+  // In the order of a chunk's life. A role that takes every second chunk must still see every
+  // phase of the barriers it waits on.
+  static_assert(kKeyStages % kInverseWarps == 0 && kPlanDepth % kInverseWarps == 0);
+  Ring<kPlanDepth> planned;
+  Ring<kPlanDepth> gates_ready;
+  Ring<kKeyStages> keys_loaded;
+  Ring<kKeyStages> queries_loaded;
+  Ring<kKeyStages> values_loaded;
+  Ring<kKeyStages> gram_ready;  // N, P and the gates with the norms folded in
+  Ring<kKeyStages> queries_used;
+  Ring<kKeyStages> inverse_ready;
+  Ring<kKeyStages> consumed;
+  Ring<kPlanDepth> retired;
+
+  // The fix-up's.
+  Ring<kFixUpStages> transitions_loaded;
+  int32_t slice;
+
+  using Keys = Tile[2];
+  DEVICE Keys& k(uint32_t n) { return keys[n % kKeyStages]; }
+  DEVICE Stage& stage(uint32_t n) { return stages[n % kStages]; }
+  DEVICE Gates& gates(uint32_t n) { return gate_slots[n % kPlanDepth]; }
+  DEVICE Chunk& chunk(uint32_t n) { return chunk_slots[n % kPlanDepth]; }
+
+  // Waits for chunk n's orders. The shuffle lets the compiler keep what depends on the pass in
+  // uniform registers.
+  template <class Config>
+  DEVICE Pass await(uint32_t n) {
+    planned.wait(n);
+    return known<Config>(static_cast<Pass>(ptx::shuffle(static_cast<int>(chunk(n).pass), 0)));
+  }
+
+  DEVICE void init_barriers(int state_warps) {
+    planned.init(kHalfWarpArrivals);
+    gates_ready.init(kHalfWarpArrivals);
+    keys_loaded.init(1);
+    queries_loaded.init(1);
+    values_loaded.init(1);
+    gram_ready.init(4 * kWarpArrivals);
+    queries_used.init(state_warps * kWarpArrivals);
+    inverse_ready.init(kWarpArrivals);
+    consumed.init(state_warps * kWarpArrivals);
+    retired.init(1);
+    transitions_loaded.init(1);
+  }
+};
+
+static_assert(sizeof(Shared) <= kSharedBytes);
+
+}  // namespace gdn

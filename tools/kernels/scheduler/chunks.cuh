@@ -1,0 +1,152 @@
+// Turns part of a job into chunks: the orders that the other warps of a block carry out.
+#pragma once
+
+#include "scheduler/scheduler.cuh"
+
+namespace gdn {
+
+// Where a chunk's state comes from or goes to.
+struct StatePlace {
+  enum Kind : int32_t {
+    kRegisters,  // nothing to move
+    kZeros,
+    kIdentity,
+    kInitial,
+    kFinal,
+    kCheckpoint,
+    kWorkspace,
+    kHandOver,  // in the workspace too, guarded by a flag
+  };
+  Kind kind;
+  int32_t index;
+};
+
+struct alignas(16) Chunk {
+  Pass pass;
+  int32_t head;
+  StatePlace source;
+  StatePlace sinks[2];
+  int32_t token;
+  int32_t length;
+  int32_t q_head, k_head, v_head;
+  int32_t sink_head;  // of a swap
+  int32_t follows;    // it continues from the previous chunk, which has no sink
+};
+
+// Which half of V a block takes, when two share a head.
+template <class Args>
+DEVICE int value_half(const Args& args) {
+  return args.split_values ? ptx::block_index() % 2 : 0;
+}
+
+// kPlain promises that there are no cuts, prefixes or checkpoints.
+template <class Args, bool kPlain = false>
+struct ChunkPlanner {
+  const Args& args;
+  const LaunchPlan& plan;
+  const Sequence& sequence;
+  const JobPart& part;
+  uint32_t head = own_head();
+  int64_t read_slot = load_integer_or(args.state_indices, sequence.index, sequence.index);
+  StatePlace source = find_source(), sink = find_sink();
+
+  DEVICE uint32_t own_head() const {
+    const uint32_t block = ptx::block_index();
+    const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
+    // V is halved split_values times: the portable kernel may do so more than once.
+    return part.head_group * args.team_heads + (member >> args.split_values);
+  }
+
+  DEVICE static StatePlace in_pool(StatePlace::Kind kind, int64_t slot, int64_t slots,
+                                   StatePlace::Kind otherwise) {
+    if (slot < 0 || slot >= slots) return {otherwise, 0};
+    return {kind, static_cast<int>(slot)};
+  }
+
+  DEVICE StatePlace at_cut(int first_state, int cut) const {
+    const int heads = args.heads;
+    return {StatePlace::kWorkspace,
+            first_state + (sequence.first_cut + cut) * heads + static_cast<int>(head)};
+  }
+
+  DEVICE StatePlace find_source() const {
+    if (part.begin > 0) return {StatePlace::kHandOver, own_block(plan) - plan.team_size};
+    if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
+    if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
+    if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
+    const Tensor<1>& mask = args.has_initial_state;
+    const bool fresh =
+        mask.present && !static_cast<const uint8_t*>(mask.data)[sequence.index * mask.stride[0]];
+    const int64_t slots = fresh || !args.initial_state.present ? 0 : args.initial_slots;
+    return in_pool(StatePlace::kInitial, read_slot, slots, StatePlace::kZeros);
+  }
+
+  DEVICE StatePlace find_sink() const {
+    if (part.end < part.chunks) return {StatePlace::kHandOver, own_block(plan)};
+    if (!kPlain && summarises(plan)) {
+      const bool transition = part.pass == Pass::kTransition;
+      return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment);
+    }
+    if (part.segment < sequence.segments - 1 || !args.output_state.present) return {};
+    const Tensor<1>& apart = args.output_state_indices;
+    const int64_t slot = apart.present ? load_integer(apart, sequence.index) : read_slot;
+    return in_pool(StatePlace::kFinal, slot, args.output_slots, StatePlace::kRegisters);
+  }
+
+  // The checkpoint, if any, that is due after the sequence's chunk `index`.
+  DEVICE StatePlace checkpoint(int index) const {
+    const uint32_t period = lesser<int64_t>(args.checkpoint_every / kChunk, 1 << 30);
+    const uint32_t earlier = lesser<int64_t>(prefix_length(args, sequence.index) / kChunk, 1 << 30);
+    const uint32_t done = earlier % period + index + 1;
+    if (done % period != 0) return {};
+    // Unsigned, so that a wild start wraps around instead of overflowing.
+    const uint64_t start = load_integer(args.checkpoint_cu_starts, sequence.index);
+    int64_t row = start + (done / period - 1);
+    if (args.checkpoint_state_indices.present) {
+      if (row < 0 || row >= args.checkpoint_entries) return {};
+      row = load_integer(args.checkpoint_state_indices, row);
+    }
+    return in_pool(StatePlace::kCheckpoint, row, args.checkpoint_slots, StatePlace::kRegisters);
+  }
+
+  // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
+  // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's
+  // end).
+  template <class Emit>
+  DEVICE void for_each_two(Emit emit) const {
+    Chunk chunk{};
+    chunk.pass = part.pass;
+    chunk.head = head;
+    chunk.q_head = divide(head, plan.to_q_head);
+    chunk.k_head = divide(head, plan.to_k_head);
+    chunk.v_head = divide(head, plan.to_v_head);
+    chunk.source = half_warp() == 0 ? source : StatePlace{};
+
+    const int start = sequence.begin, length = sequence.length;
+    const int skew = !kPlain && length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
+    const int lead = part.segment > 0 ? sequence.lead : 0;
+    const int first = lead + part.segment * sequence.segment_chunks + part.begin;
+    const int last = first + (part.end - part.begin - 1);
+    const bool checkpoints = !kPlain && args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
+    uint32_t had_checkpoint = 0;  // a bit for each lane
+    for (int pair = first; pair <= last; pair += 2) {
+      const int index = lesser(pair + half_warp(), last);
+      const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
+      chunk.token = start + begin;
+      chunk.length = lesser(end, length) - begin;
+      chunk.sinks[0] = index == last ? sink : StatePlace{};
+      chunk.sinks[1] = {};
+      chunk.follows = index > first;
+      if (checkpoints) {
+        if (end <= length) chunk.sinks[1] = checkpoint(index);
+        const uint32_t has_checkpoint = ptx::ballot(chunk.sinks[1].kind != StatePlace::kRegisters);
+        if (half_warp() == 0 ? had_checkpoint >> 16 : has_checkpoint & 1) chunk.follows = false;
+        had_checkpoint = has_checkpoint;
+      }
+      emit(chunk, pair < last ? 2 : 1, length - begin);
+      chunk.source = {};
+    }
+  }
+};
+
+}  // namespace gdn
