@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "2488d4d7f872204365e46190db9837808edc0b54571023a8bbd20c0906a704a3"
+MANIFEST_SHA256 = "279754229ab742833389afd4450f2c5cccfc57b9d1cb03dd9026366a86b05f08"

@@ -4,7 +4,7 @@
 
 #include "cpu/simd.h"
 
-namespace gdn::cpu {
+namespace cpu {
 
 constexpr uint32_t kMagnitudeMask = 0x7fffffff;
 constexpr uint32_t kInfinityBits = 0x7f800000;
@@ -73,4 +73,4 @@ using Float16 = SmallFloat<uint16_t, Halves, 10, 0x7c00, 0x7c00>;
 using Float8E4M3 = SmallFloat<uint8_t, Bytes, 3, 0x7f, 0x7e>;
 using Float8E5M2 = SmallFloat<uint8_t, Bytes, 2, 0x7c, 0x7b>;
 
-}  // namespace gdn::cpu
+}  // namespace cpu

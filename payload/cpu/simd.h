@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace gdn::cpu {
+namespace cpu {
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16;
@@ -76,4 +76,4 @@ class FlushSubnormals {
   Control saved_;
 };
 
-}  // namespace gdn::cpu
+}  // namespace cpu

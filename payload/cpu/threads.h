@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace gdn::cpu {
+#include "cpu/cores.h"
+
+namespace cpu {
 
 // Calls body(0) to body(count - 1), starting them in order. The body must not throw.
 template <typename Body>
@@ -22,14 +24,20 @@ void parallel_for(int64_t count, int64_t threads, const Body& body) {
     return nullptr;
   };
 
-  std::vector<pthread_t> helpers(threads > 1 ? threads - 1 : 0);
+  if (threads <= 1) return drain();
+  std::vector<pthread_t> helpers(threads - 1);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  undo_openmp_binding(attributes);
   size_t started = 0;
   // Where the system refuses a thread, those already running do its share.
-  while (started < helpers.size() && !pthread_create(&helpers[started], nullptr, entry, &drain)) {
+  while (started < helpers.size() &&
+         !pthread_create(&helpers[started], &attributes, entry, &drain)) {
     ++started;
   }
+  pthread_attr_destroy(&attributes);
   drain();
   while (started > 0) pthread_join(helpers[--started], nullptr);
 }
 
-}  // namespace gdn::cpu
+}  // namespace cpu

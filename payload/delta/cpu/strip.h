@@ -8,37 +8,39 @@
 // cache: the sweep updates S, reads it with q, and reads it with the next token's k.
 #pragma once
 
-#include "cpu/rows.h"
+#include "delta/cpu/tasks.h"
 
-namespace gdn::cpu {
-
-constexpr int kMaxHeadSize = 256;
-constexpr int kStripChannels = 64;
-constexpr int kStripVectors = kStripChannels / kLanes;
-
-using KeyVector = Floats[kMaxHeadSize / kLanes];
-using StripVector = Floats[kStripVectors];
+namespace delta::cpu {
 
 class Strip {
  public:
-  Strip(int key_dim, int channels)
-      : key_dim_(key_dim), panels_((vectors_for(channels) + kPanelVectors - 1) / kPanelVectors) {
+  // Starts as zeros.
+  explicit Strip(const StripPlace& place)
+      : place_(place),
+        key_dim_(place.key_dim),
+        panels_((vectors_for(place.channels) + kPanelVectors - 1) / kPanelVectors) {
     clear();
   }
 
-  void load_channel(int channel, const Row& source) {
-    KeyVector values;
-    source.load(values);
-    float* column = channel_start(channel);
-    for (int i = 0; i < key_dim_; ++i) column[i * kPanelChannels] = scalars(values)[i];
+  void load(const Tensor<4>& pool, int64_t slot) {
+    for (int channel = 0; channel < place_.channels; ++channel) {
+      place_.state_row(pool, slot, std::min(channel + kPrefetchRows, place_.channels - 1))
+          .prefetch();
+      KeyVector values;
+      place_.state_row(pool, slot, channel).load(values);
+      float* column = channel_start(channel);
+      for (int i = 0; i < key_dim_; ++i) column[i * kPanelChannels] = scalars(values)[i];
+    }
   }
 
-  void store_channel(int channel, const Row& destination) {
-    KeyVector values;
-    values[vectors_for(key_dim_) - 1] = Floats{};
-    const float* column = channel_start(channel);
-    for (int i = 0; i < key_dim_; ++i) scalars(values)[i] = column[i * kPanelChannels];
-    destination.store(values);
+  void store(const Tensor<4>& pool, int64_t slot) {
+    for (int channel = 0; channel < place_.channels; ++channel) {
+      KeyVector values;
+      values[vectors_for(key_dim_) - 1] = Floats{};
+      const float* column = channel_start(channel);
+      for (int i = 0; i < key_dim_; ++i) scalars(values)[i] = column[i * kPanelChannels];
+      place_.state_row(pool, slot, channel).store(values);
+    }
   }
 
   // Must precede the first step, with that step's key.
@@ -101,8 +103,9 @@ class Strip {
 
   Floats state_[kMaxHeadSize * kStripVectors];  // [panel][key channel][value channel]
   StripVector recalled_;                        // S k for the coming token
+  StripPlace place_;
   int key_dim_;
   int panels_;
 };
 
-}  // namespace gdn::cpu
+}  // namespace delta::cpu

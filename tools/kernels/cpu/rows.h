@@ -5,7 +5,7 @@
 #include "cpu/formats.h"
 #include "host/ffi.h"
 
-namespace gdn::cpu {
+namespace cpu {
 
 template <typename Visitor>
 void visit_format(DType dtype, Visitor visitor) {
@@ -109,4 +109,4 @@ inline int64_t integer_at(const Tensor<1>& tensor, int64_t index, int64_t if_abs
   }
 }
 
-}  // namespace gdn::cpu
+}  // namespace cpu

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace gdn::cpu {
+namespace cpu {
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16;
@@ -75,4 +75,4 @@ class FlushSubnormals {
   Control saved_;
 };
 
-}  // namespace gdn::cpu
+}  // namespace cpu

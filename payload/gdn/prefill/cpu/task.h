@@ -12,27 +12,16 @@
 
 namespace gdn::cpu {
 
-struct Sequence {
-  int64_t index;
-  int64_t begin;
-  int64_t end;
-
-  int64_t length() const { return end - begin; }
-};
-
 class Task {
  public:
-  Task(const Args& args, const Sequence& sequence, int64_t head, int64_t first_channel)
+  Task(const Args& args, const Sequence& sequence, const StripPlace& place)
       : args_(args),
         sequence_(sequence),
-        head_(head),
-        q_head_(head / (args.heads / args.q_heads)),
-        k_head_(head / (args.heads / args.k_heads)),
-        v_head_(head / (args.heads / args.v_heads)),
-        first_channel_(first_channel),
-        key_dim_(args.key_dim),
-        channels_(std::min<int64_t>(kStripChannels, args.value_dim - first_channel)),
-        strip_(key_dim_, channels_) {}
+        place_(place),
+        q_head_(place.head / (args.heads / args.q_heads)),
+        k_head_(place.head / (args.heads / args.k_heads)),
+        v_head_(place.head / (args.heads / args.v_heads)),
+        strip_(place) {}
 
   void run() {
     const int64_t index = sequence_.index;
@@ -44,12 +33,8 @@ class Task {
   }
 
  private:
-  // Successive tokens lie kilobytes apart, too far for the hardware's prefetcher.
-  static constexpr int kPrefetchRows = 4;
-  static constexpr float kNormEpsilon = 1e-6f;
-
   void run_tokens() {
-    Gates gates(args_, head_);
+    Gates gates(args_, place_.head);
     KeyVector query, keys[2];
     StripVector value = {}, output;
     const float scale = args_.scale;
@@ -57,7 +42,7 @@ class Task {
     int64_t checkpoints_taken = 0;
     int64_t until_checkpoint = tokens_to_first_checkpoint();
 
-    load_key_vector(k_row(sequence_.begin), keys[0]);
+    load_normalised(keys[0], k_row(sequence_.begin), args_.l2norm);
     strip_.recall(keys[0]);
     for (int64_t done = 0; done < sequence_.length(); ++done) {
       const int64_t token = sequence_.begin + done;
@@ -70,11 +55,11 @@ class Task {
       output_row(ahead).prefetch();
 
       KeyVector &key = keys[done % 2], &next_key = keys[1 - done % 2];
-      load_key_vector(q_row(token), query);
-      load_key_vector(k_row(std::min(token + 1, last)), next_key);
+      load_normalised(query, q_row(token), args_.l2norm);
+      load_normalised(next_key, k_row(std::min(token + 1, last)), args_.l2norm);
       v_row(token).load(value);
       strip_.step(gates.alpha(gate), gates.beta(gate), query, key, next_key, value, output);
-      for (int i = 0; i < vectors_for(channels_); ++i) output[i] *= scale;
+      for (int i = 0; i < vectors_for(place_.channels); ++i) output[i] *= scale;
       output_row(token).store(output);
 
       if (--until_checkpoint == 0) {
@@ -84,42 +69,22 @@ class Task {
     }
   }
 
-  Row q_row(int64_t token) const { return row_of(args_.q, {token, q_head_, 0}, key_dim_); }
-  Row k_row(int64_t token) const { return row_of(args_.k, {token, k_head_, 0}, key_dim_); }
+  Row q_row(int64_t token) const { return row_of(args_.q, {token, q_head_, 0}, place_.key_dim); }
+  Row k_row(int64_t token) const { return row_of(args_.k, {token, k_head_, 0}, place_.key_dim); }
   Row v_row(int64_t token) const {
-    return row_of(args_.v, {token, v_head_, first_channel_}, channels_);
+    return row_of(args_.v, {token, v_head_, place_.first_channel}, place_.channels);
   }
   Row output_row(int64_t token) const {
-    return row_of(args_.output, {token, head_, first_channel_}, channels_);
-  }
-  Row state_row(const Tensor<4>& pool, int64_t slot, int channel) const {
-    return row_of(pool, {slot, head_, first_channel_ + channel, 0}, key_dim_);
-  }
-
-  void load_key_vector(const Row& source, KeyVector& values) const {
-    source.load(values);
-    if (!args_.l2norm) return;
-    Floats squares{};
-    for (int i = 0; i < vectors_for(key_dim_); ++i) squares += values[i] * values[i];
-    const float inverse_norm = 1 / sqrtf(sum_lanes(squares) + kNormEpsilon);
-    for (int i = 0; i < vectors_for(key_dim_); ++i) values[i] *= inverse_norm;
+    return row_of(args_.output, {token, place_.head, place_.first_channel}, place_.channels);
   }
 
   // An absent pool has no slots, so these two need no other test for it.
   void load_state(int64_t slot) {
-    if (slot < 0 || slot >= args_.initial_slots) return;
-    for (int channel = 0; channel < channels_; ++channel) {
-      state_row(args_.initial_state, slot, std::min(channel + kPrefetchRows, channels_ - 1))
-          .prefetch();
-      strip_.load_channel(channel, state_row(args_.initial_state, slot, channel));
-    }
+    if (slot >= 0 && slot < args_.initial_slots) strip_.load(args_.initial_state, slot);
   }
 
   void store_state(const Tensor<4>& pool, int64_t slots, int64_t slot) {
-    if (slot < 0 || slot >= slots) return;
-    for (int channel = 0; channel < channels_; ++channel) {
-      strip_.store_channel(channel, state_row(pool, slot, channel));
-    }
+    if (slot >= 0 && slot < slots) strip_.store(pool, slot);
   }
 
   int64_t tokens_to_first_checkpoint() const {
@@ -139,10 +104,8 @@ class Task {
 
   const Args& args_;
   Sequence sequence_;
-  int64_t head_, q_head_, k_head_, v_head_;
-  int64_t first_channel_;
-  int key_dim_;
-  int channels_;
+  StripPlace place_;
+  int64_t q_head_, k_head_, v_head_;
   Strip strip_;
 };
 

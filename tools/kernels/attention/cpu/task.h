@@ -13,7 +13,7 @@
 
 namespace attention::cpu {
 
-using namespace gdn::cpu;
+using namespace ::cpu;
 
 constexpr int kVectors = kVectorRegisters == 32 ? 4 : 3;
 constexpr int kTaskRows = kVectors * kLanes;

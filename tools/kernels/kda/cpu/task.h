@@ -4,14 +4,13 @@
 // decays and updates it, reads it with q, and reads what the next token will erase.
 #pragma once
 
-#include <math.h>
-
-#include "gdn/prefill/cpu/task.h"
+#include "delta/cpu/gate_math.h"
+#include "delta/cpu/tasks.h"
 #include "generated/kda_cpu_args.h"
 
 namespace kda::cpu {
 
-using namespace gdn::cpu;
+using namespace delta::cpu;
 
 // e^x for x <= 88, to about an ulp. Minus infinity gives 0, and NaN stays.
 inline Floats exponential(Floats x) {
@@ -26,22 +25,17 @@ inline Floats exponential(Floats x) {
 
 class Task {
  public:
-  Task(const Args& args, const Sequence& sequence, int64_t head, int64_t first_channel)
-      : args_(args),
-        sequence_(sequence),
-        head_(head),
-        first_channel_(first_channel),
-        key_dim_(args.key_dim),
-        channels_(std::min<int64_t>(kStripChannels, args.value_dim - first_channel)) {}
+  Task(const Args& args, const Sequence& sequence, const StripPlace& place)
+      : args_(args), sequence_(sequence), place_(place) {}
 
   void run() {
     const int64_t slot = integer_at(args_.state_indices, sequence_.index, sequence_.index);
-    std::memset(state_, 0, sizeof(StripVector) * key_dim_);
+    std::memset(state_, 0, sizeof(StripVector) * place_.key_dim);
     if (slot >= 0 && slot < args_.initial_slots) move_state<false>(args_.initial_state, slot);
 
     // The sweep before the first token only reads what that one erases.
     Token tokens[2] = {};
-    std::fill_n(scalars(tokens[0].decay), key_dim_, 1.0f);
+    std::fill_n(scalars(tokens[0].decay), place_.key_dim, 1.0f);
     StripVector update = {}, output;
     Token *current = &tokens[0], *next = &tokens[1];
     for (int64_t at = sequence_.begin; at <= sequence_.end; ++at, std::swap(current, next)) {
@@ -53,7 +47,6 @@ class Task {
   }
 
  private:
-  static constexpr int kPrefetchRows = 4;
   static constexpr int kSweepVectors = kVectorRegisters / 8;
 
   struct Token {
@@ -62,10 +55,11 @@ class Task {
   };
 
   Row keys(const Tensor<3>& tensor, int64_t token, int64_t heads) const {
-    return row_of(tensor, {token, head_ * heads / args_.heads, 0}, key_dim_);
+    return row_of(tensor, {token, place_.head * heads / args_.heads, 0}, place_.key_dim);
   }
   Row values(const Tensor<3>& tensor, int64_t token, int64_t heads) const {
-    return row_of(tensor, {token, head_ * heads / args_.heads, first_channel_}, channels_);
+    return row_of(tensor, {token, place_.head * heads / args_.heads, place_.first_channel},
+                  place_.channels);
   }
 
   // Also starts to fetch a later token's row.
@@ -83,42 +77,39 @@ class Task {
     }
   }
 
-  float reciprocal_norm(const KeyVector& row) const {
-    if (!args_.l2norm) return 1;
-    Floats squares{};
-    for (int i = 0; i < vectors_for(key_dim_); ++i) squares += row[i] * row[i];
-    return 1 / sqrtf(sum_lanes(squares) + 1e-6f);
+  float norm_factor(const KeyVector& row) const {
+    return args_.l2norm ? reciprocal_norm(row, place_.key_dim) : 1;
   }
 
   void load(Token& token, int64_t at) const {
     const Tensor<3>&g = args_.log_gate, &b = args_.erase_gate, &w = args_.write_gate;
     Floats beta = Floats{} + 1.0f;
-    if (args_.beta.present) row_of(args_.beta, {at, head_}, 1).load(&beta);
+    if (args_.beta.present) row_of(args_.beta, {at, place_.head}, 1).load(&beta);
     read(keys(args_.q, at, args_.q_heads), args_.q, at, token.query);
-    multiply(token.query, key_dim_, args_.scale * reciprocal_norm(token.query));
+    multiply(token.query, place_.key_dim, args_.scale * norm_factor(token.query));
     read(keys(args_.k, at, args_.k_heads), args_.k, at, token.key);
-    multiply(token.key, key_dim_, reciprocal_norm(token.key));
+    multiply(token.key, place_.key_dim, norm_factor(token.key));
 
     if (g.present) read(keys(g, at, args_.heads), g, at, token.decay);
-    for (int i = 0; i < vectors_for(key_dim_); ++i) {
+    for (int i = 0; i < vectors_for(place_.key_dim); ++i) {
       token.decay[i] = g.present ? exponential(token.decay[i]) : Floats{} + 1.0f;
       token.eraser[i] = token.decay[i] * token.key[i];
     }
     KeyVector gate;
     if (b.present) read(keys(b, at, args_.heads), b, at, gate);
-    multiply(token.eraser, key_dim_, beta[0], b.present ? gate : nullptr);
+    multiply(token.eraser, place_.key_dim, beta[0], b.present ? gate : nullptr);
     read(values(args_.v, at, args_.v_heads), args_.v, at, token.value);
     if (w.present) read(values(w, at, args_.heads), w, at, gate);
-    multiply(token.value, channels_, beta[0], w.present ? gate : nullptr);
+    multiply(token.value, place_.channels, beta[0], w.present ? gate : nullptr);
   }
 
   // `update` is what this token adds along its key, and becomes what the next one adds.
   void sweep(const Token& token, const Token& next, StripVector& update, StripVector& output) {
-    for (int first = 0; first < vectors_for(channels_); first += kSweepVectors) {
+    for (int first = 0; first < vectors_for(place_.channels); first += kSweepVectors) {
       Floats added[kSweepVectors], seen[kSweepVectors] = {}, erased[kSweepVectors] = {};
       std::memcpy(added, update + first, sizeof(added));
-      Floats* state = state_ + first * key_dim_;
-      for (int i = 0, rows = key_dim_; i < rows; ++i, state += kSweepVectors) {
+      Floats* state = state_ + first * place_.key_dim;
+      for (int i = 0, rows = place_.key_dim; i < rows; ++i, state += kSweepVectors) {
         const float decay = scalars(token.decay)[i], key = scalars(token.key)[i];
         const float query = scalars(token.query)[i], eraser = scalars(next.eraser)[i];
 #pragma GCC unroll 4
@@ -140,11 +131,11 @@ class Task {
   void move_state(const Tensor<4>& pool, int64_t slot) {
     constexpr int kWidth = kSweepVectors * kLanes;
     KeyVector buffer = {};
-    for (int channel = 0; channel < channels_; ++channel) {
-      const Row row = row_of(pool, {slot, head_, first_channel_ + channel, 0}, key_dim_);
-      float* own = scalars(state_) + channel / kWidth * kWidth * key_dim_ + channel % kWidth;
+    for (int channel = 0; channel < place_.channels; ++channel) {
+      const Row row = place_.state_row(pool, slot, channel);
+      float* own = scalars(state_) + channel / kWidth * kWidth * place_.key_dim + channel % kWidth;
       if (!kStore) row.load(buffer);
-      for (int i = 0; i < key_dim_; ++i) {
+      for (int i = 0; i < place_.key_dim; ++i) {
         if (kStore) scalars(buffer)[i] = own[i * kWidth];
         else own[i * kWidth] = scalars(buffer)[i];
       }
@@ -155,8 +146,7 @@ class Task {
   Floats state_[kMaxHeadSize * kStripVectors];  // [sweep][key channel][value channel]
   const Args& args_;
   Sequence sequence_;
-  int64_t head_, first_channel_;
-  int key_dim_, channels_;
+  StripPlace place_;
 };
 
 }  // namespace kda::cpu

@@ -8,7 +8,7 @@
 
 namespace residuals::cpu {
 
-using namespace gdn::cpu;
+using namespace ::cpu;
 
 class WideRows {
  public:

@@ -1,13 +1,13 @@
 // Turns the gate inputs, in whichever form the caller gave them, into alpha and beta.
 #pragma once
 
-#include <math.h>
-
-#include "cpu/rows.h"
+#include "delta/cpu/gate_math.h"
 #include "generated/gdn_cpu_args.h"
 #include "scheduler/plan.h"
 
 namespace gdn::cpu {
+
+using namespace delta::cpu;
 
 // One head's gates for a block of tokens. Fetching a block at once overlaps its cache misses.
 class Gates {
@@ -15,9 +15,7 @@ class Gates {
   static constexpr int kTokens = 64;
 
   Gates(const Args& args, int64_t head) : args_(args), head_(head) {
-    if (args.gate_mode != kRawGate) return;
-    rate_ = expf(float_at(args.a_log, head));
-    bias_ = float_at(args.dt_bias, head);
+    if (args.gate_mode == kRawGate) decay_ = load_head_decay(args.a_log, args.dt_bias, head);
   }
 
   void load(int64_t first_token, int count) {
@@ -29,25 +27,21 @@ class Gates {
     if (!args_.g.present) return 1;
     const float g = scalars(g_)[index];
     if (args_.gate_mode == kLinearGate) return g;
-    return expf(args_.gate_mode == kLogGate ? g : -rate_ * softplus(g + bias_));
+    return expf(args_.gate_mode == kLogGate ? g : decay_.log_of_raw_gate(g));
   }
 
   float beta(int index) const {
     if (!args_.beta.present) return 1;
     const float beta = scalars(beta_)[index];
-    return args_.beta_is_logit ? 1 / (1 + expf(-beta)) : beta;
+    return args_.beta_is_logit ? sigmoid(beta) : beta;
   }
 
  private:
-  // Past 20 the result is x to fp32's precision, and expf would soon overflow.
-  static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
-
   Floats g_[kTokens / kLanes];
   Floats beta_[kTokens / kLanes];
   const Args& args_;
   int64_t head_;
-  float rate_ = 0;
-  float bias_ = 0;
+  HeadDecay decay_ = {};
 };
 
 }  // namespace gdn::cpu

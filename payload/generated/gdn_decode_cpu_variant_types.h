@@ -1,0 +1,13 @@
+// Generated from tools/specs/gdn_decode_cpu.py. Do not edit.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace gdn::decode_step::variant {
+
+#if defined(VARIANT_default)
+#else
+#error "Define one of: VARIANT_default"
+#endif
+
+}  // namespace gdn::decode_step::variant
