@@ -8,12 +8,12 @@
 #include <cmath>
 
 #include "attention/checks.h"
-#include "gdn/cpu/rows.h"
+#include "cpu/rows.h"
 #include "generated/attention_cpu_args.h"
 
 namespace attention::cpu {
 
-using namespace gdn::cpu;
+using namespace ::cpu;
 
 constexpr int kVectors = kVectorRegisters == 32 ? 4 : 3;
 constexpr int kTaskRows = kVectors * kLanes;

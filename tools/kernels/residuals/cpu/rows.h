@@ -4,11 +4,11 @@
 #include <cmath>
 #include <memory>
 
-#include "gdn/cpu/rows.h"
+#include "cpu/rows.h"
 
 namespace residuals::cpu {
 
-using namespace gdn::cpu;
+using namespace ::cpu;
 
 class WideRows {
  public:
