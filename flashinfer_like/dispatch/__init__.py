@@ -2,9 +2,18 @@
 
 from functools import lru_cache
 
-from flashinfer_like.dispatch import cpu, hopper, limits, portable
-from flashinfer_like.dispatch.decode import DecodePlan, DecodeShape, plan_decode
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
+from flashinfer_like.dispatch import limits
+from flashinfer_like.dispatch.gdn import hopper, portable
+from flashinfer_like.dispatch.gdn.decode import DecodePlan, DecodeShape, plan_decode
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    Device,
+    PrefillPlan,
+    PrefillShape,
+    Stage,
+    UseCp,
+    cpu_prefill,
+)
 
 __all__ = [
     "CHUNK",
@@ -40,7 +49,7 @@ def plan_prefill(
     limits.check_route(use_cp, cp_chunk_len)
     if device.arch == "cpu":
         limits.check_cpu(shape)
-        return cpu.plan(device)
+        return cpu_prefill("gdn_prefill_cpu", device)
     limits.check_cuda(shape, device)
     if use_cp != "auto":
         use_cp = bool(use_cp)

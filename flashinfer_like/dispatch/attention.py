@@ -1,9 +1,10 @@
 """The plan for attention. The device orders the work itself, so no length is needed here."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits, tuning
-from flashinfer_like.dispatch.types import Device
+from flashinfer_like.dispatch import limits
+from flashinfer_like.dispatch.types import CpuArgs, Device
 
 MAX_COUNT = 2**30  # of tokens, and of strips
 MAX_HEAD_SIZE = 256
@@ -31,19 +32,25 @@ class AttentionPlan:
 
     module: str
     variant: str
-    workspace_bytes: int  # 0 on the CPU, whose module takes none
-    # The CPU's threads; or the persistent blocks, and the bytes of K and V to work on together.
-    launch_args: tuple[int, ...]
+    workspace_bytes: int
+    launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+
+
+class LaunchArgs(NamedTuple):
+    """The CUDA launchers' trailing arguments."""
+
+    blocks: int  # persistent ones
+    section_bytes: int  # of K and V, that they work on together
 
 
 def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
     """Choose the module and its tiles, or raise if the call lies outside the stated limits."""
     _check(shape)
     if device.arch == "cpu":
-        return AttentionPlan("attention_cpu", "default", 0, (device.processors,))
+        return AttentionPlan("attention_cpu", "default", 0, CpuArgs(device.processors))
     strips = (shape.q_tokens // STRIP + shape.sequences) * shape.heads
     _check_cuda(shape, device, strips)
-    figures = tuning.for_device(device).attention
+    figures = device.tuning.attention
     tiles = [tile for tile in figures.tiles if tile.head_dim >= shape.head_dim]
     if tiles and shape.dtype != "fp32":
         module, variant = "attention_hopper", f"{shape.dtype}_{'x'.join(map(str, tiles[0]))}"
@@ -51,7 +58,7 @@ def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
     else:
         module, variant = "attention_generic", "default"
         blocks = device.processors * figures.generic_blocks
-    launch_args = (max(min(blocks, strips), 1), figures.section_bytes)
+    launch_args = LaunchArgs(max(min(blocks, strips), 1), figures.section_bytes)
     return AttentionPlan(module, variant, _RECORD_BYTES * (shape.sequences + 1), launch_args)
 
 

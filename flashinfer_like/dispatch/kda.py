@@ -4,9 +4,17 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits, tuning
-from flashinfer_like.dispatch.cost import divide_up, divisible
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage
+from flashinfer_like.dispatch import limits
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    Device,
+    PrefillPlan,
+    PrefillShape,
+    Stage,
+    cpu_prefill,
+    divide_up,
+    divisible,
+)
 
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
 BLOCK_ROWS = (128, 64, 32)  # of a state, that one block may keep
@@ -57,7 +65,7 @@ class _Tiling:
 
     def times(self) -> tuple[float, float]:
         """Microseconds for a job apart from its chunks, and for a chunk."""
-        figures = tuning.for_device(self.device).kda
+        figures = self.device.tuning.kda
         width, height = self.shape.key_dim / 128, self.rows / 128
         work = (figures.prepare_chunk + figures.state_chunk * height) * width
         return figures.job * (1 + width * height) / 2, max(work, figures.serial_chunk)
@@ -77,12 +85,13 @@ def plan_kda(shape: PrefillShape, device: Device, write_gate: bool) -> PrefillPl
     """Choose the module and tiling, or raise if the call lies outside the stated limits."""
     _check(shape, device)
     if device.arch == "cpu":
-        stage = Stage("prefill", 0, (1,), device.processors)
-        return PrefillPlan("kda_prefill_cpu", "default", "cpu", (stage,), 0, (device.processors,))
-    tilings = (_Tiling(shape, device, write_gate, n) for n in BLOCK_ROWS if n <= shape.value_dim)
+        return cpu_prefill("kda_prefill_cpu", device)
+    heights = [rows for rows in BLOCK_ROWS if rows <= shape.value_dim]
+    heights = [device.pick(heights)] if device.pick else heights
+    tilings = (_Tiling(shape, device, write_gate, rows) for rows in heights)
     best = min(tilings, key=_Tiling.estimate)
     blocks, (job, chunk) = best.teams * best.team_size, best.times()
-    shortest = tuning.for_device(device).kda.shortest_part
+    shortest = device.tuning.kda.shortest_part
     crowded = shape.sequences * shape.heads > best.teams
     hands_over = crowded and divisible(shape, shortest)
     arguments = LaunchArgs(

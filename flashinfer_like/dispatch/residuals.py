@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from flashinfer_like.dispatch import limits, tuning
-from flashinfer_like.dispatch.types import Device
+from flashinfer_like.dispatch.types import CpuArgs, Device, divide_up
 
 MAX_SOURCES, MAX_QUERIES, MAX_WIDTH = 64, 128, 8192
 
@@ -58,43 +58,57 @@ class Choice(NamedTuple):
     blocks: int = 1  # for each SM
 
 
+class LaunchArgs(NamedTuple):
+    """The CUDA launcher's trailing arguments: a `Choice`, and what follows from it."""
+
+    team_warps: int
+    teams: int
+    stages: int
+    keep_queries: int
+    grid: int
+    shared_bytes: int
+
+
 @dataclass(frozen=True)
 class ResidualsPlan:
     """Which payload module runs a pass, and how."""
 
     module: str
     variant: str
-    workspace_floats: int  # a sum of the queries' gradient for each team or CPU thread
+    workspace_bytes: int  # an fp32 sum of the queries' gradient for each team or CPU thread
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
 
 
 def plan_residuals(shape: ResidualsShape, device: Device) -> ResidualsPlan:
     """Divide a pass, or raise if it lies outside the stated limits."""
     _check(shape, device)
-    sum_floats = shape.backward * shape.queries * shape.width
+    sum_bytes = 4 * shape.backward * shape.queries * shape.width
     if device.arch == "cpu":
         products = shape.tokens * shape.sources * shape.queries * shape.width
         threads = max(min(device.processors, products // _CPU_PRODUCTS_PER_THREAD), 1)
-        return ResidualsPlan("residuals_cpu", "default", threads * sum_floats, (threads,))
+        return ResidualsPlan("residuals_cpu", "default", threads * sum_bytes, CpuArgs(threads))
     choice = choose(replace(shape, tokens=0), device)
     # Few tokens are spread over the SMs.
-    teams = max(min(choice.teams, _covering(shape.tokens, device.processors)), 1)
+    teams = max(min(choice.teams, divide_up(shape.tokens, device.processors)), 1)
     grid = device.processors * choice.blocks
     shared_bytes = _shared_bytes(shape, choice, teams)
-    launch_args = (choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared_bytes)
-    workspace = min(grid * teams, shape.tokens) * sum_floats
+    launch_args = LaunchArgs(
+        choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared_bytes
+    )
+    workspace = min(grid * teams, shape.tokens) * sum_bytes
     return ResidualsPlan("residuals_cuda", shape.dtype, workspace, launch_args)
 
 
 @lru_cache(maxsize=256)
 def choose(shape: ResidualsShape, device: Device) -> Choice:
     """The choice that is expected to be fastest for many tokens."""
-    return ranked_choices(shape, device)[0]
+    ranked = ranked_choices(shape, device)
+    return device.pick(ranked) if device.pick else ranked[0]
 
 
 def ranked_choices(shape: ResidualsShape, device: Device) -> list[Choice]:
     """Every choice that fits the card, with as many teams as fit, the most promising first."""
-    figures = tuning.for_device(device).residuals
+    figures = device.tuning.residuals
 
     def merge_rank(choice: Choice) -> tuple[int, bool, int]:
         staged = choice.teams * choice.stages * shape.rows_read * shape.row_bytes
@@ -107,9 +121,9 @@ def ranked_choices(shape: ResidualsShape, device: Device) -> list[Choice]:
 
 
 def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:
-    steps = _covering(shape.row_bytes, _STEP_BYTES)
+    steps = divide_up(shape.row_bytes, _STEP_BYTES)
     most = _MERGE_WARPS if shape.merge else _ATTEND_WARPS
-    fewest = _covering(shape.width, _MERGE_WARP_COLUMNS) if shape.merge else 1
+    fewest = divide_up(shape.width, _MERGE_WARP_COLUMNS) if shape.merge else 1
     for warps, stages, keep in product(
         range(fewest, min(most, steps) + 1),
         range(shape.merge, _MOST_STAGES + 1),
@@ -123,8 +137,8 @@ def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:
 
 
 def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
-    pitch = _covering(shape.row_bytes, _STEP_BYTES) * _STEP_BYTES + (0 if shape.merge else 16)
-    source_tiles, query_tiles = _covering(shape.sources, _TILE), _covering(shape.queries, _TILE)
+    pitch = divide_up(shape.row_bytes, _STEP_BYTES) * _STEP_BYTES + (0 if shape.merge else 16)
+    source_tiles, query_tiles = divide_up(shape.sources, _TILE), divide_up(shape.queries, _TILE)
     if shape.merge:
         tables = 32 * choice.team_warps
     elif shape.backward:
@@ -137,12 +151,12 @@ def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
 
 def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.ResidualsTuning) -> float:
     """An estimate of an SM's cycles for one token. The counts are rough, for sm_90a."""
-    source_tiles, query_tiles = _covering(shape.sources, _TILE), _covering(shape.queries, _TILE)
-    steps = _covering(_covering(shape.row_bytes, _STEP_BYTES), choice.team_warps)
+    source_tiles, query_tiles = divide_up(shape.sources, _TILE), divide_up(shape.queries, _TILE)
+    steps = divide_up(divide_up(shape.row_bytes, _STEP_BYTES), choice.team_warps)
     if shape.backward:
         instructions = 400 + 300 * steps * source_tiles * query_tiles
     else:
-        instructions = 250 + 100 * 4 * _covering(steps, 4) * source_tiles * query_tiles
+        instructions = 250 + 100 * 4 * divide_up(steps, 4) * source_tiles * query_tiles
 
     # Rows that come from L2 a second time, or go back and forth.
     cached = 0.0 if choice.keep_queries else shape.queries * (1 + shape.backward)
@@ -176,7 +190,3 @@ def _check(shape: ResidualsShape, device: Device) -> None:
         )
     if device.arch not in (archs := (*limits.SHARED_BYTES, "cpu")):
         raise ValueError(f"the device is {device.arch}; the supported ones are {', '.join(archs)}")
-
-
-def _covering(size: int, unit: int) -> int:
-    return -(-size // unit)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from flashinfer_like.dispatch.types import Device
-
 
 @dataclass(frozen=True)
 class PrefillTuning:
@@ -166,10 +164,3 @@ TABLES = {
         },
     ),
 }
-
-
-def for_device(device: Device) -> Tuning:
-    """The card's own figures, else its architecture's."""
-    table = TABLES[device.arch]
-    own = (table.cards[word] for word in device.card.split() if word in table.cards)
-    return next(own, table.default)

@@ -1,8 +1,10 @@
 """What goes into planning and what comes out. All are immutable and hashable."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from flashinfer_like.dispatch.tuning import TABLES, Tuning
 
 CHUNK = 64
 """Tokens per chunk. Checkpoints and context-parallel cuts fall on its multiples."""
@@ -44,12 +46,27 @@ class Winners:
 
 
 class Device(NamedTuple):
-    """Where a call runs. A tuple, because every eager call hashes one."""
+    """Where a call runs. Tools and tests force a plan through the last three fields."""
 
     arch: str  # "cpu", or a CUDA architecture such as "sm_90a"
     processors: int  # threads or SMs
     card: str = ""  # the driver's name for it, such as "NVIDIA H200"
     winners: Winners | None = None
+    figures: Tuning | None = None  # instead of the tables'
+    pick: Callable[[list[Any]], Any] | None = None  # among a planner's choices, instead of it
+
+    @property
+    def tuning(self) -> Tuning:
+        """The card's own figures, else its architecture's."""
+        table = TABLES[self.arch]
+        own = (table.cards[word] for word in self.card.split() if word in table.cards)
+        return self.figures or next(own, table.default)
+
+
+class CpuArgs(NamedTuple):
+    """The plan, as every CPU launcher takes it."""
+
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -93,3 +110,19 @@ class PrefillPlan:
     stages: tuple[Stage, ...]
     workspace_bytes: int
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+
+
+def cpu_prefill(module: str, device: Device) -> PrefillPlan:
+    """One route serves every call: it never cuts a sequence, so it is batch invariant too."""
+    stages = (Stage("prefill", 0, (1,), device.processors),)
+    return PrefillPlan(module, "default", "cpu", stages, 0, CpuArgs(device.processors))
+
+
+def divide_up(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return -(-a // b)
+
+
+def divisible(shape: PrefillShape, shortest_part: int) -> bool:
+    """Whether the longest sequence has `shortest_part` chunks for each side of a hand-over."""
+    return shape.max_seqlen > (2 * shortest_part - 1) * CHUNK

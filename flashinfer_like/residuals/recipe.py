@@ -50,8 +50,8 @@ def make_recipe(
         made = [Allocation(OUT, (queries, tokens, width), dtype)]
         made += [] if merge else [Allocation(LSE, (queries, tokens), torch.float32)]
     written = tuple(result.position for result in made)
-    if plan.workspace_floats:
-        made.append(Allocation(WORKSPACE, (plan.workspace_floats,), torch.float32))
+    if plan.workspace_bytes:
+        made.append(Allocation(WORKSPACE, (plan.workspace_bytes // 4,), torch.float32))
 
     # The CUDA kernels move rows in aligned pieces of 16 bytes, which is what TMA needs too.
     aligned = range(0 if device.arch == "cpu" else PRIOR_LSE)

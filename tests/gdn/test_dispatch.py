@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flashinfer_like.dispatch import Device, PrefillShape, cost, plan_prefill, tuning
+from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
+from flashinfer_like.dispatch.gdn import cost
 from flashinfer_like.jit import manifest
 
 H100, CPU = Device("sm_90a", 132), Device("cpu", 6)

@@ -7,9 +7,9 @@ import torch
 
 import host_model
 from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
-from flashinfer_like.dispatch.portable import LaunchArgs
+from flashinfer_like.dispatch.gdn.portable import LaunchArgs
+from flashinfer_like.dispatch.gdn.winners import tuning_key
 from flashinfer_like.dispatch.types import Winner, Winners
-from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.jit import manifest
 from gdn import oracle
 from gdn.targets import PORTABLE_GPU_ROUTES, PORTABLE_MODEL, Target, on

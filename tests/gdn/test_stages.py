@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flashinfer_like import runtime
-from flashinfer_like.dispatch import CHUNK, PrefillShape, cost, hopper, portable
+from flashinfer_like.dispatch import CHUNK, PrefillShape
+from flashinfer_like.dispatch.gdn import cost, hopper, portable
 from flashinfer_like.gdn.arguments import TENSORS
 from gdn import oracle
 from gdn.targets import DTYPES, on, unit

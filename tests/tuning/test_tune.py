@@ -9,7 +9,7 @@ import host_model
 import tune
 from flashinfer_like import runtime, tuning_file
 from flashinfer_like.dispatch import Device, plan_prefill
-from flashinfer_like.dispatch.hopper import LaunchArgs
+from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
 from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE
 from tuner import buckets

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import host_model
 from flashinfer_like import cli, runtime, tuning_file
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
+from flashinfer_like.dispatch.gdn.winners import tuned_choice, tuning_key
 from flashinfer_like.dispatch.types import Winner, Winners
-from flashinfer_like.dispatch.winners import tuned_choice, tuning_key
 from gdn.targets import Target
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
@@ -44,7 +44,7 @@ def path(tmp_path, monkeypatch):
 
 def test_a_card_gets_its_own_figures_or_its_architectures():
     def figures(card):
-        return tuning.for_device(H200._replace(card=card))
+        return H200._replace(card=card).tuning
 
     default = tuning.TABLES["sm_90a"].default
     assert figures("NVIDIA H200") == figures("NVIDIA H200 NVL") != default

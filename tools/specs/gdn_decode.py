@@ -24,7 +24,7 @@ SPEC = ModuleSpec(
         Tensor("write_slots", ("sequences",), INDICES, optional=True),
         Scalar("scale", float),
         Scalar("l2norm", bool),
-        Scalar("passes", int),  # The plan: flashinfer_like.dispatch.decode describes it.
+        Scalar("passes", int),  # The plan: flashinfer_like.dispatch.gdn.decode describes it.
     ),
     host="gdn/decode/launch.h",
     device="gdn/decode/kernels.cu",

@@ -8,7 +8,7 @@ SPEC = ModuleSpec(
     namespace="gdn",
     arguments=(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16)),
-        # The plan: flashinfer_like.dispatch.hopper.LaunchArgs describes each.
+        # The plan: flashinfer_like.dispatch.gdn.hopper.LaunchArgs describes each.
         Scalar("rounds", int),
         Scalar("blocks", int),
         Scalar("team_heads", int),

@@ -10,7 +10,7 @@ SPEC = ModuleSpec(
     namespace="gdn",
     arguments=(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16)),
-        # The plan: flashinfer_like.dispatch.portable.LaunchArgs describes each.
+        # The plan: flashinfer_like.dispatch.gdn.portable.LaunchArgs describes each.
         Scalar("rounds", int),
         Scalar("blocks", int),
         Scalar("team_heads", int),

@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from flashinfer_like.dispatch import CHUNK
-from flashinfer_like.dispatch.cost import divide_up
-from flashinfer_like.dispatch.types import TuningKey
+from flashinfer_like.dispatch.types import TuningKey, divide_up
 
 Lengths = tuple[int, ...]
 

@@ -8,7 +8,8 @@ import torch
 
 from benchmark.inputs import Inputs
 from benchmark.shapes import HEAD_SIZE, Shape
-from flashinfer_like.dispatch import Device, PrefillShape, cost, tuning, winners
+from flashinfer_like.dispatch import Device, PrefillShape
+from flashinfer_like.dispatch.gdn import cost, winners
 from flashinfer_like.dispatch.types import TuningKey, Winner
 
 from . import buckets
@@ -81,7 +82,7 @@ class Search:
     def _sweep(self, lengths: Lengths) -> list[Winner]:
         """Tries each of the cost model's choices, then each team size on the best of them."""
         shape, device = self._geometry.shape(lengths), self._geometry.device
-        figures, trial = tuning.for_device(device).prefill, self._trial(lengths)
+        figures, trial = device.tuning.prefill, self._trial(lengths)
         gains = trial.speedups(
             winners.to_winner(choice, shape)
             for cp in (False, True)

@@ -2,10 +2,18 @@
 
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import cost, winners
-from flashinfer_like.dispatch.cost import Choice
-from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
+from flashinfer_like.dispatch.gdn import cost, winners
+from flashinfer_like.dispatch.gdn.cost import Choice
+from flashinfer_like.dispatch.tuning import PrefillTuning
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    Device,
+    PrefillPlan,
+    PrefillShape,
+    Stage,
+    UseCp,
+    divisible,
+)
 
 _THREADS = 512
 _COUNTERS = 3  # of 8 bytes, before a flag for each block
@@ -39,7 +47,7 @@ def plan(
     batch_invariant: bool,
 ) -> PrefillPlan:
     """Among the choices that the caller allows, take the tuned one, else the lowest estimate."""
-    tuning, sms = for_device(device).prefill, device.processors
+    tuning, sms = device.tuning.prefill, device.processors
     # Only cuts change a result's bits: hand-overs and the V split are exact.
     routes = (False,) if batch_invariant else (False, True) if use_cp == "auto" else (use_cp,)
     tuned = winners.tuned_choice(shape, device)
@@ -51,7 +59,7 @@ def plan(
     allowed = [_within_workspace(shape, choice) for choice in allowed]
     if cp_chunk_len and not batch_invariant:
         allowed = [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in allowed]
-    best = cost.quickest(shape, sms, tuning, allowed)
+    best = device.pick(allowed) if device.pick else cost.quickest(shape, sms, tuning, allowed)
     return build(shape, sms, tuning, best, even_segments=cp_chunk_len is None)
 
 
@@ -80,8 +88,7 @@ def build(
     most_jobs = (shape.sequences + 2 * cuts) * (shape.heads // choice.team_heads)
     teams = sms // choice.team_size
     blocks = teams * choice.team_size
-    divisible = cost.divisible(shape, tuning.shortest_part)
-    hands_over = choice.hands_over and divisible and most_jobs > teams
+    hands_over = choice.hands_over and divisible(shape, tuning.shortest_part) and most_jobs > teams
     rows = cost.fix_up_rows(shape, sms, choice)
 
     job, output, summary = cost.weights(shape, tuning, choice)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flashinfer_like.dispatch.tuning import PrefillTuning
-from flashinfer_like.dispatch.types import CHUNK, PrefillShape
+from flashinfer_like.dispatch.types import CHUNK, PrefillShape, divide_up
 
 _MOST_DIRECT_SEQUENCES = 32
 
@@ -30,11 +30,6 @@ class Choice(NamedTuple):
         return self.team_heads * (2 if self.split_values else 1)
 
 
-def divide_up(a: int, b: int) -> int:
-    """a / b, rounded up."""
-    return -(-a // b)
-
-
 def team_heads(shape: PrefillShape, most: int) -> int:
     """The largest team, up to `most`, that keeps the heads of one key together."""
     group = shape.heads // shape.k_heads
@@ -48,11 +43,6 @@ def team_heads(shape: PrefillShape, most: int) -> int:
 def longest_tokens(shape: PrefillShape) -> int:
     """The hint, or the mean length if that is more: a hint below the mean is wrong."""
     return max(shape.max_seqlen, divide_up(shape.tokens, max(shape.sequences, 1)), 1)
-
-
-def divisible(shape: PrefillShape, shortest_part: int) -> bool:
-    """Whether the longest sequence has `shortest_part` chunks for each side of a hand-over."""
-    return shape.max_seqlen > (2 * shortest_part - 1) * CHUNK
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,7 @@
 """How a measured winner carries over from the batches that were timed to those near them."""
 
-from flashinfer_like.dispatch.cost import Choice, divide_up, longest_tokens
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, TuningKey, Winner
+from flashinfer_like.dispatch.gdn.cost import Choice, longest_tokens
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, TuningKey, Winner, divide_up
 
 
 def tuning_key(shape: PrefillShape, device: Device) -> TuningKey:

@@ -7,12 +7,21 @@ The cost model sees those as one, and its V split halves their rows once more.
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import cost, winners
-from flashinfer_like.dispatch.cost import Choice, divide_up
-from flashinfer_like.dispatch.hopper import most_cuts
+from flashinfer_like.dispatch.gdn import cost, winners
+from flashinfer_like.dispatch.gdn.cost import Choice
+from flashinfer_like.dispatch.gdn.hopper import most_cuts
 from flashinfer_like.dispatch.limits import SHARED_BYTES
-from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
+from flashinfer_like.dispatch.tuning import PrefillTuning
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    Device,
+    PrefillPlan,
+    PrefillShape,
+    Stage,
+    UseCp,
+    divide_up,
+    divisible,
+)
 
 MODULE = "gdn_prefill_portable"
 _WARP_ROWS = 16
@@ -51,7 +60,7 @@ class _Route:
         self.warps, self.state_bytes = rows // _WARP_ROWS, rows * shape.key_dim * 4
         self.halvings = (divide_up(self.warps, self.most_warps) - 1).bit_length()
         self.places = max(device.processors >> self.halvings, 1)  # for heads, side by side
-        self.tuning = self._scale(for_device(device).portable)
+        self.tuning = self._scale(device.tuning.portable)
 
     def _scale(self, figures: PrefillTuning) -> PrefillTuning:
         """The table is for K = 128, with eight state warps and with four. Fewer save nothing."""
@@ -90,7 +99,7 @@ class _Route:
         cuts, teams = most_cuts(shape, choice.segment_chunks), self.places // choice.team_size
         blocks = teams * choice.team_size << self.halvings
         crowded = (shape.sequences + 2 * cuts) * shape.heads > teams * choice.team_heads
-        hand_overs = blocks if crowded and cost.divisible(shape, shortest) else 0
+        hand_overs = blocks if crowded and divisible(shape, shortest) else 0
         crew = shape.heads * shape.value_dim // _WARP_ROWS
         job, output, summary = cost.weights(shape, self.tuning, choice)
         arguments = LaunchArgs(

@@ -1,9 +1,10 @@
 """The plan for one token per sequence."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from flashinfer_like.dispatch import cpu, limits, tuning
-from flashinfer_like.dispatch.types import Device
+from flashinfer_like.dispatch import limits
+from flashinfer_like.dispatch.types import CpuArgs, Device
 
 MAX_CUDA_STATES = 2**25
 
@@ -22,18 +23,24 @@ class DecodeShape:
 
 @dataclass(frozen=True)
 class DecodePlan:
-    """Which payload module runs a decode step, and how. On the CPU that is the prefill's."""
+    """Which payload module runs a decode step, and how."""
 
     module: str
     variant: str
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+    workspace_bytes: int = 0
+
+
+class LaunchArgs(NamedTuple):
+    """The CUDA launcher's trailing arguments."""
+
+    passes: int  # rows of a dense fp32 state that a thread takes
 
 
 def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
     """Choose the module and tiling for a decode step, or raise if it lies outside the limits.
 
-    The CUDA module's one integer is the number of rows of a dense fp32 state that a thread takes.
-    Few rows spread a small batch over the card; more share out the work on q, k and the gates.
+    Few passes spread a small batch over the card; more share out the work on q, k and the gates.
     The results have the same bits either way.
     """
     if min(shape.key_heads, shape.heads) < 1 or shape.heads % shape.key_heads:
@@ -43,8 +50,7 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
         )
     if device.arch == "cpu":
         limits.check_cpu(shape)
-        prefill = cpu.plan(device)
-        return DecodePlan(prefill.module, prefill.variant, prefill.launch_args)
+        return DecodePlan("gdn_decode_cpu", "default", CpuArgs(device.processors))
     limits.check_cuda_formats(shape, device)
     states = shape.sequences * shape.heads
     if states > MAX_CUDA_STATES:
@@ -52,6 +58,7 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
             f"the call has {shape.sequences} sequences of {shape.heads} heads; "
             f"CUDA supports a product up to {MAX_CUDA_STATES}, so split the batch"
         )
-    figures, load = tuning.for_device(device).decode, states / device.processors
+    figures, load = device.tuning.decode, states / device.processors
     passes = 2 if load >= figures.two_passes else 1
-    return DecodePlan("gdn_decode_cuda", shape.dtype, (passes,))
+    passes = device.pick([1, 2]) if device.pick else passes
+    return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))

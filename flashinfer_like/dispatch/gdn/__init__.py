@@ -1,0 +1,1 @@
+"""The planners of GDN prefill and decode."""
