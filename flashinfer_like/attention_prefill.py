@@ -2,11 +2,10 @@
 
 from typing import Literal, overload
 
-import torch
 from torch import Tensor
 
-from flashinfer_like.attention import call, custom_op
-from flashinfer_like.attention.recipe import LSE, OUTPUT, check_hint
+from flashinfer_like._core.checks import MAX_SEQLEN, check_option
+from flashinfer_like.attention.forward import ATTENTION, LSE, OUTPUT
 
 __all__ = ["varlen_attention"]
 
@@ -59,10 +58,10 @@ def varlen_attention(
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
-    if max_seqlen is not None:
-        check_hint(max_seqlen)
-    tensors = (q, k, v, output, cu_seqlens_q, cu_seqlens_k, None)
-    run = custom_op.trace if torch.compiler.is_compiling() else call.run
-    done = run(tensors, scale, causal, return_lse)
+    if max_seqlen is not None and type(max_seqlen) is not int:
+        check_option(MAX_SEQLEN, max_seqlen)
+    same = cu_seqlens_k is None
+    tensors = (q, k, v, output, cu_seqlens_q, cu_seqlens_q if same else cu_seqlens_k, None)
+    done = ATTENTION.run(tensors, (scale, causal, return_lse, same))
     result: Tensor = done[OUTPUT]
     return (result, done[LSE]) if return_lse else result

@@ -6,12 +6,14 @@ differentiable once, and take bf16, fp16 or fp32 with fp32 sums. D is a multiple
 
 import math
 
-import torch
 from torch import Tensor
 
-from flashinfer_like.residuals import checks, custom_op, passes
+from flashinfer_like.residuals import checks
+from flashinfer_like.residuals.passes import ATTEND, MERGE
 
 __all__ = ["attend_blocks", "merge_partial"]
+
+_REST = (None,) * 7  # of residuals.signatures.MODULE's tensors
 
 
 def attend_blocks(blocks: Tensor, queries: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
@@ -28,11 +30,10 @@ def attend_blocks(blocks: Tensor, queries: Tensor, eps: float = 1e-6) -> tuple[T
     Raises:
         TypeError, ValueError: An argument is wrong.
     """
-    checks.check_attend(blocks, queries, eps)
+    checks.check_attend(blocks, queries)
     sources, *tokens, width = blocks.shape
     flat = blocks.reshape(sources, math.prod(tokens), width)
-    attend = custom_op.attend if _is_recorded(blocks, queries) else passes.attend
-    out, lse = attend(flat, queries, float(eps))
+    out, lse = ATTEND.run((flat, queries, None, None, None, *_REST), (eps,))
     count = queries.shape[0]
     return out.view(count, *tokens, width), lse.view(count, *tokens)
 
@@ -55,21 +56,8 @@ def merge_partial(
     Raises:
         TypeError, ValueError: An argument is wrong.
     """
-    checks.check_merge(partial, query, out, lse, eps)
+    checks.check_merge(partial, query, out, lse)
     tokens, width = lse.numel(), partial.shape[-1]
-    merge = custom_op.merge if _is_recorded(partial, query, out, lse) else passes.merge
-    merged: Tensor = merge(
-        partial.reshape(1, tokens, width),
-        query.unsqueeze(0),
-        out.reshape(1, tokens, width),
-        lse.reshape(1, tokens),
-        float(eps),
-    )
-    return merged.view_as(partial)
-
-
-def _is_recorded(*tensors: Tensor) -> bool:
-    """Whether autograd or the compiler must see the call. Others are spared the dispatcher."""
-    if torch.compiler.is_compiling():
-        return True
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    flat, prior = partial.reshape(1, tokens, width), out.reshape(1, tokens, width)
+    tensors = (flat, query.unsqueeze(0), prior, None, lse.reshape(1, tokens), *_REST)
+    return MERGE.run(tensors, (eps,))[0].view_as(partial)

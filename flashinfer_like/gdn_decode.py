@@ -1,10 +1,10 @@
 """Gated DeltaNet decode: one token for each sequence, on the states that prefill leaves."""
 
-import torch
 from torch import Tensor
 
-from flashinfer_like.gdn.checks import BACKENDS
-from flashinfer_like.gdn.decode import call, custom_op
+from flashinfer_like.gdn import prefill  # noqa: F401  Graphs exported with decode may hold its operator.
+from flashinfer_like.gdn.decode import DECODE, OUTPUT, POOL_DECODE
+from flashinfer_like.gdn.signatures import BACKENDS
 
 __all__ = ["gated_delta_rule_decode_pretranspose"]
 
@@ -73,8 +73,8 @@ def gated_delta_rule_decode_pretranspose(
     tensors = (
         q, k, v, output, a, b, A_log, dt_bias, states, initial_state_indices, output_state_indices
     )  # fmt: skip
-    run = custom_op.trace if torch.compiler.is_compiling() else call.run
-    return run(tensors, scale, use_qk_l2norm), states
+    op = DECODE if initial_state is None else POOL_DECODE
+    return op.run(tensors, (scale, use_qk_l2norm))[OUTPUT], states
 
 
 def _choose_states(

@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
-import torch
 from torch import Tensor
 
-from flashinfer_like.dispatch import UseCp
-from flashinfer_like.gdn import call, custom_op
-from flashinfer_like.gdn.arguments import TENSORS, Options, public_name
-from flashinfer_like.gdn.call import PreparedPrefill, Result
-from flashinfer_like.gdn.host_offsets import HostOffsets
+from flashinfer_like._core.host_offsets import HostOffsets
+from flashinfer_like._core.op import Values
+from flashinfer_like._core.prepared import Prepared
+from flashinfer_like.delta.prefill import Result, warn
+from flashinfer_like.dispatch import PrefillPlan, UseCp
+from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE, PREFILL
 
 __all__ = ["PreparedPrefill", "chunk_gated_delta_rule", "prepare_gdn_prefill"]
 
@@ -51,6 +51,9 @@ def chunk_gated_delta_rule(
     prefix_lens: Tensor | None = None,
     batch_invariant: bool = False,
     has_initial_state: Tensor | None = None,
+    use_affine_split: bool = False,
+    _affine_split_count: None = None,
+    train_states: None = None,
 ) -> Result:
     """Run the gated delta rule over packed sequences, without synchronising.
 
@@ -64,7 +67,7 @@ def chunk_gated_delta_rule(
     Args:
         q, k, v: [T, heads, head size]. k has as many heads as q or as v.
         g, beta: [T, H]; alpha in [0, 1] and beta in [0, 2]. None means ones.
-        scale: None or 0 means K ** -0.5.
+        scale: None or 0 means K ** -0.5. It may be a 0-d CPU tensor.
         initial_state: [N, H, V, K], or a pool [slots, H, V, K] with `state_indices`.
         output_final_state: Return the final state too.
         cu_seqlens: [N + 1] offsets; None means one sequence. Rows outside them come out as zeros.
@@ -91,6 +94,8 @@ def chunk_gated_delta_rule(
             positions.
         batch_invariant: Give each sequence the same bits whatever shares its batch.
         has_initial_state: Bool [N]; False starts that sequence from zeros.
+        use_affine_split, _affine_split_count, train_states: FlashInfer's, and not offered. Anything
+            but the default raises.
 
     Returns:
         The output [T, H, V], or (output, final_state) if `output_final_state` is true.
@@ -98,7 +103,11 @@ def chunk_gated_delta_rule(
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
-    # In the order of gdn.arguments.Layouts and Options. Building those would cost a microsecond.
+    if use_affine_split or _affine_split_count is not None or train_states is not None:
+        _refuse_extras(use_affine_split, _affine_split_count, train_states)
+    if batch_invariant is True and output_state is None and state_indices is not None:
+        warn("output_state is None, so the pool is not updated; pass it as output_state too")
+    # In the order of gdn.signatures.PREFILL.
     tensors = (
         q, k, v, output, g, beta, A_log, dt_bias,
         cu_seqlens, state_indices, output_state_indices, has_initial_state,
@@ -106,13 +115,42 @@ def chunk_gated_delta_rule(
         checkpoint_cu_starts, checkpoint_state_indices, prefix_lens,
     )  # fmt: skip
     options = (
-        scale, output_final_state, use_qk_l2norm_in_kernel, checkpoint_every_n_tokens,
-        use_cp, _cp_chunk_len, backend, max_seqlen,
-        gate_domain, use_gate_in_kernel, beta_is_logit, batch_invariant,
+        scale, output_final_state, use_qk_l2norm_in_kernel, checkpoint_every_n_tokens, use_cp,
+        _cp_chunk_len, backend, gate_domain, use_gate_in_kernel, beta_is_logit, batch_invariant,
     )  # fmt: skip
-    if torch.compiler.is_compiling():
-        return custom_op.trace(tensors, options, cu_seqlens_cpu)
-    return call.run(tensors, options, cu_seqlens_cpu)
+    done = PREFILL.run(tensors, options, max_seqlen, cu_seqlens_cpu)
+    result: Result = (done[OUTPUT], done[OUTPUT_STATE]) if output_final_state else done[OUTPUT]
+    return result
+
+
+def _refuse_extras(split: object, split_count: object, train_states: object) -> None:
+    if split or split_count is not None:
+        name = "use_affine_split" if split else "_affine_split_count"
+        raise TypeError(f"{name} is not offered; use_cp=True cuts long sequences exactly")
+    if train_states is not None:
+        raise TypeError("train_states is not offered; state_checkpoints can hold such states")
+
+
+class PreparedPrefill(Prepared):
+    """A checked and planned prefill that owns its workspace. See `prepare_gdn_prefill`."""
+
+    def __init__(
+        self, tensors: Values, options: Values, hint: int | None, offsets: HostOffsets | None
+    ) -> None:
+        super().__init__(PREFILL, tensors, options, hint, offsets)
+        output, state = self._launch.tensors[OUTPUT], self._launch.tensors[OUTPUT_STATE]
+        final_state = self._launch.call.options["output_final_state"]
+        self._result: Result = (output, state) if final_state else output
+
+    @property
+    def plan(self) -> PrefillPlan:
+        """The route, stages and workspace size that dispatch chose."""
+        return cast(PrefillPlan, self._launch.plan.plan)
+
+    def run(self) -> Result:
+        """Launch on the current stream with the tensors' current contents. Allocates nothing."""
+        self._start()
+        return self._result
 
 
 _SIGNATURE = inspect.signature(chunk_gated_delta_rule)
@@ -142,8 +180,7 @@ def prepare_gdn_prefill(*args: Any, **kwargs: Any) -> PreparedPrefill:
     bound = _SIGNATURE.bind(*args, **kwargs)
     bound.apply_defaults()
     given = bound.arguments
-    return PreparedPrefill(
-        tuple(given[name] for name in TENSORS),
-        tuple(given[public_name(option)] for option in Options._fields),
-        given["cu_seqlens_cpu"],
-    )
+    _refuse_extras(given["use_affine_split"], given["_affine_split_count"], given["train_states"])
+    tensors = [given[tensor.label] for tensor in PREFILL.signature.tensors]
+    options = [given[option.name] for option in PREFILL.signature.options]
+    return PreparedPrefill(tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])

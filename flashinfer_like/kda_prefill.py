@@ -1,14 +1,10 @@
 """Prefill for the delta rules whose gates differ by channel: GDN-2, and Kimi Linear's KDA."""
 
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from flashinfer_like.gdn.call import Result
-from flashinfer_like.gdn.checks import FLOATS
-from flashinfer_like.kda import call, custom_op
-from flashinfer_like.kda.recipe import OUTPUT, OUTPUT_STATE
+from flashinfer_like._core.op import Values
+from flashinfer_like.delta.prefill import Result, warn
+from flashinfer_like.kda.prefill import OUTPUT, OUTPUT_STATE, PREFILL
 
 __all__ = ["chunk_gated_delta_rule2", "chunk_kda"]
 
@@ -30,6 +26,7 @@ def chunk_gated_delta_rule2(
     *,
     state_indices: Tensor | None = None,
     max_seqlen: int | None = None,
+    backend: str = "auto",
 ) -> Result:
     """GDN-2 over packed sequences. For each sequence and head, with the state S as [V, K]:
 
@@ -51,6 +48,7 @@ def chunk_gated_delta_rule2(
             are allocated in `initial_state`'s dtype, or else in fp32.
         state_indices: Each sequence's slot in both pools. Slot -1 reads zeros and writes nothing.
         max_seqlen: A hint. A wrong or missing one can cost time, and changes no result.
+        backend: FlashInfer's. Only "auto" is offered.
 
     Returns:
         The output, or (output, final states) with `output_final_state`.
@@ -58,12 +56,11 @@ def chunk_gated_delta_rule2(
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
-    tensors = (
-        q, k, v, output, g, _in_dtype_of(q, beta), _in_dtype_of(q, w), None,
-        cu_seqlens, state_indices, initial_state,
-    )  # fmt: skip
-    options = (scale, output_final_state, use_qk_l2norm_in_kernel, max_seqlen)
-    return _run(tensors, output_state, options)
+    if backend != "auto":
+        raise ValueError(f"backend is {backend!r}; it must be 'auto'")
+    tensors = (q, k, v, output, g, beta, w, None, cu_seqlens, state_indices, initial_state)
+    options = (scale, output_final_state, use_qk_l2norm_in_kernel)
+    return _run(tensors, output_state, options, max_seqlen)
 
 
 def chunk_kda(
@@ -89,20 +86,15 @@ def chunk_kda(
     other arguments and the results are the same.
     """
     tensors = (q, k, v, output, g, None, None, beta, cu_seqlens, state_indices, initial_state)
-    options = (scale, output_final_state, use_qk_l2norm_in_kernel, max_seqlen)
-    return _run(tensors, output_state, options)
+    options = (scale, output_final_state, use_qk_l2norm_in_kernel)
+    return _run(tensors, output_state, options, max_seqlen)
 
 
-def _in_dtype_of(q: Tensor, gate: Tensor | None) -> Tensor | None:
-    """Anything but a float tensor is left for the checks to name."""
-    if not isinstance(gate, Tensor) or not isinstance(q, Tensor) or gate.dtype == q.dtype:
-        return gate
-    return gate.to(q.dtype) if gate.dtype in FLOATS and q.dtype in FLOATS else gate
-
-
-def _run(tensors: tuple[Any, ...], output_state: Tensor | None, options: tuple[Any, ...]) -> Result:
+def _run(tensors: Values, output_state: Tensor | None, options: Values, hint: int | None) -> Result:
     final_state = options[1]
-    run = custom_op.trace if torch.compiler.is_compiling() else call.run
-    done = run((*tensors, output_state if final_state else None), options)
+    if output_state is not None and not final_state:
+        warn("output_state is not written, since output_final_state is False", stacklevel=4)
+        output_state = None
+    done = PREFILL.run((*tensors, output_state), options, hint)
     result: Result = (done[OUTPUT], done[OUTPUT_STATE]) if final_state else done[OUTPUT]
     return result

@@ -9,6 +9,7 @@ from generator import payload, tree
 from generator.spec import SpecError
 
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(1, str(ROOT))  # The specs read this checkout's signatures.
 
 
 def main() -> int:

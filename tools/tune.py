@@ -27,7 +27,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmark.shapes import format_lengths, parse_heads, parse_lengths
 from benchmark.summary import table
 from benchmark.timing import GraphTimer
-from flashinfer_like import runtime, tuning_file
+from flashinfer_like import tuning_file
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import plan_prefill
 from flashinfer_like.dispatch.types import TuningKey, Winner
 from tuner import buckets

@@ -26,11 +26,12 @@ from benchmark.results import cell
 from benchmark.summary import AGREEMENT, table
 from benchmark.timing import GraphTimer
 from check_kernels import read_log
-from flashinfer_like import runtime
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch.attention import AttentionShape, plan_attention
 from flashinfer_like.jit import BuildError, compiler, manifest, toolchain
 from generator import emit, wgmma
-from specs.attention_hopper import FORMATS, SPEC, TILINGS, Tiling
+from specs._modules import HALVES
+from specs.attention import SPECS, TILINGS, Tiling
 
 Launcher = Callable[..., None]
 
@@ -63,8 +64,10 @@ def label(tiling: Tiling) -> str:
 def sources_for(tiling: Tiling) -> manifest.Sources:
     """The payload's bf16 module, with this tiling and the wgmma shapes that it needs."""
     name = f"bf16_{TILINGS[0].name}"
-    sources = manifest.verify().sources(SPEC.name, name, "sm_90a")
-    spec = dataclasses.replace(SPEC, variants={name: FORMATS["bf16"] | tiling.constants()})
+    sources = manifest.verify().sources("attention_hopper", name, "sm_90a")
+    spec = dataclasses.replace(
+        SPECS["attention_hopper"], variants={name: HALVES["bf16"] | tiling.constants()}
+    )
     scores = wgmma.Shape(tiling.keys, tiling.queries_in_registers, transpose_b=False)
     changed = {
         "generated/attention_hopper_variant.h": emit.variant_constants_header(spec),
@@ -108,7 +111,7 @@ def bind(
 
     def call() -> torch.Tensor:
         tensors = (q, k, v, output, offsets, offsets, None)
-        launcher(*tensors, size**-0.5, causal, workspace, blocks, section_bytes)
+        launcher(*tensors, workspace, size**-0.5, causal, blocks, section_bytes)
         return output
 
     return call

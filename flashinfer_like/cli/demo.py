@@ -38,7 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import torch
 
-    from flashinfer_like import chunk_gated_delta_rule, reference, runtime
+    from flashinfer_like import chunk_gated_delta_rule, reference
+    from flashinfer_like._core import runtime
 
     device = torch.device("cpu") if options.cpu else _best_device()
     described = runtime.describe(device)
@@ -73,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
 def _best_device() -> "torch.device":
     import torch
 
-    from flashinfer_like import runtime
+    from flashinfer_like._core import runtime
 
     if not torch.cuda.is_available():
         print("torch sees no GPU, so this runs on the CPU.")

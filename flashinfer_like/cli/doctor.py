@@ -56,7 +56,7 @@ def _show_gpus() -> list[str]:
     """Returns their architectures."""
     import torch
 
-    from flashinfer_like import runtime
+    from flashinfer_like._core import runtime
 
     _show("torch", f"{torch.__version__}, CUDA {torch.version.cuda or 'not included'}")
     driver = machine.driver_version()

@@ -4,9 +4,9 @@ from functools import cache
 
 import torch
 
-from flashinfer_like import runtime
+from flashinfer_like._core import runtime
+from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
-from flashinfer_like.gdn.checks import FLOATS
 
 
 def why_no_kernel(
@@ -31,7 +31,7 @@ def _why_no_plan(device: Device, dtype: torch.dtype, key_dim: int, value_dim: in
         v_heads=1,
         key_dim=key_dim,
         value_dim=value_dim,
-        dtype=FLOATS.get(dtype, str(dtype)),
+        dtype=DTYPE_NAMES.get(dtype, str(dtype)),
         state_bytes=0,
     )
     try:

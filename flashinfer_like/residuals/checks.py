@@ -1,17 +1,15 @@
 """The checks on a public call. They run before anything is reshaped, and can be traced."""
 
-import math
 from collections.abc import Sequence
-from numbers import Real
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from flashinfer_like.gdn.checks import FLOATS, require_tensor
+from flashinfer_like._core import boundary
+from flashinfer_like._core.checks import DTYPE_NAMES
 
 
-def check_attend(blocks: Tensor, queries: Tensor, eps: float) -> None:
+def check_attend(blocks: Tensor, queries: Tensor) -> None:
     """Refuse arguments of `attend_blocks` that do not fit each other."""
     _check_tensors(blocks=blocks, queries=queries)
     if blocks.dim() < 2:
@@ -20,10 +18,9 @@ def check_attend(blocks: Tensor, queries: Tensor, eps: float) -> None:
         raise ValueError(
             f"queries has shape {list(queries.shape)}; it must be [Q, D={blocks.shape[-1]}]"
         )
-    _check_eps(eps)
 
 
-def check_merge(partial: Tensor, query: Tensor, out: Tensor, lse: Tensor, eps: float) -> None:
+def check_merge(partial: Tensor, query: Tensor, out: Tensor, lse: Tensor) -> None:
     """Refuse arguments of `merge_partial` that do not fit each other."""
     _check_tensors(partial=partial, query=query, out=out, lse=lse)
     if partial.dim() < 1:
@@ -31,25 +28,21 @@ def check_merge(partial: Tensor, query: Tensor, out: Tensor, lse: Tensor, eps: f
     _require_shape("query", query, partial.shape[-1:])
     _require_shape("out", out, partial.shape)
     _require_shape("lse", lse, partial.shape[:-1])
-    _check_eps(eps)
 
 
 def _check_tensors(**tensors: Tensor) -> None:
     """The first sets the device and the dtype."""
     first = next(iter(tensors))
     for name, tensor in tensors.items():
-        require_tensor(name, tensor)
+        boundary.is_plain(name, tensor)
         if tensor.device != (device := tensors[first].device):
             raise ValueError(f"{name} is on {tensor.device}; it must be with {first}, on {device}")
         if tensor.dtype != (dtype := torch.float32 if name == "lse" else tensors[first].dtype):
             raise TypeError(
                 f"{name} has dtype {tensor.dtype}; with this {first} it must be {dtype}"
             )
-        if dtype not in FLOATS:
+        if dtype not in DTYPE_NAMES:
             raise TypeError(f"{name} has dtype {dtype}; it must be bfloat16, float16 or float32")
-        # A tangent would be dropped without a word.
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
-            raise ValueError(f"{name} has a tangent; forward-mode differentiation is not supported")
 
 
 def _require_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
@@ -57,10 +50,3 @@ def _require_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}; with this partial it must be {list(shape)}"
         )
-
-
-def _check_eps(eps: float) -> None:
-    if not isinstance(eps, (float, Real)):
-        raise TypeError(f"eps is a {type(eps).__name__}; it must be a float")
-    if not 0 <= eps < math.inf:
-        raise ValueError(f"eps is {eps}; it must be finite and not negative")

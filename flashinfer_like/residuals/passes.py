@@ -1,58 +1,51 @@
-"""The four passes, on tensors whose token dimensions are flattened into one. No autograd here.
+"""The own rules and plans of the four passes."""
 
-`blocks` is [N, T, D], `queries` [Q, D], a result [Q, T, D] and its lse [Q, T]. In a merge, N and Q
-are 1.
-"""
-
-from collections.abc import Sequence
-from typing import Any
-
-from torch import Tensor
-
-from flashinfer_like import runtime, shortcuts
-from flashinfer_like.launch import Launch, find_stand_ins
-from flashinfer_like.layout import layout_keys
-from flashinfer_like.residuals import recipe
-
-_NO_RESULTS = (None,) * (recipe.WORKSPACE - recipe.OUT)
+from flashinfer_like._core import operators
+from flashinfer_like._core.autograd import Differentiable
+from flashinfer_like._core.call import Call, Sizes
+from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.signature import Signature
+from flashinfer_like.dispatch.residuals import ResidualsPlan, ResidualsShape, plan_residuals
+from flashinfer_like.residuals import signatures
 
 
-def attend(blocks: Tensor, queries: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Return out and lse."""
-    done = _run("attend", (blocks, queries, None, None, None, None), eps)
-    return done[recipe.OUT], done[recipe.LSE]
+def _resolve_negation(tensors: Values, options: Values) -> tuple[Values, Values] | None:
+    """Autograd may hand over a lazily negated gradient."""
+    if not any(x is not None and x.is_neg() for x in tensors):
+        return None
+    return [None if x is None else x.resolve_neg() for x in tensors], options
 
 
-def attend_backward(
-    blocks: Tensor, queries: Tensor, grad_out: Tensor, grad_lse: Tensor, eps: float
-) -> tuple[Tensor, Tensor]:
-    """Return the gradients of `attend`'s tensors."""
-    done = _run("attend_backward", (blocks, queries, None, grad_out, None, grad_lse), eps)
-    return done[recipe.GRAD_BLOCKS], done[recipe.GRAD_QUERIES]
+def _check(call: Call) -> signatures.Scalars:
+    if (eps := call.options["eps"]) < 0:
+        raise ValueError(f"eps is {eps}; it must not be negative")
+    return signatures.Scalars(eps)
 
 
-def merge(blocks: Tensor, queries: Tensor, prior: Tensor, prior_lse: Tensor, eps: float) -> Tensor:
-    """Return the merged result."""
-    out: Tensor = _run("merge", (blocks, queries, prior, None, prior_lse, None), eps)[recipe.OUT]
-    return out
+def _plan(call: Call, sizes: Sizes, *hints: object) -> ResidualsPlan:
+    kind = ("prior" in call.layouts, "grad_out" in call.layouts)
+    counts = (sizes["sources"], sizes["query_count"], sizes["tokens"], sizes["width"])
+    return plan_residuals(ResidualsShape(*kind, *counts, call.dtype), call.device)
 
 
-def merge_backward(
-    blocks: Tensor, queries: Tensor, prior: Tensor, prior_lse: Tensor, grad_out: Tensor, eps: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the gradients of `merge`'s tensors."""
-    done = _run("merge_backward", (blocks, queries, prior, grad_out, prior_lse, None), eps)
-    return tuple(done[recipe.GRAD_BLOCKS :])
+def _op(signature: Signature, released: str) -> Op:
+    """`released` names the tensors of release 0.1's operator, in its order."""
+    op = Op(signature, check=_check, plan=_plan, adapt=_resolve_negation)
+    names = [*released.split(), "eps"]
+    operators.define_released(
+        signature.name.removesuffix(".call"),
+        f"({''.join(f'Tensor {name}, ' for name in names[:-1])}float eps) -> "
+        f"({', '.join('Tensor' for _ in op.operator.returned)})",
+        lambda *values: op.operator.overload(**dict(zip(names, values, strict=True))),
+    )
+    return op
 
 
-def _run(name: str, read: tuple[Any, ...], eps: float) -> Sequence[Any]:
-    blocks, queries = read[:2]
-    tensors = read + _NO_RESULTS
-    device = runtime.describe(blocks.device)
-    key = (name, blocks.shape, queries.shape, blocks.dtype, eps, device, runtime.launcher)
-    if (done := shortcuts.take(key, tensors)) is not None:
-        return done
-    module, steps = recipe.make_recipe(layout_keys(read), eps, device)
-    stand_ins = find_stand_ins(tensors, steps)
-    launch = Launch(runtime.launcher(*module), tensors, steps, stand_ins)
-    return shortcuts.run_and_keep(key, launch)
+ATTEND = Differentiable(
+    _op(signatures.ATTEND, "blocks queries"),
+    _op(signatures.ATTEND_BACKWARD, "blocks queries grad_out grad_lse"),
+)
+MERGE = Differentiable(
+    _op(signatures.MERGE, "blocks queries prior prior_lse"),
+    _op(signatures.MERGE_BACKWARD, "blocks queries prior prior_lse grad_out"),
+)

@@ -1,4 +1,4 @@
-// Generated from tools/specs/attention_cpu.py. Do not edit.
+// Generated from tools/specs/attention.py. Do not edit.
 #include "generated/attention_cpu_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -12,13 +12,14 @@
 namespace attention {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 10);
+  ffi::Unpacker unpack(values, count, 11);
   ffi::Dim q_tokens{"q_tokens"};
   ffi::Dim heads{"heads"};
   ffi::Dim head_dim{"head_dim"};
   ffi::Dim k_tokens{"k_tokens"};
   ffi::Dim kv_heads{"kv_heads"};
   ffi::Dim offsets{"offsets"};
+  ffi::Dim workspace_bytes{"workspace_bytes"};
   args.q = unpack.tensor(
       {"q", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&q_tokens, &heads, &head_dim});
@@ -40,6 +41,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.lse = unpack.tensor(
       {"lse", 0x1, "float32", true, 0},
       {&q_tokens, &heads});
+  args.workspace = unpack.tensor(
+      {"workspace", 0x100, "uint8", true, 1},
+      {&workspace_bytes});
   args.scale = unpack.real("scale");
   args.causal = unpack.boolean("causal");
   args.threads = unpack.integer("threads");
@@ -49,6 +53,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.k_tokens = k_tokens.size;
   args.kv_heads = kv_heads.size;
   args.offsets = offsets.size;
+  args.workspace_bytes = workspace_bytes.size;
   return unpack.device(FFI_DEVICE);
 }
 
@@ -73,11 +78,16 @@ struct BoundModule {
       case 4: return args.cu_seqlens_q.data;
       case 5: return args.cu_seqlens_k.data;
       case 6: return args.lse.data;
+      case 7: return args.workspace.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 }  // namespace attention

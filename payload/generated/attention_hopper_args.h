@@ -1,4 +1,4 @@
-// Generated from tools/specs/attention_hopper.py. Do not edit.
+// Generated from tools/specs/attention.py. Do not edit.
 #pragma once
 
 #include "common/tensor.h"
@@ -13,7 +13,7 @@ struct Args {
   Tensor<1> cu_seqlens_q;  // [offsets], optional
   Tensor<1> cu_seqlens_k;  // [offsets], optional
   Tensor<2> lse;  // [q_tokens, heads], optional
-  Tensor<1> workspace;  // [workspace_bytes]
+  Tensor<1> workspace;  // [workspace_bytes], optional
   // A dimension that only absent tensors have is 0.
   int64_t q_tokens;
   int64_t heads;

@@ -1,4 +1,4 @@
-// Generated from tools/specs/attention_hopper.py. Do not edit.
+// Generated from tools/specs/attention.py. Do not edit.
 #include "generated/attention_hopper_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -41,11 +41,11 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.lse = unpack.tensor(
       {"lse", 0x1, "float32", true, 0},
       {&q_tokens, &heads});
+  args.workspace = unpack.tensor(
+      {"workspace", 0x100, "uint8", true, 16},
+      {&workspace_bytes});
   args.scale = unpack.real("scale");
   args.causal = unpack.boolean("causal");
-  args.workspace = unpack.tensor(
-      {"workspace", 0x100, "uint8", false, 16},
-      {&workspace_bytes});
   args.blocks = unpack.integer("blocks");
   args.section_bytes = unpack.integer("section_bytes");
   args.q_tokens = q_tokens.size;
@@ -79,13 +79,17 @@ struct BoundModule {
       case 4: return args.cu_seqlens_q.data;
       case 5: return args.cu_seqlens_k.data;
       case 6: return args.lse.data;
-      case 9: return args.workspace.data;
+      case 7: return args.workspace.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 FFI_EXPORT(attach) {
   return ffi::guarded([&] {

@@ -1,4 +1,4 @@
-// Generated from tools/specs/attention_hopper.py. Do not edit.
+// Generated from tools/specs/attention.py. Do not edit.
 #pragma once
 
 #include "common/tensor.h"

@@ -1,4 +1,4 @@
-// Generated from tools/specs/gdn_cpu.py. Do not edit.
+// Generated from tools/specs/gdn.py. Do not edit.
 #include "generated/gdn_cpu_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -29,16 +29,16 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   ffi::Dim checkpoint_entries{"checkpoint_entries"};
   ffi::Dim workspace_bytes{"workspace_bytes"};
   args.q = unpack.tensor(
-      {"q", 0x7, "bfloat16 or float16 or float32", false, 1},
+      {"q", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&tokens, &q_heads, &key_dim});
   args.k = unpack.tensor(
-      {"k", 0x7, "bfloat16 or float16 or float32", false, 1},
+      {"k", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&tokens, &k_heads, &key_dim});
   args.v = unpack.tensor(
-      {"v", 0x7, "bfloat16 or float16 or float32", false, 1},
+      {"v", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&tokens, &v_heads, &value_dim});
   args.output = unpack.tensor(
-      {"output", 0x7, "bfloat16 or float16 or float32", false, 1},
+      {"output", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&tokens, &heads, &value_dim});
   args.g = unpack.tensor(
       {"g", 0x7, "float32 or bfloat16 or float16", true, 0},
@@ -149,6 +149,10 @@ struct BoundModule {
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 }  // namespace gdn

@@ -1,4 +1,4 @@
-// Generated from tools/specs/gdn_decode_cpu.py. Do not edit.
+// Generated from tools/specs/gdn.py. Do not edit.
 #include "generated/gdn_decode_cpu_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -96,6 +96,10 @@ struct BoundModule {
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 }  // namespace gdn::decode_step

@@ -1,4 +1,4 @@
-// Generated from tools/specs/gdn_decode.py. Do not edit.
+// Generated from tools/specs/gdn.py. Do not edit.
 #include "generated/gdn_decode_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -96,7 +96,11 @@ struct BoundModule {
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 FFI_EXPORT(attach) {
   return ffi::guarded([&] {

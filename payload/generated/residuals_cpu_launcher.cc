@@ -1,4 +1,4 @@
-// Generated from tools/specs/residuals_cpu.py. Do not edit.
+// Generated from tools/specs/residuals.py. Do not edit.
 #include "generated/residuals_cpu_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
@@ -19,16 +19,16 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   ffi::Dim query_count{"query_count"};
   ffi::Dim workspace_floats{"workspace_floats"};
   args.blocks = unpack.tensor(
-      {"blocks", 0x7, "float32 or bfloat16 or float16", false, 0},
+      {"blocks", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&sources, &tokens, &width});
   args.queries = unpack.tensor(
-      {"queries", 0x7, "float32 or bfloat16 or float16", false, 0},
+      {"queries", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&query_count, &width});
   args.prior = unpack.tensor(
-      {"prior", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"prior", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&query_count, &tokens, &width});
   args.grad_out = unpack.tensor(
-      {"grad_out", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"grad_out", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&query_count, &tokens, &width});
   args.prior_lse = unpack.tensor(
       {"prior_lse", 0x1, "float32", true, 0},
@@ -37,19 +37,19 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
       {"grad_lse", 0x1, "float32", true, 0},
       {&query_count, &tokens});
   args.out = unpack.tensor(
-      {"out", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"out", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&query_count, &tokens, &width});
   args.lse = unpack.tensor(
       {"lse", 0x1, "float32", true, 0},
       {&query_count, &tokens});
   args.grad_blocks = unpack.tensor(
-      {"grad_blocks", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"grad_blocks", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&sources, &tokens, &width});
   args.grad_queries = unpack.tensor(
-      {"grad_queries", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"grad_queries", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&query_count, &width});
   args.grad_prior = unpack.tensor(
-      {"grad_prior", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {"grad_prior", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&query_count, &tokens, &width});
   args.grad_prior_lse = unpack.tensor(
       {"grad_prior_lse", 0x1, "float32", true, 0},
@@ -99,6 +99,10 @@ struct BoundModule {
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 }  // namespace residuals

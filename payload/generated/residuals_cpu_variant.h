@@ -1,4 +1,4 @@
-// Generated from tools/specs/residuals_cpu.py. Do not edit.
+// Generated from tools/specs/residuals.py. Do not edit.
 #pragma once
 
 #include "common/tensor.h"

@@ -80,6 +80,9 @@ inline void* stream(DLDevice device) {
   return TVMFFIEnvGetStream(device.device_type, device.device_id);
 }
 
+// Names the context that a launch on a device would run in. A CUDA module sets it.
+inline uint64_t (*current_context)(DLDevice) = nullptr;
+
 // Runs an exported function's body: no C++ exception may cross the C ABI.
 template <class Body>
 int guarded(Body body) noexcept {
@@ -240,6 +243,7 @@ class Unpacker {
       packed = strides[axis] * (source.shape[axis] > 0 ? source.shape[axis] : 1);
       if (axis != last && !unused) address_bits |= strides[axis] * (source.dtype.bits / 8);
     }
+    require(empty || source.data, rule.name, " has a null address");
     if (rule.row_alignment == 0 || empty) return;
     require(strides[last] == 1, rule.name, " has a last stride of ", strides[last], ", expected 1");
     require((address_bits & (rule.row_alignment - 1)) == 0, rule.name,

@@ -80,6 +80,7 @@ def test_a_module_lists_what_it_includes_and_no_more(project):
         "generated/toy_cuda_variant.h",
         "host/binding.h",
         "host/ffi.h",
+        "host/pattern.h",
         "toy/attach.h",
         "toy/kernel.cu",
     ]

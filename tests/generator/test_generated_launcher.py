@@ -155,15 +155,43 @@ def test_cuda_module_gets_its_cubin_and_checks_alignment(load, project, monkeypa
             library.run(misaligned)
 
 
+def lend(tensor):
+    """The toy's four tensors, and the handle of the first."""
+    return tensor, None, None, None, tensor._cdata
+
+
 def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
     library = load("toy_cpu", "small", "cpu")
     first, second, third = torch.zeros(3, len(REPORT_FIELDS), dtype=torch.int64)
-    repeat = library.bind(4, 0b1, first, None, None, None, 5, 0.5, True)
-    assert repeat(third, None, None, None) is True
+    header = (4, 0b1, 0b1, False, False)
+    repeat = library.bind(*header, first, None, None, None, 5, 0.5, True)
+    assert repeat(*lend(third)) is True
     assert third.tolist() == list(call(library, number=5, factor=0.5, flag=True).values())
-    for unlike in (second[1:], second.view(torch.float64), second[None], second[:1], None, 3):
-        assert repeat(unlike, None, None, None) is False
-    assert repeat(second, second, None, None) is repeat(second) is False
+    for unlike in (second[1:], second.view(torch.float64), second[None], second[:1]):
+        assert repeat(*lend(unlike)) is False
+    for other in (None, 3):
+        assert repeat(other, *lend(second)[1:]) is False
+    assert repeat(second, second, None, None, second._cdata) is repeat(second) is False
     assert not first.any() and not second.any()
     with pytest.raises(TypeError, match="flag must be a bool"):
-        library.bind(4, 0b1, first, None, None, None, 5, 0.5, None)
+        library.bind(*header, first, None, None, None, 5, 0.5, None)
+
+
+@pytest.mark.parametrize("any_length", [False, True])
+def test_a_match_takes_other_lengths_only_if_asked_and_only_plain_storage(load, any_length):
+    library = load("toy_cpu", "small", "cpu")
+    fits = library.match(4, 0, 0b1, any_length, False, torch.zeros(8), None, None, None)
+    assert fits(*lend(torch.zeros(12)[4:])) is True
+    assert fits(*lend(torch.zeros(9))) is any_length
+    assert fits(*lend(torch._neg_view(torch.zeros(8)))) is False
+    for size in (0, 47):
+        view = torch.zeros(12)[4:]
+        view.untyped_storage().resize_(size)
+        assert fits(*lend(view)) is False
+
+
+def test_a_null_address_is_refused(load):
+    report = torch.zeros(len(REPORT_FIELDS), dtype=torch.int64)
+    report.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="report has a null address"):
+        load("toy_cpu", "small", "cpu").run(report, None, None, None, 5, 0.5, True)

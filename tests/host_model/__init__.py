@@ -3,11 +3,10 @@
 import contextlib
 import ctypes
 import functools
-from unittest import mock
 
 import tvm_ffi
 
-from flashinfer_like import dispatch, runtime
+from flashinfer_like._core import runtime
 from flashinfer_like.jit import manifest
 
 from . import build, report
@@ -34,6 +33,7 @@ def load(sources):
     run = explained(library["run"])
     if library.implements_function("bind"):
         run.bind = lambda *arguments: explained(library["bind"](*arguments))
+        run.match = library["match"]
     return run
 
 
@@ -51,6 +51,5 @@ def set_seed(seed):
 def installed(sm_count=3, seed=0, arch="sm_90a"):
     """Inside, the library takes the CPU for a GPU with `sm_count` processors."""
     set_seed(seed)
-    device = dispatch.Device(arch, sm_count)
-    with mock.patch.multiple(runtime, describe=lambda _: device, launcher=launcher):
+    with runtime.steered(launcher, arch=arch, processors=sm_count):
         yield

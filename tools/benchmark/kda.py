@@ -10,16 +10,15 @@ import importlib
 import itertools
 import os
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from unittest import mock
 
 import torch
 from torch import Tensor
 
-from flashinfer_like import chunk_gated_delta_rule2, chunk_kda, shortcuts
+from flashinfer_like import chunk_gated_delta_rule2, chunk_kda
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import kda as planning
-from flashinfer_like.kda import recipe
 from flashinfer_like.reference import relative_error
 
 from .contenders import Failures
@@ -63,22 +62,9 @@ def bind_fla(rule: str, given: Arguments) -> Call:
     return call
 
 
-@contextlib.contextmanager
-def block_rows(rows: int) -> Iterator[None]:
-    """Inside, a block keeps this many rows of a state, whatever dispatch would choose."""
-    with mock.patch.object(planning, "BLOCK_ROWS", (rows,)):
-        recipe.make_recipe.cache_clear()
-        shortcuts.clear()
-        try:
-            yield
-        finally:
-            recipe.make_recipe.cache_clear()
-            shortcuts.clear()
-
-
 def _bind_ours(rule: str, given: Arguments, rows: int | None) -> Call:
     def call() -> Sequence[Tensor]:
-        with block_rows(rows) if rows else contextlib.nullcontext():
+        with runtime.steered(pick=lambda _: rows) if rows else contextlib.nullcontext():
             RULES[rule](**given)
         return given["output"], given["output_state"]
 

@@ -13,20 +13,20 @@ import importlib
 import importlib.util
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
-from flashinfer_like import attention_residuals, runtime, shortcuts
+from flashinfer_like import attention_residuals
+from flashinfer_like._core import runtime
+from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like.dispatch import residuals as planning
 from flashinfer_like.dispatch.residuals import Choice, ResidualsShape
-from flashinfer_like.gdn.checks import FLOATS
 from flashinfer_like.reference import relative_error
-from flashinfer_like.residuals import passes, recipe, reference
+from flashinfer_like.residuals import passes, reference
 
 from .contenders import Failures
 from .results import cell, ratio
@@ -38,7 +38,7 @@ Function = Callable[..., Any]
 
 PEER = "flash-attn-res"
 EPS = 1e-6
-DTYPES = {name: dtype for dtype, name in FLOATS.items()}
+DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 SHAPES = [
     ResidualsShape(True, False, 1, 1, 1 << 20, 1024, "fp16"),
     ResidualsShape(False, False, 8, 8, 1 << 17, 1024, "bf16"),
@@ -93,9 +93,11 @@ class Problem:
         """Without autograd, which could not be captured apart from its forward pass."""
         if self.shape.merge:
             partial, query, out, lse = self.inputs
-            return passes.merge_backward(partial, query[None], out, lse, self.grads[0], EPS)
+            merged = (partial, query[None], out, self.grads[0], lse, *[None] * 7)
+            return passes.MERGE.backward.run(merged, (EPS,))[8:]
         (blocks, queries), (grad_out, grad_lse) = self.inputs, self.grads
-        return passes.attend_backward(blocks[:, 0], queries, grad_out[:, 0], grad_lse[:, 0], EPS)
+        tensors = (blocks[:, 0], queries, None, grad_out[:, 0], None, grad_lse[:, 0], *[None] * 6)
+        return passes.ATTEND.backward.run(tensors, (EPS,))[8:10]
 
     def error(self, function: Function) -> float:
         """The queries' gradient sums over every token, so it is left to the tests."""
@@ -167,20 +169,9 @@ def compare(
     return rows, worked and all(error <= AGREEMENT for error in errors.values())
 
 
-@contextmanager
-def forced(choice: Choice) -> Iterator[None]:
+def forced(choice: Choice) -> AbstractContextManager[None]:
     """Inside, every CUDA pass is planned with this choice."""
-
-    def forget() -> None:
-        recipe.make_recipe.cache_clear()
-        shortcuts.clear()
-
-    forget()
-    try:
-        with mock.patch.object(planning, "choose", lambda *_: choice):
-            yield
-    finally:
-        forget()
+    return runtime.steered(pick=lambda _: choice)
 
 
 def sweep(problem: Problem, count: int, timer: Timer, rate: float) -> Iterator[tuple[str, ...]]:

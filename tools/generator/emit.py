@@ -94,7 +94,11 @@ def launcher_source(spec: ModuleSpec, args_path: str) -> str:
         "  }",
         "};",
         "",
-        "FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }",
+        "FFI_EXPORT(bind) {",
+        "  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);",
+        "}",
+        "",
+        "FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }",
     ]
     if spec.device is not None:
         lines += [

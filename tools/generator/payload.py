@@ -20,14 +20,17 @@ def render(root: Path) -> dict[str, bytes]:
     specs = _discover_specs(root / "tools/specs")
     sources = _authored_sources(root / "tools/kernels")
     sources["generated/wgmma.cuh"] = _banner("tools/generator/wgmma.py") + wgmma.render()
-    for stem, spec in specs.items():
-        sources.update(_spec_sources(stem, spec))
+    for stem, (origin, spec) in specs.items():
+        sources.update(_spec_sources(stem, origin, spec))
 
     files = {path: text.encode() for path, text in sorted(sources.items())}
     manifest = {
         "format": MANIFEST_FORMAT,
         "files": {path: hashlib.sha256(data).hexdigest() for path, data in files.items()},
-        "modules": {spec.name: _module_record(stem, spec, sources) for stem, spec in specs.items()},
+        "modules": {
+            spec.name: _module_record(stem, origin, spec, sources)
+            for stem, (origin, spec) in specs.items()
+        },
     }
     files["manifest.json"] = (json.dumps(manifest, indent=2) + "\n").encode()
     outputs = {f"payload/{path}": data for path, data in files.items()}
@@ -35,15 +38,14 @@ def render(root: Path) -> dict[str, bytes]:
     return outputs
 
 
-def _discover_specs(folder: Path) -> dict[str, ModuleSpec]:
-    specs: dict[str, ModuleSpec] = {}
+def _discover_specs(folder: Path) -> dict[str, tuple[str, ModuleSpec]]:
+    """Each module's spec file and spec, by the stem of its generated files."""
+    specs: dict[str, tuple[str, ModuleSpec]] = {}
     for path in sorted(folder.glob("[!_.]*.py")):
-        spec = getattr(importlib.import_module(f"specs.{path.stem}"), "SPEC", None)
-        if spec is None:
-            continue
-        if any(other.name == spec.name for other in specs.values()):
-            raise SpecError(f"{path.name}: another spec already defines module {spec.name}")
-        specs[path.stem] = spec
+        for stem, spec in importlib.import_module(f"specs.{path.stem}").SPECS.items():
+            if stem in specs or any(other.name == spec.name for _, other in specs.values()):
+                raise SpecError(f"{path.name}: another spec already defines module {spec.name}")
+            specs[stem] = (f"tools/specs/{path.name}", spec)
     return specs
 
 
@@ -57,7 +59,7 @@ def _authored_sources(folder: Path) -> dict[str, str]:
     return sources
 
 
-def _spec_sources(stem: str, spec: ModuleSpec) -> dict[str, str]:
+def _spec_sources(stem: str, origin: str, spec: ModuleSpec) -> dict[str, str]:
     args_path = f"generated/{stem}_args.h"
     sources = {
         args_path: emit.args_header(spec),
@@ -65,19 +67,21 @@ def _spec_sources(stem: str, spec: ModuleSpec) -> dict[str, str]:
         f"generated/{stem}_variant_types.h": emit.variant_types_header(spec),
         _launcher_path(stem): emit.launcher_source(spec, args_path),
     }
-    return {path: _banner(f"tools/specs/{stem}.py") + text for path, text in sources.items()}
+    return {path: _banner(origin) + text for path, text in sources.items()}
 
 
 def _launcher_path(stem: str) -> str:
     return f"generated/{stem}_launcher.cc"
 
 
-def _module_record(stem: str, spec: ModuleSpec, sources: Mapping[str, str]) -> dict[str, object]:
+def _module_record(
+    stem: str, origin: str, spec: ModuleSpec, sources: Mapping[str, str]
+) -> dict[str, object]:
     entries = [_launcher_path(stem)] + ([spec.device] if spec.device else [])
     return {
         "host": _launcher_path(stem),
         "device": spec.device,
-        "files": _include_closure(entries, f"tools/specs/{stem}.py", sources),
+        "files": _include_closure(entries, origin, sources),
         "archs": spec.archs,
         "host_flags": spec.host_flags,
         "device_flags": spec.device_flags,

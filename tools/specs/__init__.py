@@ -1,1 +1,1 @@
-"""One file per module of the payload: the generator takes every `SPEC` defined here."""
+"""The payload's modules, one file for each family: the generator takes every `SPECS` here."""

@@ -4,17 +4,16 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from typing import Any, cast
-from unittest import mock
 
 import torch
 
 import flashinfer_like
 from benchmark.inputs import Arguments
 from benchmark.timing import GraphTimer, WallTimer
-from flashinfer_like import runtime
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillPlan
 from flashinfer_like.dispatch.types import TuningKey, Winner, Winners
-from flashinfer_like.gdn.call import PreparedPrefill
+from flashinfer_like.gdn_prefill import PreparedPrefill
 
 Timer = GraphTimer | WallTimer
 Results = tuple[torch.Tensor, torch.Tensor]
@@ -56,7 +55,7 @@ class Trial:
 
     def _prepare(self, candidate: Winner | None, **options: Any) -> PreparedPrefill:
         device = self.device._replace(winners=Winners({self.key: candidate}) if candidate else None)
-        with mock.patch.object(runtime, "describe", lambda _: device):
+        with runtime.steered(**device._asdict()):
             return flashinfer_like.prepare_gdn_prefill(**self.arguments, **options)
 
     def _run(self, call: PreparedPrefill) -> Results:

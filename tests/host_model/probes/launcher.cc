@@ -44,11 +44,13 @@ void run(ffi::Unpacker unpack) {
     ~Pop() { driver.context_pop(&popped); }
   } pop;
 
-  static cuda::Module module;
-  if (!module) check(driver.module_load_data(&module, image));
+  static cuda::Library library;
+  if (!library) {
+    check(driver.library_load_data(&library, image, nullptr, nullptr, 0, nullptr, nullptr, 0));
+  }
   cuda::Function kernel;
-  check(driver.module_get_function(&kernel, module, std::string(name.data, name.size).c_str()));
-  check(driver.function_set_attribute(kernel, cuda::kMaxDynamicSharedBytes, kSharedBytes));
+  check(driver.library_get_function(&kernel, library, std::string(name.data, name.size).c_str()));
+  check(driver.function_set_attribute(cuda::kMaxDynamicSharedBytes, kSharedBytes, kernel, device));
   check(driver.tensor_map_encode_tiled(&params.map, cuda::kTensorMapUint16, 5, base, extents,
                                        strides, box, steps, 0, cuda::kTensorMapSwizzle128,
                                        cuda::kTensorMapPromoteL2To256, 0));

@@ -19,3 +19,4 @@ SPEC = ModuleSpec(
         "large": {"Word": TypeName("int64_t"), "kMark": 9},
     },
 )
+SPECS = {SPEC.name: SPEC}

@@ -9,3 +9,4 @@ SPEC = ModuleSpec(
     archs=("sm_90a", "sm_120"),
     variants={"small": {"kDType": DType.INT64, "kWrites": True}},
 )
+SPECS = {SPEC.name: SPEC}

@@ -7,8 +7,8 @@ namespace cuda {
 
 using Result = int;  // 0 is success
 using Context = struct OpaqueContext*;
-using Module = struct OpaqueModule*;
-using Function = struct OpaqueFunction*;
+using Library = struct OpaqueLibrary*;
+using Function = struct OpaqueFunction*;  // of a library, and so of no one context
 using Stream = struct OpaqueStream*;
 
 constexpr int kMaxDynamicSharedBytes = 8;  // a function attribute
@@ -37,12 +37,16 @@ struct Driver {
   Result (*device_get)(int* device, int ordinal);
   Result (*device_get_attribute)(int* value, int attribute, int device);
   Result (*primary_context_retain)(Context*, int device);
-  Result (*context_get_current)(Context*);
+  Result (*context_get_device)(int* device);
+  Result (*context_get_id)(Context, unsigned long long*);
+  Result (*stream_get_context)(Stream, Context*);
   Result (*context_push)(Context);
   Result (*context_pop)(Context*);
-  Result (*module_load_data)(Module*, const void* image);
-  Result (*module_get_function)(Function*, Module, const char* name);
-  Result (*function_set_attribute)(Function, int attribute, int value);
+  Result (*library_load_data)(Library*, const void* image, void* jit_options, void* jit_values,
+                              uint32_t jit_count, void* options, void* values, uint32_t count);
+  Result (*library_get_function)(Function*, Library, const char* name);
+  Result (*function_load)(void** in_current_context, Function);
+  Result (*function_set_attribute)(int attribute, int value, Function, int device);
   Result (*tensor_map_encode_tiled)(TensorMap*, int dtype, uint32_t rank, void* base,
                                     const uint64_t* extents, const uint64_t* byte_strides,
                                     const uint32_t* box, const uint32_t* steps, int interleave,

@@ -1,4 +1,4 @@
-// Launches a module's kernels on any device, whichever one is current.
+// Launches a module's kernels on the caller's stream and in its context, on any device.
 #pragma once
 
 #include <algorithm>
@@ -21,13 +21,23 @@ inline void check(Result result, const char* action) {
   ffi::fail("RuntimeError", "CUDA could not ", action, ": ", cause, " (", result, ")");
 }
 
+// Unlike its address, a context's number is never used again. 0 stands for none.
+inline uint64_t context_of_current_stream(DLDevice device) {
+  Context context;
+  unsigned long long id;
+  const bool found = driver().stream_get_context(current_stream(device.device_id), &context) == 0 &&
+                     driver().context_get_id(context, &id) == 0;
+  return found ? id + 1 : 0;
+}
+
+// Keeps the caller's context if it is on the device: it may be a green one, with a default stream
+// and SMs of its own. Otherwise the device's primary context is current while this lives.
 class CurrentContext {
  public:
-  explicit CurrentContext(Context wanted) {
-    Context current;
-    check(driver().context_get_current(&current), "find the current device");
-    pushed_ = current != wanted;
-    if (pushed_) check(driver().context_push(wanted), "select the device");
+  CurrentContext(int device, Context primary) {
+    int current;
+    pushed_ = driver().context_get_device(&current) != 0 || current != device;
+    if (pushed_) check(driver().context_push(primary), "select the device");
   }
 
   CurrentContext(const CurrentContext&) = delete;
@@ -51,12 +61,15 @@ struct Kernel {
 template <int kKernels>
 class Program {
   struct Loaded {
-    std::atomic<Context> context{nullptr};  // set last
+    std::atomic<Context> primary{nullptr};  // set last
+    int device;
     Function functions[kKernels];
   };
 
  public:
-  explicit Program(const Kernel (&kernels)[kKernels]) : kernels_(kernels) {}
+  explicit Program(const Kernel (&kernels)[kKernels]) : kernels_(kernels) {
+    ffi::current_context = context_of_current_stream;
+  }
 
   void attach(const void* image) { image_ = image; }
 
@@ -66,7 +79,7 @@ class Program {
     Scope(Program& program, DLDevice device)
         : kernels_(program.kernels_),
           loaded_(program.load(device.device_id)),
-          current_(loaded_.context),
+          current_(loaded_.device, loaded_.primary),
           stream_(current_stream(device.device_id)) {}
 
     // With `overlap`, the kernel may start before the previous one ends, and must wait for it.
@@ -100,33 +113,39 @@ class Program {
   const Loaded& load(int ordinal) {
     ffi::require(ordinal >= 0 && ordinal < kMaxDevices, "there is no CUDA device ", ordinal);
     Loaded& loaded = loaded_[ordinal];
-    if (loaded.context) return loaded;
+    if (loaded.primary) return loaded;
     const std::lock_guard<std::mutex> lock(mutex_);
-    if (loaded.context) return loaded;
+    if (loaded.primary) return loaded;
 
-    int device, most_shared_bytes;
-    Context context;
-    Module module;
-    check(driver().device_get(&device, ordinal), "find the device");
-    check(driver().device_get_attribute(&most_shared_bytes, kMostSharedBytes, device),
+    int most_shared_bytes;
+    Context primary;
+    check(driver().device_get(&loaded.device, ordinal), "find the device");
+    check(driver().device_get_attribute(&most_shared_bytes, kMostSharedBytes, loaded.device),
           "describe the device");
-    check(driver().primary_context_retain(&context, device), "open the device");
-    const CurrentContext current(context);
-    check(driver().module_load_data(&module, image_),
-          "load the kernels (is the CUDA toolkit newer than the driver?)");
+    check(driver().primary_context_retain(&primary, loaded.device), "open the device");
+    const CurrentContext current(loaded.device, primary);
+    // The driver may put off the real loading until any of these calls.
+    const char* const action = "load the kernels (is the CUDA toolkit newer than the driver?)";
+    if (!library_) {
+      check(driver().library_load_data(&library_, image_, nullptr, nullptr, 0, nullptr, nullptr, 0),
+            action);
+    }
     for (int i = 0; i < kKernels; ++i) {
       Function& function = loaded.functions[i];
-      check(driver().module_get_function(&function, module, kernels_[i].name), "find a kernel");
-      const int shared_bytes = std::min<int>(kernels_[i].shared_bytes, most_shared_bytes);
-      check(driver().function_set_attribute(function, kMaxDynamicSharedBytes, shared_bytes),
+      void* resident;
+      check(driver().library_get_function(&function, library_, kernels_[i].name), action);
+      check(driver().function_load(&resident, function), action);
+      const int bytes = std::min<int>(kernels_[i].shared_bytes, most_shared_bytes);
+      check(driver().function_set_attribute(kMaxDynamicSharedBytes, bytes, function, loaded.device),
             "reserve shared memory");
     }
-    loaded.context = context;
+    loaded.primary = primary;
     return loaded;
   }
 
   const Kernel* kernels_;
   const void* image_ = nullptr;
+  Library library_ = nullptr;
   std::mutex mutex_;
   Loaded loaded_[kMaxDevices];
 };

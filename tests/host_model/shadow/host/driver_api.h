@@ -74,24 +74,29 @@ inline Driver open_driver() {
     return report(attribute == kMostSharedBytes ? nullptr : "the host model lacks this attribute");
   };
   driver.primary_context_retain = [](Context* out, int) { return *out = context, 0; };
-  driver.context_get_current = [](Context* out) {
-    return *out = model::pushed_contexts ? context : nullptr, 0;
+  driver.context_get_device = [](int* device) {
+    *device = 0;
+    return report(model::pushed_contexts ? nullptr : "no context is current");
   };
+  driver.context_get_id = [](Context, unsigned long long* id) { return *id = 0, 0; };
+  driver.stream_get_context = [](Stream, Context* out) { return *out = context, 0; };
   driver.context_push = [](Context) { return ++model::pushed_contexts, 0; };
   driver.context_pop = [](Context*) {
     return report(model::pushed_contexts-- ? nullptr : "no context was pushed");
   };
-  driver.module_load_data = [](Module* out, const void*) {
-    *out = reinterpret_cast<Module>(model::kernels);
+  driver.library_load_data = [](Library* out, auto...) {
+    return *out = reinterpret_cast<Library>(model::kernels), 0;
+  };
+  driver.function_load = [](void**, Function) {
     return report(model::pushed_contexts ? nullptr : "no context is current");
   };
-  driver.module_get_function = [](Function* out, Module, const char* name) {
+  driver.library_get_function = [](Function* out, Library, const char* name) {
     model::Kernel* kernel = model::kernels;
     while (kernel->name && std::strcmp(kernel->name, name)) ++kernel;
     *out = reinterpret_cast<Function>(kernel);
     return report(kernel->name ? nullptr : "the module has no kernel of this name");
   };
-  driver.function_set_attribute = [](Function function, int attribute, int value) {
+  driver.function_set_attribute = [](int attribute, int value, Function function, int) {
     if (attribute != kMaxDynamicSharedBytes) return report("the host model lacks this attribute");
     if (value < 0 || value > 227 << 10) return report("a block has at most 227 KiB shared memory");
     reinterpret_cast<model::Kernel*>(function)->max_shared_bytes = value;

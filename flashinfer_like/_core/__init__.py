@@ -1,0 +1,1 @@
+"""What every operation runs on. It knows no operation: see docs/architecture.md."""

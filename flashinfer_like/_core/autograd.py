@@ -1,0 +1,79 @@
+"""Joins an operation to its backward pass, which is another operation.
+
+They meet by name. The backward pass may take any tensor `x` of the forward's, and `grad_x` of each
+result. It has `grad_x` as a result for each input that gets a gradient. The options are the same.
+"""
+
+from typing import Any
+
+import torch
+from torch._C import _are_functorch_transforms_active
+
+from flashinfer_like._core.boundary import is_traced
+from flashinfer_like._core.op import Op, Values
+
+
+class Differentiable:
+    """`run` is the forward's, but spares an eager training call the dispatcher."""
+
+    def __init__(self, forward: Op, backward: Op) -> None:
+        self.forward, self.backward = forward, backward
+        forward.differentiable = backward.differentiable = True
+        self._names = [tensor.name for tensor in forward.signature.tensors]
+        self._taken = [backward.signature.tensors[index].name for index in backward.operator.passed]
+        self._saved = [index for index, name in enumerate(self._names) if name in self._taken]
+
+        def save(ctx: Any, inputs: Values, output: Any) -> None:
+            tensors, options, *_ = forward.operator.unpack(inputs)
+            made = output if isinstance(output, tuple) else (output,)
+            for index, result in zip(forward.operator.returned, made, strict=True):
+                tensors[index] = result
+            self._save(ctx, tensors, options)
+            ctx.others = len(inputs) - len(forward.operator.passed)
+
+        def differentiate(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+            found = self._gradients(ctx, grads)
+            return *(found[index] for index in forward.operator.passed), *[None] * ctx.others
+
+        torch.library.register_autograd(
+            forward.operator.overload, differentiate, setup_context=save
+        )
+        torch.library.register_autograd(backward.operator.overload, _refuse_second_derivative)
+
+    def run(self, tensors: Values, options: Values) -> tuple[torch.Tensor, ...]:
+        """Return the results. The tensors must have passed `boundary.is_plain`."""
+        wanted = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+        if wanted and not is_traced() and not _are_functorch_transforms_active():
+            return tuple(_Function.apply(self, options, *tensors))  # type: ignore[no-untyped-call]
+        done = self.forward.run(tensors, options)
+        return tuple([done[index] for index in self.forward.operator.returned])
+
+    def _save(self, ctx: Any, tensors: Values, options: Values) -> None:
+        ctx.save_for_backward(*(tensors[index] for index in self._saved))
+        ctx.options = options
+
+    def _gradients(self, ctx: Any, grads: Values) -> list[Any]:
+        known = dict(zip((self._names[i] for i in self._saved), ctx.saved_tensors, strict=True))
+        for index, grad in zip(self.forward.operator.returned, grads, strict=True):
+            known[f"grad_{self._names[index]}"] = grad
+        declared = self.backward.signature.tensors
+        done = self.backward.run([known.get(x.name) for x in declared], ctx.options)
+        found = {declared[index].name: done[index] for index in self.backward.operator.returned}
+        return [found.get(f"grad_{name}") for name in self._names]
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, joined: Differentiable, options: Values, *tensors: Any) -> Any:
+        done = joined.forward.run(tensors, options)
+        joined._save(ctx, done, options)
+        ctx.joined = joined
+        return tuple([done[index] for index in joined.forward.operator.returned])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, None, *ctx.joined._gradients(ctx, grads)
+
+
+def _refuse_second_derivative(ctx: Any, *grads: Any) -> None:
+    raise RuntimeError("the operations of flashinfer_like have no second derivative")

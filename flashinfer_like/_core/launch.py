@@ -1,0 +1,43 @@
+"""From a plan and the caller's tensors to a launch: allocations and staging copies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._C import _increment_version
+
+from flashinfer_like._core.call import Call, CallPlan
+
+
+class Launch:
+    """A launcher with all its arguments. `tensors` are the caller's, with the results filled in."""
+
+    def __init__(self, call: Call, plan: CallPlan, tensors: Sequence[Any]) -> None:
+        self.call, self.plan = call, plan
+        self.arguments = arguments = [*tensors, *plan.trailing]
+        for index, shape, dtype in plan.allocations:
+            arguments[index] = tensors[0].new_empty(*shape, dtype=dtype)  # A list parses slowly.
+        self.tensors = arguments[: len(tensors)]
+        self.written = [arguments[i] for i in call.written if arguments[i] is not None]
+        self.staged = call.staged(tensors)
+        for index, dtype in self.staged.items():
+            arguments[index] = tensors[index].new_empty(tensors[index].shape, dtype=dtype)
+
+    def run(self) -> None:
+        """Launch on the current stream."""
+        if self.staged:
+            self.copy(inward=True)
+        self.plan.launcher(*self.arguments)
+        if self.staged:
+            self.copy(inward=False)
+        _increment_version(self.written)
+
+    @torch.inference_mode()
+    def copy(self, inward: bool) -> None:
+        """Fill the staging copies, or write them back."""
+        for index in self.staged:
+            access = self.call.signature.tensors[index].access
+            if inward and access != "out":
+                self.arguments[index].copy_(self.tensors[index])
+            elif not inward and access != "in":
+                self.tensors[index].copy_(self.arguments[index])

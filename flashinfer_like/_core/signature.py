@@ -1,0 +1,82 @@
+"""How an operation declares its arguments. No torch: the payload's generator reads this too."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Dtypes(NamedTuple):
+    """The dtypes that a tensor may have, by their names in torch."""
+
+    native: tuple[str, ...]  # that the kernels take; none means the first tensor's
+    converted: tuple[str, ...] = ()  # that reach them as a staging copy, in the last native one
+
+
+FLOATS = Dtypes(("float32", "bfloat16", "float16"))
+FLOAT32, BYTES, LIKE_FIRST = Dtypes(("float32",)), Dtypes(("uint8",)), Dtypes(())
+INDICES = Dtypes(("int32", "int64"), ("int8", "int16", "uint8", "uint16", "uint32", "uint64"))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor that the launcher takes."""
+
+    name: str
+    # Dimensions of one name must agree. "offsets" is one more than "sequences", and a call without
+    # offsets has one sequence.
+    shape: str
+    dtypes: Dtypes = LIKE_FIRST
+    # A "result" is never the caller's. An "unused" one belongs to another pass of the same module.
+    access: Literal["in", "out", "inout", "result", "unused"] = "in"
+    optional: bool = False
+    rows: bool = False  # The kernels need a dense last dimension, and on CUDA aligned rows.
+    short_steps: bool = False  # On CUDA they need strides below 4 GiB.
+    allocate: bool | str = False  # if it is None: always, or if the option of this name is true
+    like: str = ""  # It is allocated in this tensor's dtype, if that is given.
+    # Makes it a pool of states, whose slots these tensors choose. If it is `packed` and they are
+    # absent, it has one slot for each sequence.
+    slots: tuple[str, ...] = ()
+    packed: bool = False
+    label: str = ""  # the caller's name for it, if that differs
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", self.label or self.name)
+
+    @property
+    def required(self) -> bool:
+        return not (self.optional or self.allocate or self.access == "unused")
+
+    @property
+    def written(self) -> bool:
+        return self.access in ("out", "inout", "result")
+
+    def dimensions(self, given: Container[str]) -> list[str]:
+        """The names of its dimensions, in a call that has these tensors."""
+        names = self.shape.split()
+        indexed = any(name in given for name in self.slots)
+        return ["sequences", *names[1:]] if self.packed and not indexed else names
+
+
+class Option(NamedTuple):
+    """An argument that is not a tensor."""
+
+    name: str
+    kind: Literal["bool", "bool?", "SymInt", "SymInt?", "float", "float?", "str"]  # as in a schema
+    choices: tuple[str, ...] = ()  # of a str. A "bool?" has one, the word that stands for None.
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A launcher takes `tensors`, `workspace`, `scalars` and then its plan's own arguments."""
+
+    name: str  # of the torch operator, with its overload
+    tensors: tuple[Tensor, ...]  # The first one sets the device.
+    options: tuple[Option, ...]
+    scalars: type  # a NamedTuple of ints, floats and bools, which follow from the options
+    workspace: Tensor | None = None
+    hints: bool = False  # It takes `max_seqlen` and `cu_seqlens_cpu`.
+    # Dimensions that follow from those of earlier tensors.
+    derived: Mapping[str, Callable[[Mapping[str, int]], int]] = field(default_factory=dict)
+
+
+WORKSPACE = Tensor("workspace", "workspace_bytes", BYTES, optional=True, rows=True)

@@ -1,0 +1,1 @@
+"""What the delta rules, GDN and KDA, have in common."""

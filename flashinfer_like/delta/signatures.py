@@ -1,0 +1,31 @@
+"""The arguments that every delta rule's prefill takes."""
+
+from flashinfer_like._core.signature import FLOATS, INDICES, Dtypes, Option, Tensor
+
+STATES = Dtypes((*FLOATS.native, "float8_e4m3fn", "float8_e5m2"))
+STATE = "heads value_dim key_dim"
+DERIVED = {"heads": lambda sizes: max(sizes["q_heads"], sizes["v_heads"])}
+
+ACTIVATIONS = (
+    Tensor("q", "tokens q_heads key_dim", FLOATS, rows=True),
+    Tensor("k", "tokens k_heads key_dim", rows=True),
+    Tensor("v", "tokens v_heads value_dim", rows=True),
+    Tensor("output", "tokens heads value_dim", access="out", rows=True, allocate=True),
+)
+BETA = Tensor("beta", "tokens heads", FLOATS, optional=True, short_steps=True)
+CU_SEQLENS = Tensor("cu_seqlens", "offsets", INDICES, optional=True)
+STATE_INDICES = Tensor("state_indices", "sequences", INDICES, optional=True)
+INITIAL_STATE = Tensor(
+    "initial_state", f"initial_slots {STATE}", STATES,
+    optional=True, slots=("state_indices",), packed=True,
+)  # fmt: skip
+OUTPUT_STATE = Tensor(
+    "output_state", f"output_slots {STATE}", STATES, "out",
+    optional=True, allocate="output_final_state",
+    slots=("state_indices", "output_state_indices"), packed=True,
+)  # fmt: skip
+OPTIONS = (
+    Option("scale", "float?"),
+    Option("output_final_state", "bool"),
+    Option("use_qk_l2norm_in_kernel", "bool"),
+)

@@ -1,1 +1,0 @@
-"""What lies between `flashinfer_like.gdn_decode` and the launchers."""

@@ -1,0 +1,110 @@
+"""The arguments of GDN prefill and decode."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from flashinfer_like._core.signature import (
+    FLOATS,
+    INDICES,
+    WORKSPACE,
+    Dtypes,
+    Option,
+    Signature,
+    Tensor,
+)
+from flashinfer_like.delta import signatures as delta
+
+BACKENDS = ("auto", "flashinfer", "cake_gdn", "portable")
+
+
+class PrefillScalars(NamedTuple):
+    scale: float
+    gate_mode: int  # 0 linear, 1 log, 2 raw
+    beta_is_logit: bool
+    l2norm: bool
+    checkpoint_every: int  # 0 is off
+    write_empty: bool  # An empty sequence writes its initial state or zeros.
+
+
+class DecodeScalars(NamedTuple):
+    scale: float
+    l2norm: bool
+
+
+PREFILL = Signature(
+    "gdn_prefill.call",
+    tensors=(
+        *delta.ACTIVATIONS,
+        Tensor("g", "tokens heads", FLOATS, optional=True, short_steps=True),
+        delta.BETA,
+        Tensor("a_log", "heads", FLOATS, optional=True, label="A_log"),
+        Tensor("dt_bias", "heads", FLOATS, optional=True),
+        delta.CU_SEQLENS,
+        delta.STATE_INDICES,
+        Tensor("output_state_indices", "sequences", INDICES, optional=True),
+        Tensor("has_initial_state", "sequences", Dtypes(("bool",)), optional=True),
+        delta.INITIAL_STATE,
+        delta.OUTPUT_STATE,
+        Tensor(
+            "checkpoints", f"checkpoint_slots {delta.STATE}", delta.STATES, "out",
+            optional=True, slots=("checkpoint_state_indices",), label="state_checkpoints",
+        ),
+        Tensor("checkpoint_cu_starts", "checkpoint_starts", INDICES, optional=True),
+        Tensor("checkpoint_state_indices", "checkpoint_entries", INDICES, optional=True),
+        Tensor("prefix_lens", "sequences", INDICES, optional=True),
+    ),
+    options=(
+        *delta.OPTIONS,
+        Option("checkpoint_every_n_tokens", "SymInt"),
+        Option("use_cp", "bool?", ("auto",)),
+        Option("_cp_chunk_len", "SymInt?"),
+        Option("backend", "str", BACKENDS),
+        Option("gate_domain", "str", ("linear", "log")),
+        Option("use_gate_in_kernel", "bool"),
+        Option("beta_is_logit", "bool"),
+        Option("batch_invariant", "bool"),
+    ),
+    scalars=PrefillScalars,
+    workspace=WORKSPACE,
+    hints=True,
+    derived=delta.DERIVED,
+)  # fmt: skip
+
+_STATE = Tensor(
+    "state", f"slots {delta.STATE}", delta.STATES, "inout", slots=("read_slots",), packed=True
+)
+_SLOTS = Tensor(
+    "read_slots",
+    "sequences",
+    INDICES,
+    optional=True,
+    short_steps=True,
+    label="initial_state_indices",
+)
+DECODE = Signature(
+    "gdn_decode.call",
+    tensors=(
+        Tensor("q", "sequences tokens key_heads key_dim", FLOATS, rows=True, short_steps=True),
+        Tensor("k", "sequences tokens key_heads key_dim", rows=True, short_steps=True),
+        Tensor("v", "sequences tokens heads value_dim", rows=True, short_steps=True),
+        Tensor(
+            "output", "sequences tokens heads value_dim", access="out",
+            rows=True, short_steps=True, allocate=True,
+        ),
+        Tensor("a", "sequences tokens heads", FLOATS, short_steps=True),
+        Tensor("b", "sequences tokens heads", FLOATS, short_steps=True),
+        Tensor("a_log", "heads", FLOATS, short_steps=True, label="A_log"),
+        Tensor("dt_bias", "heads", FLOATS, short_steps=True),
+        _STATE,
+        _SLOTS,
+        replace(_SLOTS, name="write_slots", label="output_state_indices"),
+    ),
+    options=(Option("scale", "float?"), Option("use_qk_l2norm", "bool")),
+    scalars=DecodeScalars,
+)  # fmt: skip
+# The same, for a caller who knows the state as a pool.
+POOL_DECODE = replace(
+    DECODE,
+    name="gdn_decode.pool",
+    tensors=tuple(replace(x, label="initial_state") if x is _STATE else x for x in DECODE.tensors),
+)

@@ -1,0 +1,35 @@
+"""GDN prefill and decode."""
+
+from flashinfer_like.dispatch.gdn import decode, hopper, portable
+from flashinfer_like.gdn.signatures import DECODE, PREFILL
+from specs._modules import HALVES, cpu_module, cuda_module
+
+_STAGES = ("T precompute", "MN precompute", "state fix-up", "CP prefill")
+_BY_KEY_SIZE = {
+    f"{name}_k{size}": element | {"kMostKeyDim": size}
+    for name, element in HALVES.items()
+    for size in (128, 256)
+}
+
+SPECS = {
+    "gdn_cpu": cpu_module(
+        "gdn_prefill_cpu", "gdn", PREFILL, "gdn/prefill/cpu/launch.h", ("prefill",)
+    ),
+    # wgmma and TMA, for head size 128.
+    "gdn_hopper": cuda_module(
+        "gdn_prefill_hopper", "gdn", PREFILL, "gdn/prefill/hopper", hopper.LaunchArgs, HALVES,
+        archs=("sm_90a",), stages=_STAGES,
+    ),
+    # mma.sync and cp.async, for head sizes up to 256.
+    "gdn_portable": cuda_module(
+        "gdn_prefill_portable", "gdn", PREFILL, "gdn/prefill/portable", portable.LaunchArgs,
+        _BY_KEY_SIZE, stages=_STAGES,
+    ),
+    "gdn_decode_cpu": cpu_module(
+        "gdn_decode_cpu", "gdn::decode_step", DECODE, "gdn/decode/cpu/launch.h", ("decode",)
+    ),
+    "gdn_decode": cuda_module(
+        "gdn_decode_cuda", "gdn::decode_step", DECODE, "gdn/decode", decode.LaunchArgs, HALVES,
+        stages=("decode",),
+    ),
+}  # fmt: skip

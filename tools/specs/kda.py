@@ -1,0 +1,18 @@
+"""GDN-2 and KDA prefill."""
+
+from flashinfer_like.dispatch.kda import KEY_DIMS, LaunchArgs
+from flashinfer_like.kda.signatures import PREFILL
+from specs._modules import HALVES, cpu_module, cuda_module
+
+_VARIANTS = {
+    f"{name}_k{size}": element | {"kKeyDim": size}
+    for name, element in HALVES.items()
+    for size in KEY_DIMS
+}
+
+SPECS = {
+    "kda_cpu": cpu_module("kda_prefill_cpu", "kda", PREFILL, "kda/cpu/launch.h"),
+    "kda_cuda": cuda_module(
+        "kda_prefill_cuda", "kda", PREFILL, "kda/portable", LaunchArgs, _VARIANTS
+    ),
+}
