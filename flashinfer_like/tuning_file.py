@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, get_type_hints
 
 from flashinfer_like.dispatch.types import TuningKey, Winner, Winners
+from flashinfer_like.jit import settings
 from flashinfer_like.jit.cache import default_root
 from flashinfer_like.jit.pin import MANIFEST_SHA256
 
@@ -22,15 +23,14 @@ _log = logging.getLogger("flashinfer_like.tuning")
 
 def location() -> Path:
     """Where the file is looked for."""
-    chosen = os.environ.get(_SETTING)
-    return Path(os.path.expanduser(chosen)) if chosen else default_root() / "tuning.json"
+    return settings.path(_SETTING) or default_root() / "tuning.json"
 
 
 @cache
 def load() -> Winners | None:
     """The process's winners, read once. A file that cannot be used costs a warning, no more."""
     path = location()
-    if not os.environ.get(_SETTING) and not os.path.exists(path):
+    if not settings.path(_SETTING) and not os.path.exists(path):
         return None
     try:
         return Winners(MappingProxyType(read(path)))

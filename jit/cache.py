@@ -15,12 +15,15 @@ import json
 import os
 import platform
 import re
+import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import compiler, machine
+from . import compiler, machine, settings
+from .errors import BuildError
 from .manifest import Sources, sha256
 from .toolchain import Toolchain
 
@@ -38,20 +41,35 @@ class Entry:
 
 
 def default_root() -> Path:
-    if chosen := os.environ.get("FLASHINFER_LIKE_CACHE_DIR"):
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.path.abspath(base), "flashinfer_like")
+    if chosen := settings.path("FLASHINFER_LIKE_CACHE_DIR"):
+        return chosen
+    base = settings.path("XDG_CACHE_HOME") or settings.expand("~/.cache")
+    return base / "flashinfer_like" if base else _temporary_root()
+
+
+def _temporary_root() -> Path:
+    """One folder for each user, so that their processes share builds and nobody else adds any."""
+    remedy = "Point FLASHINFER_LIKE_CACHE_DIR at a folder of your own."
+    try:
+        root = Path(tempfile.gettempdir(), f"flashinfer-like-cache-{os.geteuid()}")
+        with contextlib.suppress(FileExistsError):
+            root.mkdir(mode=0o700)
+        found = root.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o77:
+            raise OSError(f"{root} is not a folder that only this user can use")
+    except OSError as error:
+        raise BuildError(f"There is no home folder for the cache, and {error}.", remedy) from error
+    settings.warn_once(f"there is no home folder, so the cache is the temporary {root}. {remedy}")
+    return root
 
 
 def module_folders(root: Path) -> list[Path]:
     """The folders that any release made under `root`, which may hold other people's files too."""
     return [
         path
-        for path in sorted(root.glob("v*/*"))
-        if re.fullmatch(r"v\d+/.+-[0-9a-f]{32}", f"{path.parent.name}/{path.name}")
-        and path.is_dir()
-        and not path.is_symlink()
+        for version in _contents(root, r"v\d+")
+        for path in _contents(version, r".+-[0-9a-f]{32}")
+        if path.is_dir() and not path.is_symlink()
     ]
 
 
@@ -82,6 +100,20 @@ class ModuleCache:
                 if entry := self._read(path):
                     return entry
         return None
+
+    def check_access(self) -> None:
+        """Raises BuildError if an entry may be here that this user is not allowed to read."""
+        try:
+            for path in _contents(self.folder, r".+\.(json|so|cubin)"):
+                path.open("rb").close()
+        except PermissionError as error:
+            raise BuildError(
+                f"Cannot read the cache at {error.filename}: {error.strerror}.",
+                f"Have its owner run `chmod -R a+rX {self.folder.parent.parent}` and open the "
+                "folders above it, or point FLASHINFER_LIKE_CACHE_DIR at another cache.",
+            ) from error
+        except OSError:
+            pass  # Damage, which counts as a miss.
 
     def publish(self, toolchain: Toolchain, binaries: compiler.Binaries) -> Entry:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -132,7 +164,7 @@ class ModuleCache:
             library = self.folder / record["library"]
             _read_intact(library)  # Loading a truncated library would kill the process.
             cubin = _read_intact(self.folder / record["cubin"]) if record["cubin"] else None
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
         return Entry(library, cubin)
 
@@ -143,6 +175,14 @@ class ModuleCache:
         except (OSError, ValueError):
             _write_atomically(path, data)
         return path
+
+
+def _contents(folder: Path, pattern: str) -> list[Path]:
+    """A missing folder is empty. One that cannot be read raises, which Path.glob would hide."""
+    try:
+        return sorted(path for path in folder.iterdir() if re.fullmatch(pattern, path.name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def _probe_locks(path: Path) -> None:

@@ -1,6 +1,5 @@
 """Compiles verified sources in a private folder: a launcher library and, for CUDA, a cubin."""
 
-import os
 import shlex
 import signal
 import subprocess
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import machine
+from . import machine, settings
 from .errors import BuildError
 from .manifest import Sources
 from .toolchain import Compiler, Toolchain
@@ -80,7 +79,7 @@ def _run(tool: Compiler, arguments: list[str], folder: Path, label: str) -> str:
     result = subprocess.run(
         command,
         cwd=folder,
-        env={**os.environ, "TMPDIR": ".", "LC_ALL": "C"},
+        env=settings.for_child(TMPDIR=".", LC_ALL="C"),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from . import cache, compiler, machine, manifest, toolchain
+from . import cache, compiler, machine, manifest, settings, toolchain
 from .errors import BuildError
 
 NO_COMPILE = "FLASHINFER_LIKE_NO_COMPILE"
@@ -53,7 +53,7 @@ def find_built(sources: manifest.Sources) -> cache.Entry | None:
 
 def compiling_is_forbidden() -> bool:
     """Read each time, so that a server can turn it on once it has warmed up."""
-    return os.environ.get(NO_COMPILE, "").lower() not in ("", "0", "false", "no", "off")
+    return settings.switch(NO_COMPILE)
 
 
 def _look_up(
@@ -77,6 +77,8 @@ def _find_or_build(sources: manifest.Sources, store: cache.ModuleCache) -> cache
     entry, compilers = _look_up(sources, store)
     if entry is not None:
         return entry
+    if compiling_is_forbidden() or isinstance(compilers, BuildError):
+        store.check_access()
     if compiling_is_forbidden():
         raise BuildError(
             f"The cache at {cache.default_root()} has no usable {sources.label}, "

@@ -4,6 +4,7 @@ Each is asked for its version on every load. That takes milliseconds, and nothin
 the file on the PATH may be a wrapper that stays the same while the toolkit behind it changes.
 """
 
+import glob
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import machine
+from . import machine, settings
 from .errors import BuildError
 
 # The first toolkit that builds each architecture; older architectures take any of _OLDEST_CUDA.
@@ -50,11 +51,10 @@ def find(arch: str) -> Toolchain:
 
 
 def find_host_compiler() -> Compiler:
-    chosen = os.environ.get("CXX")
+    chosen = settings.text("CXX")
     reasons = []
     for name in [chosen] if chosen else ["g++", "c++", "clang++"]:
-        # CXX may be a path with spaces in it, or a command such as "ccache g++".
-        words = [name] if shutil.which(name) else shlex.split(name) or [name]
+        words = _split_command(name)
         try:
             command, banner = _ask_version(*words)
         except _UnusableError as reason:
@@ -91,10 +91,21 @@ def find_device_compiler(arch: str) -> tuple[Compiler, tuple[int, int]]:
     )
 
 
+def _split_command(cxx: str) -> list[str]:
+    """CXX may be a path with spaces in it, or a command such as "ccache g++"."""
+    try:
+        return [cxx] if shutil.which(cxx) else shlex.split(cxx) or [cxx]
+    except ValueError as error:
+        raise BuildError(
+            f"CXX is {cxx!r}, which is neither a program nor a command line: {error}.",
+            "Correct its quotes and backslashes, or unset it.",
+        ) from None
+
+
 def _device_candidates() -> Iterator[tuple[Callable[[str], Compiler], str]]:
-    if chosen := os.environ.get("FLASHINFER_LIKE_NVCC"):
+    if chosen := settings.text("FLASHINFER_LIKE_NVCC"):
         yield _examine_nvcc, chosen
-    elif chosen := os.environ.get("FLASHINFER_LIKE_NVRTC"):
+    elif chosen := settings.text("FLASHINFER_LIKE_NVRTC"):
         yield _examine_nvrtc, chosen
     else:
         yield from ((_examine_nvcc, name) for name in _nvcc_candidates())
@@ -116,19 +127,19 @@ def _nvrtc_candidates() -> Iterator[str]:
 
 
 def _cuda_homes() -> list[str]:
-    return [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
+    return [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := settings.text(name))]
 
 
 def _matches(folders: list[str], pattern: str) -> Iterator[str]:
-    for folder in folders:
-        yield from map(str, sorted(Path(folder).glob(pattern), reverse=True))
+    for folder in folders:  # Path.glob would raise at a folder that this user may not enter.
+        yield from sorted(glob.glob(os.path.join(glob.escape(str(folder)), pattern)), reverse=True)
 
 
 def _examine_nvcc(name: str) -> Compiler:
     command, banner = _ask_version(name)
-    settings = [f"{key}={os.environ[key]}" for key in _NVCC_SETTINGS if os.environ.get(key)]
+    flags = [f"{key}={value}" for key in _NVCC_SETTINGS if (value := settings.text(key))]
     version = "".join(banner.partition("release ")[1:]).split()
-    return Compiler(command[0], command, " ".join(["nvcc", *version, *settings]))
+    return Compiler(command[0], command, " ".join(["nvcc", *version, *flags]))
 
 
 def _examine_nvrtc(name: str) -> Compiler:
@@ -152,7 +163,7 @@ def _suitable_release(compiler: Compiler, arch: str, oldest: tuple[int, int]) ->
 def _ask_version(name: str, *arguments: str) -> tuple[tuple[str, ...], str]:
     path = shutil.which(name)
     if path is None:
-        raise _UnusableError("not found")
+        raise _UnusableError(_why_absent(name))
     command = (os.path.abspath(path), *arguments)  # Builds run in another folder.
     try:
         result = subprocess.run(
@@ -168,6 +179,21 @@ def _ask_version(name: str, *arguments: str) -> tuple[tuple[str, ...], str]:
     if result.returncode != 0:
         raise _UnusableError(f"--version exits {result.returncode} ({result.stderr.strip()})")
     return command, result.stdout
+
+
+def _why_absent(name: str) -> str:
+    """Tells a program that is not there from one that this user may not run."""
+    for folder in [""] if os.sep in name else filter(None, settings.text("PATH").split(":")):
+        candidate = os.path.join(folder, name)
+        try:
+            os.stat(candidate)
+        except OSError as error:
+            # A closed folder on the PATH says nothing about this program.
+            if folder or not isinstance(error, PermissionError):
+                continue
+        cause = "Is a directory" if os.path.isdir(candidate) else "Permission denied"
+        return f"cannot run {candidate}: {cause}"
+    return "not found"
 
 
 def _not_found(what: str, reasons: list[str], remedy: str) -> BuildError:

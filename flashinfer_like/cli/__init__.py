@@ -1,6 +1,8 @@
 """The `flashinfer-like` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +22,21 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if a check or a build failed. Bad usage exits with 2."""
+    try:
+        try:
+            return _run(argv)
+        finally:
+            print(end="", flush=True)  # At exit, a failure could no longer be handled.
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 1
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(
         prog="flashinfer-like", description="Gated DeltaNet prefill for inference engines."
     )

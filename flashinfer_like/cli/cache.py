@@ -36,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
         else:
             _list(root, folders)
             print(f"{len(folders)} modules, {total}, in {root}.")
+    except BrokenPipeError:
+        raise  # No fault of the cache's.
     except OSError as error:
         print(f"error: cannot {options.action} the cache at {root}: {error}", file=sys.stderr)
         return 1
@@ -53,6 +55,7 @@ def _list(root: Path, folders: list[Path]) -> None:
     for folder in folders:
         if folder in current:
             name, store = current[folder]
+            store.check_access()
             state = "ready" if store.find_prebuilt() else "unusable"
         else:
             name, state = folder.name.rpartition("-")[0], "stale"

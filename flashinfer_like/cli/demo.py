@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     device = torch.device("cpu") if options.cpu else _best_device()
     described = runtime.describe(device)
     print_plan(_SHAPE, described, plan_prefill(_SHAPE, described))
-    sys.stdout.flush()
+    print(end="", flush=True)
     inputs = _inputs(device)
 
     def timed_call() -> tuple[Any, float]:

@@ -40,7 +40,7 @@ def run(_: argparse.Namespace) -> int:
             state = "cached" if entry else lacking if obstacle else "will compile on first use"
             _show("module", f"{label}: {state}")
         if obstacle and arch in present and not all(built.values()):
-            problems.append(obstacle)
+            problems.append(_denial(modules) or obstacle)
     for problem in dict.fromkeys(problems):
         _show("fix", problem)
     if not problems:
@@ -85,6 +85,16 @@ def _show_compilers(arch: str) -> str | None:
     if loader.compiling_is_forbidden():
         return f"{loader.NO_COMPILE} is set. Without it, run: flashinfer-like build --arch {arch}"
     return obstacle
+
+
+def _denial(modules: list[manifest.Sources]) -> str | None:
+    """What keeps this user from reading these modules' entries, if anything does."""
+    try:
+        for sources in modules:
+            cache.ModuleCache(cache.default_root(), sources).check_access()
+    except BuildError as error:
+        return str(error)
+    return None
 
 
 def _show_cache() -> list[str]:
