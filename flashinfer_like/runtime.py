@@ -40,6 +40,6 @@ def _describe_accelerator(device: torch.device) -> Device:
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(f"the tensors are on {device}; they must be on the CPU or an NVIDIA GPU")
     card = torch.cuda.get_device_properties(device)
-    suffix = "a" if card.major in (9, 10) else ""
+    suffix = "a" if (card.major, card.minor) in ((9, 0), (10, 0), (10, 3)) else ""
     arch = f"sm_{card.major}{card.minor}{suffix}"
     return Device(arch, card.multi_processor_count, card.name, tuning_file.load())

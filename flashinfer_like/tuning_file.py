@@ -47,8 +47,12 @@ def read(path: Path) -> dict[TuningKey, Winner]:
         if not path.is_file():  # Reading a pipe or a device might never end.
             raise ValueError("there is no such file")
         return _parse(json.loads(path.read_bytes()))
+    except json.JSONDecodeError as error:
+        found = repr(error.doc[error.pos :][:20]) if error.doc[error.pos :] else "its end"
+        cause = f"it is not plain JSON from line {error.lineno}, at {found} ({error.msg})"
     except (OSError, ValueError, RecursionError) as error:
-        raise ValueError(f"the tuning file {path} cannot be used: {error}") from error
+        cause = str(error)
+    raise ValueError(f"the tuning file {path} cannot be used: {cause}")
 
 
 def write(path: Path, winners: Mapping[TuningKey, Winner]) -> None:
@@ -72,14 +76,23 @@ def _parse(document: Any) -> dict[TuningKey, Winner]:
         raise ValueError("it has no list gdn_prefill")
     winners = {}
     for number, entry in enumerate(entries, 1):
-        for name, kind in _FIELDS.items():
-            if not isinstance(entry, dict) or type(entry.get(name)) is not kind:
-                raise ValueError(f"entry {number} has no {kind.__name__} {name}")
-        key = TuningKey._make(entry[name] for name in TuningKey._fields)
-        winners[key] = Winner._make(entry[name] for name in Winner._fields)
+        key = TuningKey._make(_field(entry, number, name) for name in TuningKey._fields)
+        winners[key] = Winner._make(_field(entry, number, name) for name in Winner._fields)
     if document.get("payload") != MANIFEST_SHA256:
         _log.warning(
             "flashinfer_like: the tuning file was measured on another release's kernels. "
             "It is used all the same; tools/tune.py --fresh may find quicker choices."
         )
     return winners
+
+
+def _field(entry: Any, number: int, name: str) -> Any:
+    value, kind = entry.get(name) if isinstance(entry, dict) else None, _FIELDS[name]
+    if type(value) is not kind:
+        found = "" if value is None else f", but the {type(value).__name__} {value!r:.40}"
+        raise ValueError(f"entry {number} has no {kind.__name__} {name}{found}")
+    if not isinstance(value, str):
+        return value
+    if not value.strip().isprintable():  # It would look right, and match no call.
+        raise ValueError(f"entry {number} has an invisible character in its {name}, {value!r:.60}")
+    return value.strip()

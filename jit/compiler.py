@@ -41,7 +41,8 @@ def device_flags(sources: Sources) -> list[str]:
     """The flags for the cubin, less the paths. The log gets each kernel's registers and spills."""
     if sources.device_entry is None:
         return []
-    target = f"arch={sources.arch.replace('sm_', 'compute_')},code={sources.arch}"
+    arch = machine.cubin_arch(sources.arch)
+    target = f"arch={arch.replace('sm_', 'compute_')},code={arch}"
     return ["-std=c++17", "-O3", "-cubin", "-gencode", target, "-Xptxas=-v", *sources.device_flags]
 
 

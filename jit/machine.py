@@ -5,6 +5,8 @@ import functools
 import importlib.metadata
 import importlib.util
 import platform
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 from .errors import BuildError
@@ -15,6 +17,19 @@ _X86_LEVELS = {
     "AVX-512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
     "AVX2": _AVX2,
 }
+# Tegra cards run no cubin but their own.
+_TEGRA = ("sm_87", "sm_88", "sm_101", "sm_110")
+
+
+def is_unlisted_card(arch: str, listed: Collection[str]) -> bool:
+    """Whether this names a card from sm_80 to sm_129 that `listed` has under no name."""
+    return bool(re.fullmatch(r"sm_(8|9|1[012])\d", arch)) and not {arch, f"{arch}a"} & set(listed)
+
+
+def cubin_arch(arch: str) -> str:
+    """What to compile for. Other cards run their major's first cubin, which older toolkits know."""
+    own = arch in (*_TEGRA, "sm_86", "sm_89", "sm_121") or not arch[-1].isdigit()
+    return arch if own else f"{arch[:-1]}0"
 
 
 def instruction_sets() -> dict[str, tuple[str, ...]]:

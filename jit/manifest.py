@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from . import machine
 from .errors import PayloadIntegrityError
 from .pin import MANIFEST_SHA256
 
@@ -50,21 +51,24 @@ class Payload:
     files: Mapping[str, bytes]
     modules: Mapping[str, Mapping[str, Any]]
 
-    def targets(self) -> list[tuple[str, str, str]]:
-        """Every (module, variant, arch) that can be built."""
+    def targets(self, *cards: str) -> list[tuple[str, str, str]]:
+        """Every (module, variant, arch) that is listed, or that serves one of these other cards."""
         return [
             (module, variant, arch)
             for module, record in self.modules.items()
             for variant in record["variants"]
-            for arch in record["archs"]
+            for arch in _archs(record, *cards)
         ]
 
     def sources(self, module: str, variant: str, arch: str) -> Sources:
         if module not in self.modules:
             raise ValueError(f"no module {module!r}; the payload has {list(self.modules)}")
         record = self.modules[module]
-        for kind, wanted in (("variant", variant), ("arch", arch)):
-            if wanted not in (known := list(record[f"{kind}s"])):
+        for kind, wanted, known in (
+            ("variant", variant, list(record["variants"])),
+            ("arch", arch, _archs(record, arch)),
+        ):
+            if wanted not in known:
                 raise ValueError(f"module {module} has no {kind} {wanted!r}; it has {known}")
         defines = record["variants"][variant]
         return Sources(
@@ -94,6 +98,13 @@ def verify() -> Payload:
             if name not in manifest["files"]:
                 raise _refusal(f"manifest.json has no hash for {name}, a file of {module}")
     return Payload(_read_checked(manifest["files"]), manifest["modules"])
+
+
+def _archs(record: Mapping[str, Any], *cards: str) -> list[str]:
+    """A module that lists sm_80 is portable, and so serves the cards that it does not list."""
+    listed = record["archs"]
+    others = {card for card in cards if machine.is_unlisted_card(card, listed)}
+    return [*listed, *sorted(others if "sm_80" in listed else ())]
 
 
 def _read_checked(digests: Mapping[str, str]) -> dict[str, bytes]:

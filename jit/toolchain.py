@@ -20,7 +20,12 @@ from .errors import BuildError
 
 # The first toolkit that builds each architecture; older architectures take any of _OLDEST_CUDA.
 _OLDEST_CUDA = (12, 0)
-_FIRST_CUDA = {"sm_100": (12, 8), "sm_120": (12, 8), "sm_103": (12, 9), "sm_121": (12, 9)}
+_FIRST_CUDA = {
+    "sm_89": (12, 1),  # 12.0 knows it, but not its fp8 conversions.
+    **dict.fromkeys(("sm_100", "sm_101", "sm_120"), (12, 8)),
+    **dict.fromkeys(("sm_103", "sm_121"), (12, 9)),
+    **dict.fromkeys(("sm_88", "sm_110"), (13, 0)),
+}
 # nvcc reads these by itself, and they change what it builds.
 _NVCC_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _NVRTC_PROGRAM = str(Path(__file__).absolute().with_name("nvrtc.py"))
@@ -72,7 +77,7 @@ def find_host_compiler() -> Compiler:
 
 def find_device_compiler(arch: str) -> tuple[Compiler, tuple[int, int]]:
     """The first usable nvcc, else the first usable NVRTC, and its CUDA release."""
-    oldest = _FIRST_CUDA.get(arch.rstrip("af"), _OLDEST_CUDA)
+    oldest = _FIRST_CUDA.get(machine.cubin_arch(arch).rstrip("af"), _OLDEST_CUDA)
     reasons = []
     for examine, name in _device_candidates():
         try:
@@ -155,6 +160,8 @@ def _suitable_release(compiler: Compiler, arch: str, oldest: tuple[int, int]) ->
     release = int(match[1]), int(match[2])
     if release < oldest:
         raise _UnusableError(f"CUDA {_dotted(release)} is too old for {arch}")
+    if arch == "sm_101" and release >= (13, 0):
+        raise _UnusableError("from CUDA 13 on, this card is sm_110")
     if not machine.driver_runs(release):
         raise _UnusableError(f"CUDA {_dotted(release)} is newer than the driver")
     return release

@@ -25,6 +25,7 @@ The exit status is 1 if one of our calls fails or the contenders' outputs disagr
 import functools
 import itertools
 import os
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -182,4 +183,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     sys.exit(main())

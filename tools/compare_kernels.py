@@ -11,6 +11,7 @@ import difflib
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -129,6 +130,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     try:
         sys.exit(main())
     except (BuildError, OSError, ValueError, re.error, subprocess.CalledProcessError) as error:

@@ -2,6 +2,7 @@
 """Generates payload/ and jit/pin.py from tools/specs/ and tools/kernels/."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -33,4 +34,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     sys.exit(main())

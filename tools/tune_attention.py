@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import itertools
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -171,4 +172,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     sys.exit(main())

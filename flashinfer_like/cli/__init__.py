@@ -26,14 +26,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             return _run(argv)
         finally:
-            print(end="", flush=True)  # At exit, a failure could no longer be handled.
+            _flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
-        status = 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
-        status = 1
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
-    return status
+        return 1
+
+
+def _flush() -> None:
+    """Fails now, and leaves nothing to fail again as Python exits."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _run(argv: Sequence[str] | None) -> int:

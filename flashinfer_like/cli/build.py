@@ -57,12 +57,15 @@ def run(options: argparse.Namespace) -> int:
 def list_builds(archs: Collection[str] | None = None) -> dict[str, manifest.Sources]:
     """By name, all that a cache needs for `archs`, whichever CPU it will be used on."""
     payload = manifest.verify()
-    known = sorted({arch for _, _, arch in payload.targets()})
+    targets = payload.targets(*archs or ())
+    known = sorted({arch for _, _, arch in targets})
     for arch in archs or ():
         if arch not in known:
-            raise argparse.ArgumentTypeError(f"--arch is {arch!r}; it must be among {known}")
+            raise argparse.ArgumentTypeError(
+                f"--arch is {arch!r}; it must be among {known}, or another card up to sm_129"
+            )
     builds = {}
-    for module, variant, arch in payload.targets():
+    for module, variant, arch in targets:
         if archs and arch not in archs:
             continue
         sources = payload.sources(module, variant, arch)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from flashinfer_like.cli.build import list_builds
-from flashinfer_like.jit import cache
+from flashinfer_like.jit import cache, manifest
 
 HELP = "List or clear the compiled modules in the cache."
 
@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
     try:
         folders = cache.module_folders(root)
         if options.stale:
-            folders = sorted(set(folders) - set(_current(root)))
+            folders = sorted(set(folders) - set(_current(root, folders)))
         total = _megabytes(sum(map(_size, folders)))
         if options.action == "clear":
             for folder in folders:
@@ -44,19 +44,22 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _current(root: Path) -> dict[Path, tuple[str, cache.ModuleCache]]:
+def _current(root: Path, folders: list[Path]) -> dict[Path, tuple[str, cache.ModuleCache]]:
     """The folders that this installation would use, each with its name and its contents."""
-    stores = {name: cache.ModuleCache(root, sources) for name, sources in list_builds().items()}
+    seen = {folder.name.split("-")[-2] for folder in folders}
+    builds = list_builds({arch for _, _, arch in manifest.verify().targets(*seen)})
+    stores = {name: cache.ModuleCache(root, sources) for name, sources in builds.items()}
     return {store.folder: (name, store) for name, store in stores.items()}
 
 
 def _list(root: Path, folders: list[Path]) -> None:
-    current = _current(root)
+    current = _current(root, folders)
     for folder in folders:
         if folder in current:
             name, store = current[folder]
-            store.check_access()
             state = "ready" if store.find_prebuilt() else "unusable"
+            if state == "unusable":
+                store.check_access()
         else:
             name, state = folder.name.rpartition("-")[0], "stale"
         print(f"{state:9}{_megabytes(_size(folder)):>8}  {name}")

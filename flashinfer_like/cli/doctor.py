@@ -21,7 +21,8 @@ def run(_: argparse.Namespace) -> int:
     payload = manifest.verify()
     _show("payload", f"intact, in {manifest.PAYLOAD_DIR}")
     present = set(_show_gpus()) or {"cpu"}
-    supported = sorted({arch for _, _, arch in payload.targets()})
+    targets = payload.targets(*present)
+    supported = sorted({arch for _, _, arch in targets})
     problems = [
         f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
         for arch in sorted(present.difference(supported))
@@ -29,7 +30,7 @@ def run(_: argparse.Namespace) -> int:
     problems += _show_cache()
     for arch in supported:
         obstacle = _show_compilers(arch)
-        modules = [payload.sources(*target) for target in payload.targets() if target[2] == arch]
+        modules = [payload.sources(*target) for target in targets if target[2] == arch]
         built = {sources.label: loader.find_built(sources) for sources in modules}
         if arch != "cpu" and arch not in present:
             count = sum(map(bool, built.values()))

@@ -8,7 +8,6 @@ from flashinfer_like.dispatch.types import Device
 MAX_COUNT = 2**30  # of tokens, and of strips
 MAX_HEAD_SIZE = 256
 STRIP = 64  # queries of one head
-CUDA_ARCHS = tuple(limits.SHARED_BYTES)
 _RECORD_BYTES = 32  # of the schedule, and of each sequence's entry in it
 
 
@@ -69,10 +68,7 @@ def _check(shape: AttentionShape) -> None:
 
 
 def _check_cuda(shape: AttentionShape, device: Device, strips: int) -> None:
-    if device.arch not in CUDA_ARCHS:
-        raise ValueError(
-            f"the device is {device.arch}; the supported ones are {', '.join(CUDA_ARCHS)} and cpu"
-        )
+    limits.planned_arch(device)
     if shape.head_dim % 8:
         raise ValueError(f"q has head size {shape.head_dim}; on CUDA it must be a multiple of 8")
     if strips > MAX_COUNT:

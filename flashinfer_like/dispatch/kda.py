@@ -48,7 +48,7 @@ class _Tiling:
         """The most preparers that leave some slots to the state warps, and the slots."""
         key_dim, columns = self.shape.key_dim, self.rows * (1 + self.write_gate)
         slot_bytes = (1 + 3 * key_dim // 64 + divide_up(columns, 64)) * _PANEL_BYTES
-        space = limits.SHARED_BYTES[self.device.arch] - _HEADER_BYTES
+        space = limits.SHARED_BYTES[limits.planned_arch(self.device)] - _HEADER_BYTES
         rings = (
             (warps, min((space - warps * _STEP * key_dim * 4) // slot_bytes, _MOST_SLOTS))
             for warps in range(1, _WARPS - self.rows // 16)

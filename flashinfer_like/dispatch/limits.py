@@ -1,5 +1,6 @@
 """The shapes that the backends serve. Anything else is refused before a plan is made."""
 
+import re
 from typing import Protocol
 
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, UseCp
@@ -10,7 +11,7 @@ MAX_CUDA_CHUNK_HEADS = 2**25
 MAX_CPU_HEAD_SIZE = 256
 HOPPER_HEAD_SIZE = 128
 CUDA_HEAD_SIZES = range(32, 257, 32)
-# The supported architectures, and the most shared memory that a block may have on each.
+# The architectures with plans of their own, and the most shared memory that a block may have on each.
 SHARED_BYTES = {
     "sm_80": 163 * 1024,
     "sm_86": 99 * 1024,
@@ -69,12 +70,25 @@ def check_cpu(shape: Formats) -> None:
         )
 
 
+def planned_arch(device: Device) -> str:
+    """The entry of SHARED_BYTES that a GPU is planned as. Refuses one that has no kernel.
+
+    A card with no entry is planned as the one with the least shared memory that launches alike.
+    """
+    arch = device.arch
+    if arch in SHARED_BYTES:
+        return arch
+    if not re.fullmatch(r"sm_(8|9|1[012])\d", arch) or f"{arch}a" in SHARED_BYTES:
+        raise ValueError(
+            f"the device is {arch}; the supported ones are {', '.join(SHARED_BYTES)}, "
+            "other cards from sm_80 to sm_129, and cpu"
+        )
+    return "sm_86" if arch.startswith("sm_8") else "sm_120"
+
+
 def check_cuda_formats(shape: Formats, device: Device) -> None:
     """Refuse a dtype, a head size or a card that has no CUDA kernel."""
-    if device.arch not in SHARED_BYTES:
-        raise ValueError(
-            f"the device is {device.arch}; the supported ones are {', '.join(SHARED_BYTES)} and cpu"
-        )
+    planned_arch(device)
     if shape.dtype not in ("bf16", "fp16"):
         raise TypeError(f"q, k and v are {shape.dtype}; CUDA supports bf16 and fp16")
     if shape.key_dim not in CUDA_HEAD_SIZES or shape.value_dim not in CUDA_HEAD_SIZES:

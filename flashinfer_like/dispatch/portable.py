@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flashinfer_like.dispatch import cost, winners
 from flashinfer_like.dispatch.cost import Choice, divide_up
 from flashinfer_like.dispatch.hopper import most_cuts
-from flashinfer_like.dispatch.limits import SHARED_BYTES
+from flashinfer_like.dispatch.limits import SHARED_BYTES, planned_arch
 from flashinfer_like.dispatch.tuning import PrefillTuning, for_device
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
@@ -105,8 +105,8 @@ class _Route:
             job_cost=job,
             output_cost=output,
             summary_cost=summary,
-            shared_bytes=SHARED_BYTES[self.device.arch],
-            overlap_launches=self.device.arch not in _SERIAL_LAUNCHES,
+            shared_bytes=SHARED_BYTES[planned_arch(self.device)],
+            overlap_launches=planned_arch(self.device) not in _SERIAL_LAUNCHES,
         )
         workspace = 2 * self.cut_bytes(choice) + hand_overs * (self.state_bytes + 8 * self.warps)
         chunks = ((blocks,), 32 * (self.most_warps + _HELPER_WARPS))

@@ -100,7 +100,7 @@ def ranked_choices(shape: ResidualsShape, device: Device) -> list[Choice]:
         staged = choice.teams * choice.stages * shape.rows_read * shape.row_bytes
         return choice.team_warps, choice.stages == 1, abs(staged - figures.merge_staged_bytes)
 
-    choices = _fitting_choices(shape, limits.SHARED_BYTES[device.arch])
+    choices = _fitting_choices(shape, limits.SHARED_BYTES[limits.planned_arch(device)])
     if shape.merge:
         return sorted(choices, key=merge_rank)
     return sorted(choices, key=lambda choice: _attend_cycles(shape, choice, figures))
@@ -174,8 +174,8 @@ def _check(shape: ResidualsShape, device: Device) -> None:
             f"{'partial' if shape.merge else 'blocks'} has D = {shape.width}; "
             f"the multiples of 8 up to {MAX_WIDTH} are supported"
         )
-    if device.arch not in (archs := (*limits.SHARED_BYTES, "cpu")):
-        raise ValueError(f"the device is {device.arch}; the supported ones are {', '.join(archs)}")
+    if device.arch != "cpu":
+        limits.planned_arch(device)
 
 
 def _covering(size: int, unit: int) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from flashinfer_like.dispatch.limits import planned_arch
 from flashinfer_like.dispatch.types import Device
 
 
@@ -170,6 +171,6 @@ TABLES = {
 
 def for_device(device: Device) -> Tuning:
     """The card's own figures, else its architecture's."""
-    table = TABLES[device.arch]
+    table = TABLES[planned_arch(device)]
     own = (table.cards[word] for word in device.card.split() if word in table.cards)
     return next(own, table.default)

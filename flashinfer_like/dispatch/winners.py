@@ -7,7 +7,7 @@ from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, TuningKe
 def tuning_key(shape: PrefillShape, device: Device) -> TuningKey:
     """The key under which this call's winner is stored."""
     return TuningKey(
-        card=device.card,
+        card=device.card.strip(),
         arch=device.arch,
         processors=device.processors,
         q_heads=shape.q_heads,

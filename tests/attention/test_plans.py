@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from flashinfer_like.dispatch import Device
-from flashinfer_like.dispatch.attention import CUDA_ARCHS, AttentionShape, plan_attention
+from flashinfer_like.dispatch.attention import AttentionShape, plan_attention
+from flashinfer_like.dispatch.limits import SHARED_BYTES
 from flashinfer_like.jit import manifest
 
 SHAPE = AttentionShape(8192, 8192, 4, heads=16, kv_heads=4, head_dim=128, dtype="bf16")
@@ -13,7 +14,7 @@ SHAPE = AttentionShape(8192, 8192, 4, heads=16, kv_heads=4, head_dim=128, dtype=
 
 def test_the_plans_use_every_attention_module_and_no_other():
     planned = set()
-    for arch in ("cpu", *CUDA_ARCHS):
+    for arch in ("cpu", *SHARED_BYTES):
         for dtype in ("bf16", "fp16", "fp32"):
             for size in range(8, 257, 8):
                 plan = plan_attention(replace(SHAPE, head_dim=size, dtype=dtype), Device(arch, 100))

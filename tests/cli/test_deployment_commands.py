@@ -3,6 +3,8 @@
 import itertools
 import os
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +15,7 @@ from flashinfer_like.cli import main
 from flashinfer_like.cli.build import list_builds
 from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.jit import machine, manifest
+from toy_project import OBEY_PERMISSIONS, REPOSITORY
 
 CUDA_MODULES = sum(arch == "sm_90a" for _, _, arch in manifest.verify().targets())
 CPU_MODULES = sum(arch == "cpu" for _, _, arch in manifest.verify().targets())
@@ -138,6 +141,62 @@ def test_doctor_needs_a_compiler_or_a_built_cache(command, monkeypatch, variable
             image.setenv(variable, "absent")
             assert command("doctor", status).count(expected) == 1
         command("build --arch sm_90a")
+
+
+def test_an_unlisted_card_is_built_for_listed_and_kept(command, monkeypatch):
+    plug_in(monkeypatch, "sm_107")
+    assert "gdn_prefill_portable-bf16_k128-sm_107: built" in command("build --arch sm_107")
+    assert "gdn_prefill_portable-bf16_k128-sm_107: cached" in command("doctor")
+    assert "Removed 0 modules" in command("cache clear --stale")
+    assert {line.split()[0] for line in command("cache").splitlines()[:-1]} == {"ready"}
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("cache", "v1"), ("doctor", "v1/*/*.so")])
+def test_unreadable_cache_is_named(command, root, monkeypatch, name, pattern):
+    command("build --arch cpu")
+    closed = list(root.glob(pattern))
+    for path in closed:
+        path.chmod(0)
+    monkeypatch.setenv("CXX", "absent")
+    program = f"{OBEY_PERMISSIONS}from flashinfer_like import cli\ncli.doctor._show_gpus = list\n"
+    program += f"exit(cli.main([{name!r}]))"
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=REPOSITORY, capture_output=True, text=True
+    )
+    for path in closed:
+        path.chmod(0o700)
+    output = result.stdout + result.stderr
+    assert result.returncode == 1 and "Permission denied" in output
+    assert str(root / "v1") in output and "Install" not in output and "Traceback" not in output
+
+
+def run_into(stdout, arguments):
+    command = [sys.executable, *arguments.split()]
+    return subprocess.run(command, cwd=REPOSITORY, stdout=stdout, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(f"-m flashinfer_like {name}" for name in ("--help", "verify", "explain", "doctor")),
+        "-m flashinfer_like build --arch cpu",
+        "-u -m flashinfer_like cache",
+        "tools/compare.py tests/released/results.csv",
+    ],
+)
+def test_a_closed_pipe_ends_a_command_quietly(monkeypatch, arguments):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        result = run_into(pipe, arguments)
+    assert result.stderr == "" and result.returncode in (141, -13)
+
+
+def test_output_that_cannot_be_written_is_named():
+    with open("/dev/full", "wb") as full:
+        result = run_into(full, "-m flashinfer_like verify")
+    assert (result.returncode, result.stderr) == (1, "error: [Errno 28] No space left on device\n")
 
 
 def test_doctor_names_a_card_without_a_kernel(command, monkeypatch):

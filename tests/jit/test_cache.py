@@ -124,7 +124,11 @@ def alter(data):
     return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
 
 
-@pytest.mark.parametrize("damage", [truncate, alter])
+def nest(_):
+    return b"[" * 100_000
+
+
+@pytest.mark.parametrize("damage", [truncate, alter, nest])
 @pytest.mark.parametrize("pattern", ["*.so", "*.json"])
 def test_damaged_file_is_rebuilt(warm, pattern, damage):
     (path,) = warm.cached(pattern)
@@ -183,6 +187,33 @@ def test_read_only_home_costs_only_time(cold):
     cold.env["XDG_CACHE_HOME"] = str(home / ".cache")
     assert "Permission denied. Every process will" in cold.load(prepare=OBEY_PERMISSIONS)
     assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "obstacle"),
+    [("v1", "CXX"), ("*-cpu-*", "FLASHINFER_LIKE_NO_COMPILE"), ("*.json", "CXX"), ("*.so", "CXX")],
+)
+def test_unreadable_cache_is_named_and_no_compiler_is_blamed(warm, pattern, obstacle):
+    (closed,) = warm.cached(pattern)
+    closed.chmod(0)
+    warm.env[obstacle] = "true" if obstacle != "CXX" else "absent-compiler"
+    output = warm.fail_to_load(prepare=OBEY_PERMISSIONS)
+    closed.chmod(0o700)
+    assert f"Cannot read the cache at {closed}" in output
+    assert "Permission denied" in output and "chmod" in output and "Install" not in output
+
+
+def test_user_without_a_home_gets_a_private_cache(cold):
+    del cold.env["FLASHINFER_LIKE_CACHE_DIR"]
+    cold.env.pop("XDG_CACHE_HOME", None)
+    homeless = "import pwd; os.environ.pop('HOME', None); pwd.getpwuid = {}.__getitem__"
+    for _ in range(2):
+        assert cold.load(prepare=homeless).count("there is no home folder") == 1
+    (root,) = cold.temp.iterdir()
+    assert root.stat().st_mode & 0o777 == 0o700 and cold.builds == 1
+    assert not (cold.root / "~").exists()
+    root.chmod(0o777)
+    assert f"{root} is not a folder that only this user" in cold.fail_to_load(prepare=homeless)
 
 
 def test_forbidden_compile_is_an_error_but_any_compilers_entry_loads(warm):

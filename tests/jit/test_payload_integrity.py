@@ -36,6 +36,11 @@ def remove_the_manifest(project):
     return "manifest.json"
 
 
+def nest_the_manifest(project):
+    (project.root / "payload/manifest.json").write_text("[" * 100_000)
+    return "manifest.json"
+
+
 def rehash_the_manifest(project):
     change_a_byte(project)
     digest = hashlib.sha256((project.root / "payload" / SOURCE).read_bytes()).hexdigest()
@@ -45,7 +50,8 @@ def rehash_the_manifest(project):
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize(
-    "damage", [change_a_byte, remove_a_file, remove_the_manifest, rehash_the_manifest]
+    "damage",
+    [change_a_byte, remove_a_file, remove_the_manifest, nest_the_manifest, rehash_the_manifest],
 )
 def test_damage_is_named(request, cache, damage):
     project = request.getfixturevalue(cache)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from toy_project import CUDA
+from flashinfer_like.jit import BuildError, machine, toolchain
+from toy_project import CUDA, OBEY_PERMISSIONS
 
 # Hides the toolkits that this machine has in the standard places.
 ONLY_SCRATCH_TOOLKITS = """
@@ -38,6 +39,45 @@ def test_cxx_may_be_a_command_with_arguments(warm):
     warm.env["CXX"] = f"{launcher} {warm.env['CXX']}"
     warm.load()
     assert warm.builds == 1
+
+
+@pytest.mark.parametrize("cxx", ['"g++', "ccache 'g++", "g++ \\"])
+def test_cxx_that_cannot_be_split_is_named(monkeypatch, cxx):
+    monkeypatch.setenv("CXX", cxx)
+    with pytest.raises(BuildError, match=r"CXX is .* neither a program nor a command line"):
+        toolchain.find("cpu")
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_compiler_that_may_not_be_run_is_not_called_absent(tmp_path, monkeypatch, by_name):
+    (tmp_path / "cxx").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CXX", "cxx" if by_name else str(tmp_path / "cxx"))
+    with pytest.raises(BuildError, match=f"cannot run {tmp_path}/cxx: Permission denied"):
+        toolchain.find("cpu")
+
+
+def test_toolkit_in_a_closed_folder_is_named_and_passed_over(project):
+    nvcc = project.fake_nvcc("12.8", "closed/cuda/bin/nvcc")
+    project.env["CUDA_HOME"] = str(project.folder / "closed/cuda")
+    (project.folder / "closed").chmod(0)
+    output = project.fail_to_load(CUDA, ONLY_SCRATCH_TOOLKITS + OBEY_PERMISSIONS)
+    (project.folder / "closed").chmod(0o700)
+    assert f"cannot run {nvcc}: Permission denied" in output and "Traceback" not in output
+
+
+def test_each_card_gets_the_first_toolkit_that_can_build_for_it(cold, monkeypatch):
+    toolkits = [cold.fake_nvcc(name, f"{name}/nvcc") for name in ("12.0", "12.1", "12.8", "13.0")]
+    monkeypatch.delenv("FLASHINFER_LIKE_NVCC", raising=False)
+    monkeypatch.delenv("FLASHINFER_LIKE_NVRTC", raising=False)
+    monkeypatch.setattr(toolchain, "_nvcc_candidates", lambda: toolkits)
+    monkeypatch.setattr(toolchain, "_nvrtc_candidates", list)
+    monkeypatch.setattr(machine, "driver_version", lambda: None)
+    expected = {"sm_87": (12, 0), "sm_89": (12, 1), "sm_107": (12, 8), "sm_110": (13, 0)}
+    assert {arch: toolchain.find(arch).cuda_release for arch in expected} == expected
+    del toolkits[:-1]
+    with pytest.raises(BuildError, match="this card is sm_110"):
+        toolchain.find("sm_101")
 
 
 def test_no_nvcc(project):

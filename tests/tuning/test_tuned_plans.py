@@ -174,6 +174,9 @@ def edited(**changes):
         (lambda text: text.replace('"segments": 4', '"segments": 4.0'), "no int segments"),
         (lambda text: text.replace("false", "0"), "no bool split_values"),
         (lambda text: text.replace('"dtype"', '"type"'), "no str dtype"),
+        (lambda text: text.replace(": 132", ': "132"'), "no int processors, but the str '132'"),
+        (lambda text: f"// mine\n{text}", "not plain JSON from line 1, at '// mine"),
+        (lambda text: text.replace(" H200", "\\u00a0H200"), "invisible character in its card"),
     ],
 )
 def test_a_damaged_file_gives_one_warning_and_the_defaults(path, caplog, damage, cause):
@@ -182,6 +185,14 @@ def test_a_damaged_file_gives_one_warning_and_the_defaults(path, caplog, damage,
     assert [tuning_file.load(), tuning_file.load()] == [None, None]
     (warning,) = caplog.messages
     assert str(path) in warning and cause in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_by_an_editor_gives_the_same_winners(path, encoding):
+    tuning_file.write(path, {KEY: CUT})
+    text = path.read_text().replace("NVIDIA H200", " NVIDIA H200 ")
+    path.write_text(text, encoding=encoding, newline="\r\n")
+    assert tuning_file.read(path) == {KEY: CUT}
 
 
 def test_a_file_from_other_kernels_opens_whole_with_one_warning(path, caplog):

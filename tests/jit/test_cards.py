@@ -1,0 +1,57 @@
+"""Cards that the payload does not list are planned for, and built for, as portable ones."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from flashinfer_like import runtime
+from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
+from flashinfer_like.jit import compiler, manifest
+
+PAYLOAD = manifest.verify()
+SHAPE = PrefillShape(8192, 1, 8192, 4, 4, 16, 128, 128, "bf16", 8)
+
+
+@pytest.mark.parametrize(
+    ("capability", "planned", "target"),
+    [
+        ((8, 7), "sm_86", "sm_87"),
+        ((8, 8), "sm_86", "sm_88"),
+        ((10, 1), "sm_120", "sm_101"),
+        ((10, 7), "sm_120", "sm_100"),
+        ((11, 0), "sm_120", "sm_110"),
+        ((12, 2), "sm_120", "sm_120"),
+        ((10, 3), "sm_103a", "sm_103a"),
+    ],
+)
+def test_a_card_gets_the_portable_kernel(monkeypatch, capability, planned, target):
+    major, minor = capability
+    card = SimpleNamespace(name="card", major=major, minor=minor, multi_processor_count=16)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    # Past the memo, which must not keep a made-up card.
+    device = runtime._describe_accelerator.__wrapped__(torch.device("cuda:0"))
+    plan = plan_prefill(SHAPE, device)
+    assert plan.module == "gdn_prefill_portable"
+    assert plan == plan_prefill(SHAPE, device._replace(arch=planned))
+    flags = compiler.device_flags(PAYLOAD.sources(plan.module, plan.variant, device.arch))
+    assert f"arch=compute_{target[3:]},code={target}" in flags
+
+
+def test_a_listed_card_is_compiled_for_as_itself():
+    for module, variant, arch in PAYLOAD.targets():
+        flags = compiler.device_flags(PAYLOAD.sources(module, variant, arch))
+        assert arch == "cpu" or f"arch=compute_{arch[3:]},code={arch}" in flags
+
+
+def test_planning_and_the_payload_take_the_same_cards():
+    def modules(arch):
+        return {target[:2] for target in PAYLOAD.targets(arch) if target[2] == arch}
+
+    for arch in (f"sm_{number}{suffix}" for number in range(70, 135) for suffix in ("", "a")):
+        if modules(arch):
+            assert limits.planned_arch(Device(arch, 16)) in limits.SHARED_BYTES
+            assert modules(arch) == modules("sm_80") or arch == "sm_90a"
+        else:
+            with pytest.raises(ValueError, match=f"the device is {arch};"):
+                limits.planned_arch(Device(arch, 16))
