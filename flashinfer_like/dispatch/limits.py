@@ -11,7 +11,7 @@ MAX_CUDA_CHUNK_HEADS = 2**25
 MAX_CPU_HEAD_SIZE = 256
 HOPPER_HEAD_SIZE = 128
 CUDA_HEAD_SIZES = range(32, 257, 32)
-# The architectures with plans of their own, and the most shared memory that a block may have on each.
+# The architectures with their own plans, and the most shared memory that a block may have on each.
 SHARED_BYTES = {
     "sm_80": 163 * 1024,
     "sm_86": 99 * 1024,
