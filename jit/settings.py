@@ -39,7 +39,8 @@ def switch(name: str) -> bool:
 
 def check_mode() -> bool:
     """Whether calls also check their tensors' contents. Every eager call asks."""
-    return b"FLASHINFER_LIKE_CHECK" in _ENVIRONMENT and switch("FLASHINFER_LIKE_CHECK")
+    raw = _ENVIRONMENT.get(b"FLASHINFER_LIKE_CHECK")
+    return raw is not None and _is_on("FLASHINFER_LIKE_CHECK", raw)
 
 
 def for_child(**changes: str) -> dict[str, str]:

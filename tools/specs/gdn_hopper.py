@@ -8,7 +8,7 @@ SPEC = ModuleSpec(
     namespace="gdn",
     arguments=(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16)),
-        # The plan: flashinfer_like.dispatch.hopper.LaunchArgs describes each.
+        # The plan: flashinfer_like.dispatch.gdn.hopper.LaunchArgs describes each.
         Scalar("rounds", int),
         Scalar("blocks", int),
         Scalar("team_heads", int),
@@ -22,8 +22,8 @@ SPEC = ModuleSpec(
         Scalar("output_cost", int),
         Scalar("summary_cost", int),
     ),
-    host="gdn/hopper/launch.h",
-    device="gdn/hopper/kernels.cu",
+    host="gdn/prefill/hopper/launch.h",
+    device="gdn/prefill/hopper/kernels.cu",
     archs=("sm_90a",),
     variants={
         "bf16": {"Element": TypeName("ptx::Bf16"), "kDType": DType.BFLOAT16},

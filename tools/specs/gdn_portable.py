@@ -10,7 +10,7 @@ SPEC = ModuleSpec(
     namespace="gdn",
     arguments=(
         *prefill_arguments((DType.BFLOAT16, DType.FLOAT16)),
-        # The plan: flashinfer_like.dispatch.portable.LaunchArgs describes each.
+        # The plan: flashinfer_like.dispatch.gdn.portable.LaunchArgs describes each.
         Scalar("rounds", int),
         Scalar("blocks", int),
         Scalar("team_heads", int),
@@ -25,8 +25,8 @@ SPEC = ModuleSpec(
         Scalar("shared_bytes", int),
         Scalar("overlap_launches", bool),
     ),
-    host="gdn/portable/launch.h",
-    device="gdn/portable/kernels.cu",
+    host="gdn/prefill/portable/launch.h",
+    device="gdn/prefill/portable/kernels.cu",
     archs=CUDA_ARCHS,
     variants={
         f"{name}_k{size}": {"Element": TypeName(element), "kDType": dtype, "kMostKeyDim": size}
