@@ -21,7 +21,8 @@ def run(_: argparse.Namespace) -> int:
     payload = manifest.verify()
     _show("payload", f"intact, in {manifest.PAYLOAD_DIR}")
     present = set(_show_gpus()) or {"cpu"}
-    supported = sorted({arch for _, _, arch in payload.targets()})
+    targets = payload.targets(*present)
+    supported = sorted({arch for _, _, arch in targets})
     problems = [
         f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
         for arch in sorted(present.difference(supported))
@@ -29,7 +30,7 @@ def run(_: argparse.Namespace) -> int:
     problems += _show_cache()
     for arch in supported:
         obstacle = _show_compilers(arch)
-        modules = [payload.sources(*target) for target in payload.targets() if target[2] == arch]
+        modules = [payload.sources(*target) for target in targets if target[2] == arch]
         built = {sources.label: loader.find_built(sources) for sources in modules}
         if arch != "cpu" and arch not in present:
             count = sum(map(bool, built.values()))
@@ -40,7 +41,7 @@ def run(_: argparse.Namespace) -> int:
             state = "cached" if entry else lacking if obstacle else "will compile on first use"
             _show("module", f"{label}: {state}")
         if obstacle and arch in present and not all(built.values()):
-            problems.append(obstacle)
+            problems.append(_denial(modules) or obstacle)
     for problem in dict.fromkeys(problems):
         _show("fix", problem)
     if not problems:
@@ -85,6 +86,16 @@ def _show_compilers(arch: str) -> str | None:
     if loader.compiling_is_forbidden():
         return f"{loader.NO_COMPILE} is set. Without it, run: flashinfer-like build --arch {arch}"
     return obstacle
+
+
+def _denial(modules: list[manifest.Sources]) -> str | None:
+    """What keeps this user from reading these modules' entries, if anything does."""
+    try:
+        for sources in modules:
+            cache.ModuleCache(cache.default_root(), sources).check_access()
+    except BuildError as error:
+        return str(error)
+    return None
 
 
 def _show_cache() -> list[str]:

@@ -10,7 +10,7 @@ MAX_CUDA_CHUNK_HEADS = 2**25
 MAX_CPU_HEAD_SIZE = 256
 HOPPER_HEAD_SIZE = 128
 CUDA_HEAD_SIZES = range(32, 257, 32)
-# The supported architectures, and the most shared memory that a block may have on each.
+# The architectures with their own plans, and the most shared memory that a block may have on each.
 SHARED_BYTES = {
     "sm_80": 163 * 1024,
     "sm_86": 99 * 1024,
@@ -71,10 +71,7 @@ def check_cpu(shape: Formats) -> None:
 
 def check_cuda_formats(shape: Formats, device: Device) -> None:
     """Refuse a dtype, a head size or a card that has no CUDA kernel."""
-    if device.arch not in SHARED_BYTES:
-        raise ValueError(
-            f"the device is {device.arch}; the supported ones are {', '.join(SHARED_BYTES)} and cpu"
-        )
+    device.planned_arch()
     if shape.dtype not in ("bf16", "fp16"):
         raise TypeError(f"q, k and v are {shape.dtype}; CUDA supports bf16 and fp16")
     if shape.key_dim not in CUDA_HEAD_SIZES or shape.value_dim not in CUDA_HEAD_SIZES:

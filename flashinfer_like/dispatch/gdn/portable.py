@@ -114,8 +114,8 @@ class _Route:
             job_cost=job,
             output_cost=output,
             summary_cost=summary,
-            shared_bytes=SHARED_BYTES[self.device.arch],
-            overlap_launches=self.device.arch not in _SERIAL_LAUNCHES,
+            shared_bytes=SHARED_BYTES[self.device.planned_arch()],
+            overlap_launches=self.device.planned_arch() not in _SERIAL_LAUNCHES,
         )
         workspace = 2 * self.cut_bytes(choice) + hand_overs * (self.state_bytes + 8 * self.warps)
         chunks = ((blocks,), 32 * (self.most_warps + _HELPER_WARPS))
