@@ -32,11 +32,11 @@ DEVICE void scale_rows(float (&sums)[kCount], const float (&factors)[2]) {
 template <int kCount>
 DEVICE void mask(float (&scores)[kCount], int visible, int keys) {
   if (lesser(visible, keys) >= 2 * kCount) return;
-  const int kept[2] = {lesser(visible + lane_row(0), keys) - lane_column(),
+  const int ends[2] = {lesser(visible + lane_row(0), keys) - lane_column(),
                        lesser(visible + lane_row(1), keys) - lane_column()};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (column_of(i) >= kept[row_of(i)]) scores[i] = minus_infinity();
+    if (column_of(i) >= ends[row_of(i)]) scores[i] = minus_infinity();
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/access.cuh"
 
-namespace gdn {
+namespace delta {
 
 constexpr float kLog2E = 1.4426950408889634f;
 
@@ -38,4 +38,4 @@ DEVICE float sigmoid(float x) { return ptx::reciprocal(1.0f + ptx::exp2(-x * kLo
 
 DEVICE float reciprocal_norm(float sum_of_squares) { return ptx::rsqrt(sum_of_squares + 1e-6f); }
 
-}  // namespace gdn
+}  // namespace delta

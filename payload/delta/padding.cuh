@@ -2,15 +2,17 @@
 // Output rows that belong to no sequence are zeroed.
 #pragma once
 
-#include "scheduler/rounds.cuh"
+#include "scheduler/scheduler.cuh"
 
-namespace gdn {
+namespace delta {
+
+using namespace scheduler;
 
 // Rows [begin, end), shared among `threads` threads of every block of a round. The head size is an
 // argument so that it can be a constant.
 template <class Args>
 DEVICE void zero_rows(const Args& args, const LaunchPlan& plan, int begin, int end, int thread,
-                      int threads, int head_size = kHeadDim) {
+                      int threads, int head_size) {
   struct alignas(16) Piece {
     uint32_t words[4];
   };
@@ -26,4 +28,12 @@ DEVICE void zero_rows(const Args& args, const LaunchPlan& plan, int begin, int e
   }
 }
 
-}  // namespace gdn
+// The rows before the first sequence and after the last, by the planner warp of each block.
+template <class Traits>
+DEVICE void zero_padding(const Scheduler<Traits>& work, int end_token) {
+  const auto& args = work.args;
+  zero_rows(args, work.plan, 0, work.scan().end, lane_index(), 32, args.value_dim);
+  zero_rows(args, work.plan, end_token, args.tokens, lane_index(), 32, args.value_dim);
+}
+
+}  // namespace delta

@@ -5,12 +5,12 @@
 #include "common/tile.cuh"
 #include "delta/gate_math.cuh"
 
-namespace gdn {
+namespace delta {
 
 using RowFactors = float[2];
 
 // This lane's share of a row's squares in one tile.
-DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Fp16) {
+DEVICE float own_squares(const Fragment (&blocks)[4], int lower, ptx::Fp16) {
   float sum = 0.0f;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
@@ -23,7 +23,7 @@ DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Fp16) {
 
 // bf16 has the range for squares, so they are summed by eights without unpacking. A row has 16 such
 // sums, whose roundings average to far less than rounding the normalised row would cost.
-DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Bf16) {
+DEVICE float own_squares(const Fragment (&blocks)[4], int lower, ptx::Bf16) {
   uint32_t fours[2] = {};
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
@@ -35,7 +35,7 @@ DEVICE float own_squares(const Block (&blocks)[4], int lower, ptx::Bf16) {
 
 // The same for both rows. The first tile's replace `sums`, and the second's are added.
 template <class Element>
-DEVICE void sum_squares(RowFactors& sums, const Block (&blocks)[4], bool first) {
+DEVICE void sum_squares(RowFactors& sums, const Fragment (&blocks)[4], bool first) {
   for (int lower = 0; lower < 2; ++lower) {
     const float squares = own_squares(blocks, lower, Element{});
     sums[lower] = first ? squares : sums[lower] + squares;
@@ -58,7 +58,7 @@ DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
   const Strip strip(tiles, warp);
 #pragma unroll
   for (int tile = 0; tile < 2; ++tile) {
-    Block blocks[4];
+    Fragment blocks[4];
     for (int i = 0; i < 4; ++i) strip.load(blocks[i], 4 * tile + i);
     sum_squares<Element>(factors, blocks, tile == 0);
   }
@@ -70,15 +70,15 @@ DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
   }
 #pragma unroll 1
   for (int column = 0; column < 8; ++column) {
-    Block block;
-    load_block(block, tiles[column / 4], warp, column % 4);
+    Fragment block;
+    load_fragment(block, tiles[column / 4], warp, column % 4);
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
       const ptx::Float2 value = ptx::unpack<Element>(block[quarter]);
       const float power = powers[quarter % 2];
       block[quarter] = ptx::pack<Element>(value.x * power, value.y * power);
     }
-    store_block(block, tiles[column / 4], warp, column % 4);
+    store_fragment(block, tiles[column / 4], warp, column % 4);
   }
 }
 
@@ -99,4 +99,4 @@ DEVICE void norms_from_gram(RowFactors& factors, const float (&gram)[32], int wa
   }
 }
 
-}  // namespace gdn
+}  // namespace delta

@@ -1,14 +1,15 @@
 // Generated from tools/kernels/delta/state_io.cuh. Do not edit.
-// Moves a warp's 16 rows of the state between its accumulators and global memory.
+// Moves a warp's 16 rows of the state between its accumulators and global memory. Pair p of the
+// accumulators holds row lane / 4 + 8 * (p % 2), columns 8 * (p / 2) + 2 * (lane % 4) and the next.
 #pragma once
 
+#include "delta/views.h"
 #include "ptx/tma.cuh"
 #include "scheduler/chunks.cuh"
 
-namespace gdn {
+namespace delta {
 
-// Pair p holds row lane / 4 + 8 * (p % 2), columns 8 * (p / 2) + 2 * (lane % 4) and the next.
-using StateRows = float[kHeadDim / 2];
+using namespace scheduler;
 
 struct StateView {
   char* data;
@@ -16,15 +17,25 @@ struct StateView {
   DType dtype;
 };
 
-template <class Args>
-DEVICE StateView view_of(const Args& args, const LaunchPlan& plan, StatePlace place, int head) {
-  if (place.kind >= StatePlace::kWorkspace) {
-    float* state = plan.states + int64_t{place.index} * plan.kept.elements;
-    return {reinterpret_cast<char*>(state), plan.kept.row, 1, DType::kFloat32};
+template <class Traits>
+DEVICE const Tensor<4>& pool_of(const typename Traits::Args& args, StatePlace::Kind kind) {
+  if constexpr (Traits::kCheckpoints) {
+    return kind == StatePlace::kInitial ? args.initial_state
+           : kind == StatePlace::kFinal ? args.output_state
+                                        : args.checkpoints;
+  } else {
+    return kind == StatePlace::kInitial ? args.initial_state : args.output_state;
   }
-  const Tensor<4>& pool = place.kind == StatePlace::kInitial ? args.initial_state
-                          : place.kind == StatePlace::kFinal ? args.output_state
-                                                             : args.checkpoints;
+}
+
+template <class Traits>
+DEVICE StateView view_of(const typename Traits::Args& args, const LaunchPlan& plan,
+                         StatePlace place, int head) {
+  if (place.kind >= StatePlace::kWorkspace) {
+    float* state = plan.states + int64_t{place.index} * plan.state_layout.elements;
+    return {reinterpret_cast<char*>(state), plan.state_layout.row, 1, DType::kFloat32};
+  }
+  const Tensor<4>& pool = pool_of<Traits>(args, place.kind);
   const int64_t offset = place.index * pool.stride[0] + head * pool.stride[1];
   return {static_cast<char*>(pool.data) + offset * element_bytes(pool.dtype), pool.stride[2],
           pool.stride[3], pool.dtype};
@@ -36,8 +47,8 @@ struct alignas(2 * sizeof(Bits)) StoredPair {
   Bits x, y;
 };
 
-template <bool kStore, class T>
-DEVICE void move(T& in_register, T& in_memory) {
+template <bool kStore, class Value>
+DEVICE void move(Value& in_register, Value& in_memory) {
   if constexpr (kStore) in_memory = in_register;
   else in_register = in_memory;
 }
@@ -65,19 +76,19 @@ DEVICE void move_elements(StoredPair<Bits> (&pairs)[kPairs], Bits* upper, int64_
   }
 }
 
-template <bool kStore, class T, class Bits, int kPairs>
+template <bool kStore, class Format, class Bits, int kPairs>
 DEVICE void convert(float (&state)[2 * kPairs], StoredPair<Bits> (&pairs)[kPairs]) {
 #pragma unroll
   for (int p = 0; p < kPairs; ++p) {
-    if constexpr (sizeof(T) == sizeof(float)) {
+    if constexpr (sizeof(Format) == sizeof(float)) {
       move<kStore>(state[2 * p], pairs[p].x);
       move<kStore>(state[2 * p + 1], pairs[p].y);
     } else if constexpr (kStore) {
-      const uint32_t bits = ptx::pack<T>(state[2 * p], state[2 * p + 1]);
+      const uint32_t bits = ptx::pack<Format>(state[2 * p], state[2 * p + 1]);
       pairs[p] = {static_cast<Bits>(bits), static_cast<Bits>(bits >> 8 * sizeof(Bits))};
     } else {
       const ptx::Float2 wide =
-          ptx::unpack<T>(pairs[p].x | uint32_t{pairs[p].y} << 8 * sizeof(Bits));
+          ptx::unpack<Format>(pairs[p].x | uint32_t{pairs[p].y} << 8 * sizeof(Bits));
       state[2 * p] = wide.x;
       state[2 * p + 1] = wide.y;
     }
@@ -118,8 +129,7 @@ template <bool kStore, bool kPaired = false, int kCount>
 DEVICE void move_rows(float (&state)[kCount], const StateView& view, int first_row) {
   const uint32_t lane = ptx::opaque(lane_index()), bytes = element_bytes(view.dtype);
   int64_t first = (first_row + lane / 4) * view.row_stride + lane % 4 * 2 * view.column_stride;
-  if (kPaired || (bytes > 1 && view.column_stride == 1 && view.row_stride % 2 == 0 &&
-                  (reinterpret_cast<uint64_t>(view.data) & (2 * bytes - 1)) == 0)) {
+  if (kPaired || HAS_PAIRS(view.data, bytes, view.column_stride, view.row_stride)) {
     return move_columns<kStore, true>(state, view, first);
   }
   // Written out, the rarer layouts would be a fifth of a kernel's code, and slow every start. So a
@@ -149,7 +159,7 @@ DEVICE void set_diagonal(float (&state)[kCount], float value, int first_row) {
 }
 
 DEVICE uint64_t* hand_over_flag(const LaunchPlan& plan, StatePlace place, int first_row) {
-  return plan.flags + place.index * plan.kept.warps + first_row / 16;
+  return plan.flags + place.index * plan.state_layout.warps + first_row / 16;
 }
 
 // The reader clears the flag, so that a replay of the same launch finds it clear.
@@ -167,33 +177,4 @@ DEVICE void announce_hand_over(const LaunchPlan& plan, StatePlace place, int fir
   if (lane_index() == 0) ptx::store_release(hand_over_flag(plan, place, first_row), plan.token);
 }
 
-template <bool kPaired, class Args>
-DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
-                       int head, int first_row) {
-  if (place.kind <= StatePlace::kIdentity) {
-    return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
-  }
-  await_hand_over(plan, place, first_row);
-  move_rows<false, kPaired>(state, view_of(args, plan, place, head), first_row);
-}
-
-template <bool kPaired, class Args>
-DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& plan,
-                        StatePlace place, int head, int first_row) {
-  move_rows<true, kPaired>(state, view_of(args, plan, place, head), first_row);
-  announce_hand_over(plan, place, first_row);
-}
-
-// Starts fetching a chunk's initial state into L2, if it is dense.
-template <class Args>
-DEVICE void prefetch_state(const Args& args, const LaunchPlan& plan, const Chunk& chunk) {
-  if (chunk.source.kind != StatePlace::kInitial) return;
-  const StateView view = view_of(args, plan, chunk.source, chunk.head);
-  const bool dense = view.row_stride * view.column_stride == kHeadDim &&
-                     view.row_stride + view.column_stride == kHeadDim + 1;
-  if (!dense || reinterpret_cast<uint64_t>(view.data) % 16 != 0) return;
-  const int bytes = kStateElements * element_bytes(view.dtype) >> args.split_values;
-  ptx::prefetch_bytes(view.data + value_half(args) * bytes, bytes);
-}
-
-}  // namespace gdn
+}  // namespace delta

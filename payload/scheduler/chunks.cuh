@@ -4,7 +4,7 @@
 
 #include "scheduler/scheduler.cuh"
 
-namespace gdn {
+namespace scheduler {
 
 // Where a chunk's state comes from or goes to.
 struct StatePlace {
@@ -40,10 +40,9 @@ DEVICE int value_half(const Args& args) {
   return args.split_values ? ptx::block_index() % 2 : 0;
 }
 
-// kPlain promises that there are no cuts, prefixes or checkpoints.
-template <class Args, bool kPlain = false>
+template <class Traits>
 struct ChunkPlanner {
-  const Args& args;
+  const typename Traits::Args& args;
   const LaunchPlan& plan;
   const Sequence& sequence;
   const JobPart& part;
@@ -52,10 +51,14 @@ struct ChunkPlanner {
   StatePlace source = find_source(), sink = find_sink();
 
   DEVICE uint32_t own_head() const {
-    const uint32_t block = ptx::block_index();
-    const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
-    // V is halved split_values times: the portable kernel may do so more than once.
-    return part.head_group * args.team_heads + (member >> args.split_values);
+    if constexpr (Traits::kHeadTeams) {
+      const uint32_t block = ptx::block_index();
+      const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
+      // V is halved split_values times: the portable kernel may do so more than once.
+      return part.head_group * args.team_heads + (member >> args.split_values);
+    } else {
+      return part.head_group;
+    }
   }
 
   DEVICE static StatePlace in_pool(StatePlace::Kind kind, int64_t slot, int64_t slots,
@@ -75,29 +78,42 @@ struct ChunkPlanner {
     if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
     if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
     if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
-    const Tensor<1>& mask = args.has_initial_state;
-    const bool fresh =
-        mask.present && !static_cast<const uint8_t*>(mask.data)[sequence.index * mask.stride[0]];
+    bool fresh = false;
+    if constexpr (Traits::kSlotOptions) {
+      const Tensor<1>& mask = args.has_initial_state;
+      fresh =
+          mask.present && !static_cast<const uint8_t*>(mask.data)[sequence.index * mask.stride[0]];
+    }
     const int64_t slots = fresh || !args.initial_state.present ? 0 : args.initial_slots;
     return in_pool(StatePlace::kInitial, read_slot, slots, StatePlace::kZeros);
   }
 
   DEVICE StatePlace find_sink() const {
     if (part.end < part.chunks) return {StatePlace::kHandOver, own_block(plan)};
-    if (!kPlain && summarises(plan)) {
+    if (Traits::kCuts && summarises(plan)) {
       const bool transition = part.pass == Pass::kTransition;
       return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment);
     }
     if (part.segment < sequence.segments - 1 || !args.output_state.present) return {};
-    const Tensor<1>& apart = args.output_state_indices;
-    const int64_t slot = apart.present ? load_integer(apart, sequence.index) : read_slot;
+    int64_t slot = read_slot;
+    if constexpr (Traits::kSlotOptions) {
+      const Tensor<1>& apart = args.output_state_indices;
+      slot = apart.present ? load_integer(apart, sequence.index) : read_slot;
+    }
     return in_pool(StatePlace::kFinal, slot, args.output_slots, StatePlace::kRegisters);
+  }
+
+  DEVICE bool takes_checkpoints() const {
+    if constexpr (Traits::kCheckpoints)
+      return args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
+    else return false;
   }
 
   // The checkpoint, if any, that is due after the sequence's chunk `index`.
   DEVICE StatePlace checkpoint(int index) const {
     const uint32_t period = lesser<int64_t>(args.checkpoint_every / kChunk, 1 << 30);
-    const uint32_t earlier = lesser<int64_t>(prefix_length(args, sequence.index) / kChunk, 1 << 30);
+    const uint32_t earlier =
+        lesser<int64_t>(prefix_length<Traits>(args, sequence.index) / kChunk, 1 << 30);
     const uint32_t done = earlier % period + index + 1;
     if (done % period != 0) return {};
     // Unsigned, so that a wild start wraps around instead of overflowing.
@@ -124,12 +140,12 @@ struct ChunkPlanner {
     chunk.source = half_warp() == 0 ? source : StatePlace{};
 
     const int start = sequence.begin, length = sequence.length;
-    const int skew = !kPlain && length > 0 ? prefix_length(args, sequence.index) % kChunk : 0;
+    const int skew = length > 0 ? prefix_length<Traits>(args, sequence.index) % kChunk : 0;
     const int lead = part.segment > 0 ? sequence.lead : 0;
     const int first = lead + part.segment * sequence.segment_chunks + part.begin;
     const int last = first + (part.end - part.begin - 1);
-    const bool checkpoints = !kPlain && args.checkpoint_every > 0 && part.pass == Pass::kOutputs;
-    uint32_t had_checkpoint = 0;  // a bit for each lane
+    [[maybe_unused]] const bool checkpoints = takes_checkpoints();
+    [[maybe_unused]] uint32_t had_checkpoint = 0;  // a bit for each lane
     for (int pair = first; pair <= last; pair += 2) {
       const int index = lesser(pair + half_warp(), last);
       const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
@@ -138,11 +154,14 @@ struct ChunkPlanner {
       chunk.sinks[0] = index == last ? sink : StatePlace{};
       chunk.sinks[1] = {};
       chunk.follows = index > first;
-      if (checkpoints) {
-        if (end <= length) chunk.sinks[1] = checkpoint(index);
-        const uint32_t has_checkpoint = ptx::ballot(chunk.sinks[1].kind != StatePlace::kRegisters);
-        if (half_warp() == 0 ? had_checkpoint >> 16 : has_checkpoint & 1) chunk.follows = false;
-        had_checkpoint = has_checkpoint;
+      if constexpr (Traits::kCheckpoints) {
+        if (checkpoints) {
+          if (end <= length) chunk.sinks[1] = checkpoint(index);
+          const uint32_t has_checkpoint =
+              ptx::ballot(chunk.sinks[1].kind != StatePlace::kRegisters);
+          if (half_warp() == 0 ? had_checkpoint >> 16 : has_checkpoint & 1) chunk.follows = false;
+          had_checkpoint = has_checkpoint;
+        }
       }
       emit(chunk, pair < last ? 2 : 1, length - begin);
       chunk.source = {};
@@ -150,4 +169,13 @@ struct ChunkPlanner {
   }
 };
 
-}  // namespace gdn
+// Calls ChunkPlanner::for_each_two on all of the block's work. Returns the last offset.
+template <class Traits, class Emit>
+DEVICE int for_each_two_chunks(const Scheduler<Traits>& work, Emit emit) {
+  return work.for_each_part([&](const Sequence& sequence, const JobPart& part) {
+    const ChunkPlanner<Traits> planner{work.args, work.plan, sequence, part};
+    planner.for_each_two(emit);
+  });
+}
+
+}  // namespace scheduler

@@ -1,39 +1,23 @@
 // Generated from tools/kernels/scheduler/plan.h. Do not edit.
-// What a GDN prefill launch knows beside the call's arguments. Shared by host and device.
+// What the scheduler knows beside the call's arguments. Shared by host and device.
 #pragma once
 
 #include "common/divisor.h"
 #include "common/tensor.h"
+#include "scheduler/traits.h"
 
-namespace gdn {
+namespace scheduler {
 
 constexpr int kChunk = 64;  // tokens
-constexpr int kHeadDim = 128;
-constexpr int kStateElements = kHeadDim * kHeadDim;
-// States in the workspace have padded rows, so that a plain copy is free of bank conflicts.
-constexpr int kKeptRow = kHeadDim + 8;
-constexpr int kKeptElements = kHeadDim * kKeptRow;
-constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
-// g or beta, in the form that takes the fewest instructions to address. Null if absent.
-struct GateView {
-  const char* data;
-  uint32_t token_bytes, head_bytes;
-};
-
-enum GateMode : int32_t { kLinearGate, kLogGate, kRawGate };
-
-// The shape of a state in the workspace. The constants above are the Hopper kernel's.
-struct KeptLayout {
+// The shape of a state in the workspace.
+struct StateLayout {
   int32_t row, elements;
   int32_t warps;  // its rows, in sixteens
 };
 
 struct LaunchPlan {
-  GateView g, beta;
-  GateMode gate_mode;  // linear for an absent g
-  bool beta_is_logit;  // never for an absent beta
-  float scale;
+  float scale;  // of the outputs
 
   uint32_t summarising_blocks;  // see rounds.cuh
   int32_t teams;
@@ -51,9 +35,9 @@ struct LaunchPlan {
   uint64_t* counters;
   uint64_t token;
   float* states;
-  KeptLayout kept;
+  StateLayout state_layout;
   int32_t first_cut_state;
   int32_t first_transition;
 };
 
-}  // namespace gdn
+}  // namespace scheduler

@@ -10,7 +10,7 @@
 #include "common/access.cuh"
 #include "scheduler/plan.h"
 
-namespace gdn {
+namespace scheduler {
 
 DEVICE bool summarises(const LaunchPlan& plan) {
   return static_cast<uint32_t>(ptx::block_index()) < plan.summarising_blocks;
@@ -22,4 +22,4 @@ DEVICE int own_block(const LaunchPlan& plan) {
   return lesser(block, block - plan.summarising_blocks);
 }
 
-}  // namespace gdn
+}  // namespace scheduler

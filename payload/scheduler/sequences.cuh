@@ -5,7 +5,7 @@
 #include "common/access.cuh"
 #include "scheduler/plan.h"
 
-namespace gdn {
+namespace scheduler {
 
 struct Sequence {
   int index;
@@ -20,18 +20,26 @@ struct Sequence {
 
 // How many tokens came before this call. Chunks are aligned to the absolute position, so that
 // checkpoints fall between them.
-template <class Args>
-DEVICE int64_t prefix_length(const Args& args, int sequence) {
-  if (!args.prefix_lens.present) return 0;
-  return greater<int64_t>(load_integer(args.prefix_lens, sequence), 0);
+template <class Traits>
+DEVICE int64_t prefix_length(const typename Traits::Args& args, int sequence) {
+  if constexpr (Traits::kCheckpoints) {
+    if (args.prefix_lens.present)
+      return greater<int64_t>(load_integer(args.prefix_lens, sequence), 0);
+  }
+  return 0;
+}
+
+template <class Traits>
+DEVICE bool has_cuts(const typename Traits::Args& args) {
+  if constexpr (Traits::kCuts) return args.segment_chunks > 0;
+  else return false;
 }
 
 // Walks the sequences with one warp, a batch at a time. Offsets count as their running maximum,
-// clamped to the tensor, so that no content of cu_seqlens makes sequences overlap. kPlain promises
-// that there are no cuts and no prefixes.
-template <class Args, bool kPlain = false>
+// clamped to the tensor, so that no content of cu_seqlens makes sequences overlap.
+template <class Traits>
 struct SequenceScan {
-  const Args& args;
+  const typename Traits::Args& args;
   int lane_shift;  // 1 << lane_shift neighbouring lanes get the same sequence
   int most_lead = 0;
   int next_index = 0;
@@ -59,17 +67,20 @@ struct SequenceScan {
     const int previous_stop = ptx::shuffle_up(stop, lanes);
     s.begin = lane < lanes ? end : previous_stop;
     s.length = stop - s.begin;
+    s.chunks = 0;
     // An empty chunk copies the initial state to the final one.
-    s.chunks = exists && args.write_empty;
+    if constexpr (Traits::kStates) s.chunks = exists && args.write_empty;
     if (s.length > 0) {
-      s.chunks = divide_up(s.length + (kPlain ? 0 : prefix_length(args, s.index) % kChunk), kChunk);
+      s.chunks = divide_up(s.length + prefix_length<Traits>(args, s.index) % kChunk, kChunk);
     }
 
     s.segment_chunks = s.chunks;
     s.lead = 0;
     s.segments = 1;
     s.first_cut = 0;
-    if (!kPlain && args.segment_chunks > 0) cut(s);
+    if constexpr (Traits::kCuts) {
+      if (args.segment_chunks > 0) cut(s);
+    }
     end = ptx::shuffle(stop, 31);
     next_index += 32 >> lane_shift;
     return s;
@@ -90,4 +101,4 @@ struct SequenceScan {
   }
 };
 
-}  // namespace gdn
+}  // namespace scheduler

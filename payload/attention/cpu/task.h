@@ -82,11 +82,11 @@ class Task {
     for (int64_t key = 0; key < keys; key += kBlockKeys) {
       const int count = std::min<int64_t>(kBlockKeys, keys - key);
       Line weights[kBlockKeys] = {};
-      load_block(args_.k, key, count);
+      load_fragment(args_.k, key, count);
       add_product(weights, count, scalars(block_), step(), 1, queries_, dim_);
       mask(weights, key, count);
       weigh(weights, count);
-      load_block(args_.v, key, count);
+      load_fragment(args_.v, key, count);
       add_product(sums_, dim_, scalars(block_), 1, step(), weights, count);
     }
     store();
@@ -116,7 +116,7 @@ class Task {
   }
 
   // The last key is repeated until the products have whole groups of lines.
-  void load_block(const Tensor<3>& tensor, int64_t key, int count) {
+  void load_fragment(const Tensor<3>& tensor, int64_t key, int count) {
     for (int i = 0; i < count || i % kTogether != 0; ++i) {
       const int64_t token = sequence_.k_begin + key + std::min(i, count - 1);
       row_of(tensor, {token, kv_head_, 0}, dim_).load(block_ + i * step() / kLanes);

@@ -18,7 +18,7 @@ namespace attention {
 
 template <class Element>
 struct Attender {
-  Shared& shared;
+  SharedStorage& shared;
   const Call<Args>& call;
   const int group;
   const int warp;  // of the group
@@ -28,10 +28,10 @@ struct Attender {
   bool continues = false;  // p is not the first block of its job
   int visible, keys;       // of the strip and the job, from block n on
   Softmax softmax;
-  Block q[kHeadDim / 16], p[kKeys / 16] = {};
+  Fragment q[kHeadDim / 16], p[kKeys / 16] = {};
   float s[kKeys / 2] = {}, o[kHeadDim / 2] = {};
 
-  DEVICE Attender(Shared& shared, const Call<Args>& call, int group, int warp)
+  DEVICE Attender(SharedStorage& shared, const Call<Args>& call, int group, int warp)
       : shared(shared), call(call), group(group), warp(warp) {}
 
   // hopper::describe, for panels that are not the size of a Tile.
@@ -89,7 +89,7 @@ struct Attender {
     if constexpr (variant::kQueriesInRegisters) {
 #pragma unroll
       for (int step = 0; step < kHeadDim / 16; ++step) {
-        load_block(q[step], shared.q[group][step / 4], warp, step % 4);
+        load_fragment(q[step], shared.q[group][step / 4], warp, step % 4);
       }
       hopper::pin(q);
     }
@@ -129,7 +129,7 @@ struct Attender {
     hopper::finish(o);
     if (kInner || n > 0) shared.values.used.arrive_warp(n - 1);
 #pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) pack_block<Element>(p[step], s, step);
+    for (int step = 0; step < kKeys / 16; ++step) pack_fragment<Element>(p[step], s, step);
     hopper::pin(p);
     if (first || shifted)
       scale_rows(o, {first ? norms[0] : factors[0], first ? norms[1] : factors[1]});

@@ -12,7 +12,7 @@ constexpr int kAttendRegisters = kStrips == 2 ? 240 : 160, kLoadRegisters = kStr
 static_assert(kStrips == 2 || kStrips == 3);
 
 DEVICE void run_jobs(const Parameters& parameters) {
-  Shared& shared = ptx::shared_memory<Shared>();
+  SharedStorage& shared = ptx::shared_memory<SharedStorage>();
   const int group = warp_index() / 4, warp = warp_index() % 4;
   if (ptx::thread_index() == 0) {
     shared.init_barriers();

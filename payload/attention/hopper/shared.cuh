@@ -27,7 +27,7 @@ struct Stream {
 constexpr int kJobDepth = 8;
 static_assert(kStages + 3 <= kJobDepth);
 
-struct Shared {
+struct SharedStorage {
   Tile q[kStrips][kPanels];
   Panel k[kStages][kPanels];
   Panel v[kStages][kPanels];
@@ -50,6 +50,6 @@ struct Shared {
   }
 };
 
-static_assert(sizeof(Shared) <= kSharedBytes);
+static_assert(sizeof(SharedStorage) <= kSharedBytes);
 
 }  // namespace attention

@@ -6,13 +6,13 @@
 
 namespace attention {
 
-struct alignas(Tile) Shared {
+struct alignas(Tile) SharedStorage {
   Job<1> job;
 };
-static_assert(sizeof(Shared) == kJobBytes && 3 * sizeof(Tile) == kPanelBytes);
+static_assert(sizeof(SharedStorage) == kJobBytes && 3 * sizeof(Tile) == kPanelBytes);
 
 template <class Element, class Products>
-DEVICE void attend(const Call<Args>& call, Shared& shared, int warp) {
+DEVICE void attend(const Call<Args>& call, SharedStorage& shared, int warp) {
   const Job<1>& job = shared.job;
   const Strip& strip = job.strips[0];
   const Products products{call.args, job, reinterpret_cast<Tile*>(&shared + 1), warp};
@@ -34,7 +34,7 @@ DEVICE void attend(const Call<Args>& call, Shared& shared, int warp) {
 
 template <class Element, class Products>
 DEVICE void run_jobs(const Call<Args>& call) {
-  Shared& shared = ptx::shared_memory<Shared>();
+  SharedStorage& shared = ptx::shared_memory<SharedStorage>();
   const int warp = warp_index();
   fill_padding<Element>(call, warp, kThreads / 32);
   for (JobQueue<1, Args> queue{call};;) {

@@ -1,5 +1,5 @@
 // Generated from tools/kernels/attention/portable/parameters.h. Do not edit.
-// The generic attention kernel's block. Shared by host and device.
+// The portable attention kernel's block. Shared by host and device.
 #pragma once
 
 #include "attention/schedule.h"

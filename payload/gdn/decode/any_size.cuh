@@ -11,24 +11,25 @@ namespace gdn::decode_step {
 struct WideRow {
   float at[kMostHeadSize / kRowLanes];
 
-  template <class T>
+  template <class Format>
   DEVICE void load(const char* first, int64_t stride, uint32_t columns) {
 #pragma unroll
     for (uint32_t i = 0; i < kMostHeadSize / kRowLanes; ++i) {
-      const uint32_t bits = i < columns ? reinterpret_cast<const T*>(first + i * stride)->bits : 0;
-      if constexpr (sizeof(T) == 4) at[i] = ptx::from_bits(bits);
-      else at[i] = ptx::unpack<T>(bits).x;
+      const uint32_t bits =
+          i < columns ? reinterpret_cast<const Format*>(first + i * stride)->bits : 0;
+      if constexpr (sizeof(Format) == 4) at[i] = ptx::from_bits(bits);
+      else at[i] = ptx::unpack<Format>(bits).x;
     }
   }
 
-  template <class T>
+  template <class Format>
   DEVICE void store(char* first, int64_t stride, uint32_t columns) const {
 #pragma unroll
     for (uint32_t i = 0; i < kMostHeadSize / kRowLanes; ++i) {
       if (i >= columns) break;
-      T& stored = *reinterpret_cast<T*>(first + i * stride);
-      if constexpr (sizeof(T) == 4) stored.bits = ptx::to_bits(at[i]);
-      else stored.bits = ptx::pack<T>(at[i], 0.0f);
+      Format& stored = *reinterpret_cast<Format*>(first + i * stride);
+      if constexpr (sizeof(Format) == 4) stored.bits = ptx::to_bits(at[i]);
+      else stored.bits = ptx::pack<Format>(at[i], 0.0f);
     }
   }
 
@@ -44,10 +45,10 @@ struct WideRow {
   DEVICE float normaliser(bool l2norm) const { return l2norm ? reciprocal_norm(dot(*this)) : 1.0f; }
 };
 
-template <bool kStore, class T>
+template <bool kStore, class Format>
 DEVICE void move_as(WideRow& row, char* first, int64_t stride, uint32_t columns) {
-  if constexpr (kStore) row.store<T>(first, stride, columns);
-  else row.load<T>(first, stride, columns);
+  if constexpr (kStore) row.store<Format>(first, stride, columns);
+  else row.load<Format>(first, stride, columns);
 }
 
 template <bool kStore>

@@ -13,6 +13,8 @@
 
 namespace gdn::decode_step {
 
+using namespace delta;
+
 DEVICE char* address(const View& view, uint32_t sequence, uint32_t head) {
   return ptx::in_global_memory(view.data) + uint64_t{sequence} * view.stride +
          uint64_t{head} * view.head_stride;

@@ -2,9 +2,9 @@
 // Launches the prefill for per-channel gates.
 #pragma once
 
+#include "delta/checks.h"
 #include "host/launch.h"
 #include "kda/portable/parameters.h"
-#include "scheduler/checked_plan.h"
 
 namespace kda {
 
@@ -16,8 +16,7 @@ static void attach(const void* cubin, size_t) { program.attach(cubin); }
 
 inline Problem checked_problem(const Args& args) {
   using ffi::require;
-  Problem problem{{args}};
-  gdn::check_problem(problem.args, variant::kDType);
+  delta::check_problem<Traits>(args, variant::kDType);
   for (const Tensor<3>* gate : {&args.erase_gate, &args.write_gate}) {
     require(!gate->present || gate->dtype == variant::kDType, "the erase and write gates must be ",
             variant::kDType);
@@ -32,7 +31,8 @@ inline Problem checked_problem(const Args& args) {
               args.slots >= args.preparers && args.slots <= kMostSlots,
           "the plan's preparers and slots do not fit a block");
 
-  problem.plan = gdn::checked_plan(problem.args, {kKeyDim, 16 * warps * kKeyDim, warps});
+  Problem problem{args, delta::view_gate(args.beta, args)};
+  problem.plan = scheduler::checked_plan<Traits>(args, {kKeyDim, 16 * warps * kKeyDim, warps});
   problem.state_warps = state_warps;
   problem.preparers = args.preparers;
   problem.slots = args.slots;
@@ -46,7 +46,7 @@ inline Problem checked_problem(const Args& args) {
 
 static void launch(const Args& args, DLDevice device) {
   Problem problem = checked_problem(args);
-  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
+  if (!delta::has_work(args)) return;
   const cuda::Program<1>::Scope gpu(program, device);
   gpu.launch(0, args.blocks, problem.slots_end, problem, false);
 }

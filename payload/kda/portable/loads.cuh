@@ -37,13 +37,13 @@ struct LogGates {
   }
 
   // An absent gate loads as zeros.
-  DEVICE void start_loading(const Call& args, const Step& step) const {
+  DEVICE void start_loading(const Args& args, const Step& step) const {
     if (is_narrow(args)) start_loading<2>(args, step);
     else start_loading<4>(args, step);
   }
 
   // Each lane converts what it has copied itself.
-  DEVICE void widen(const Call& args) const {
+  DEVICE void widen(const Args& args) const {
     if (!is_narrow(args)) return;
     constexpr uint32_t kPieces = kKeyDim / 8;
     const uint32_t lane = ptx::opaque(lane_index()), piece = lane % kPieces * 2;
@@ -84,13 +84,13 @@ struct LogGates {
     }
   }
 
-  DEVICE static float gate(float log) { return ptx::exp2(log * gdn::kLog2E); }
+  DEVICE static float gate(float log) { return ptx::exp2(log * delta::kLog2E); }
 
  private:
-  DEVICE static bool is_narrow(const Call& args) { return args.log_gate.dtype != DType::kFloat32; }
+  DEVICE static bool is_narrow(const Args& args) { return args.log_gate.dtype != DType::kFloat32; }
 
   template <uint32_t kBytes>
-  DEVICE void start_loading(const Call& args, const Step& step) const {
+  DEVICE void start_loading(const Args& args, const Step& step) const {
     constexpr uint32_t kPieces = kKeyDim * kBytes / 16, kRows = 32 / kPieces;
     const Tensor<3>& gates = args.log_gate;
     const uint32_t lane = ptx::opaque(lane_index()), top = lane / kPieces, piece = lane % kPieces;
@@ -108,7 +108,7 @@ struct LogGates {
 
 // q, k and the erase gate go where their decayed forms will replace them.
 DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& step) {
-  const Call& args = problem.args;
+  const Args& args = problem.args;
   auto panels = [&](int first) { return ptx::shared_address(&slot) + first * kPanelBytes; };
   auto rows = [&](const Tensor<3>& tensor, int head) {
     return portable::Rows{tensor, step.token, head, step.length};

@@ -2,6 +2,7 @@
 // The kernel's parameters. Shared by host and device.
 #pragma once
 
+#include "delta/views.h"
 #include "generated/kda_cuda_args.h"
 #include "generated/kda_cuda_variant.h"
 #include "scheduler/plan.h"
@@ -25,21 +26,14 @@ enum Panel {
 };
 constexpr int kHeaderBytes = 3072, kScratchBytes = kStep * kKeyDim * sizeof(float);
 
-// The call as GDN's division of work sees it: one with no cuts, checkpoints or scalar decay.
-struct Call : Args {
-  static constexpr int64_t rounds = 1, team_heads = 1, summary_cost = 1;
-  static constexpr int64_t segment_chunks = 0, even_segments = 0, fix_up_crews = 0;
-  static constexpr int64_t gate_mode = 0, beta_is_logit = 0, checkpoint_every = 0;
-  static constexpr int64_t checkpoint_slots = 0, checkpoint_starts = 0, checkpoint_entries = 0;
-  Tensor<1> a_log, dt_bias, prefix_lens, has_initial_state, output_state_indices;
-  Tensor<1> checkpoint_cu_starts, checkpoint_state_indices;
-  Tensor<2> g;
-  Tensor<4> checkpoints;
+struct Traits : scheduler::BasicTraits<Args> {
+  static constexpr bool kStates = true;
 };
 
 struct Problem {
-  Call args;
-  gdn::LaunchPlan plan;
+  Args args;
+  delta::GateView beta;
+  scheduler::LaunchPlan plan;
   uint32_t state_warps, preparers;  // in each block
   uint32_t slots, slot_bytes;
   uint32_t slots_begin, slots_end;  // in shared memory, after the header and the scratch areas

@@ -15,7 +15,7 @@ struct Preparer {
 
   // The bits of KDA's beta for token lane % 16.
   DEVICE uint32_t load_beta(const Step& step) const {
-    const gdn::GateView& beta = problem.plan.beta;
+    const delta::GateView& beta = problem.beta;
     const int row = lane_index() % kStep;
     const char* at = beta.data + uint64_t{beta.token_bytes} * (step.token + row) +
                      uint64_t{beta.head_bytes} * step.head;
@@ -74,7 +74,7 @@ struct Preparer {
   }
 
   DEVICE void prepare(const Step& step, uint32_t n, uint32_t slot_offset) const {
-    const Call& args = problem.args;
+    const Args& args = problem.args;
     const LogGates gates{shared, scratch()};
     gates.start_loading(args, step);
     const uint32_t beta_bits = load_beta(step);

@@ -12,7 +12,7 @@
 namespace kda {
 
 using Element = variant::Element;
-using gdn::StatePlace;
+using scheduler::StatePlace;
 
 constexpr int kOrders = 32;
 constexpr int kNoMore = -1;  // as a length
@@ -25,21 +25,21 @@ struct alignas(16) Step {
 
 struct Header {
   Step steps[kOrders];
-  gdn::Sequence sequences[32];
+  scheduler::Sequence sequences[32];
   Ring<kOrders> planned, prepared, consumed;
 
   DEVICE Step& step(uint32_t n) { return steps[n % kOrders]; }
 
-  template <class T>
-  DEVICE T& at(uint32_t offset) {
-    return *reinterpret_cast<T*>(reinterpret_cast<char*>(this) + offset);
+  template <class Value>
+  DEVICE Value& at(uint32_t offset) {
+    return *reinterpret_cast<Value*>(reinterpret_cast<char*>(this) + offset);
   }
 };
 
 // The first panel of a slot.
 struct Matrices {
   float t[2][kStep][8];  // the left and the right half, as TF32
-  Tile::Piece p[32];     // each lane's part, as a B operand
+  Tile::Piece p[32];     // each lane's part, as a right operand
   ColumnVector decay[kKeyPanels];
 };
 
@@ -56,7 +56,7 @@ DEVICE int first_block_row(const Problem& problem) {
   return 16 * problem.state_warps * (ptx::block_index() & (problem.plan.team_size - 1));
 }
 
-DEVICE gdn::StatePort<Call> state_port(const Problem& problem, int first_row) {
+DEVICE delta::StatePort<Traits> state_port(const Problem& problem, int first_row) {
   return {problem.args, problem.plan, first_row, kKeyDim / portable::kGroup};
 }
 

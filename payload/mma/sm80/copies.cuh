@@ -79,7 +79,7 @@ struct Strip {
   }
 
   // Keeps registers here for a while. A lane uses only its own pieces.
-  DEVICE void park(const Block (&blocks)[4]) const {
+  DEVICE void park(const Fragment (&blocks)[4]) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       own_piece(i) = {blocks[i][0], blocks[i][1], blocks[i][2], blocks[i][3]};
@@ -87,7 +87,7 @@ struct Strip {
   }
 
   // Takes two of them back. Their rows, from 16 * first on, are then free.
-  DEVICE void fetch_two(Block (&blocks)[4], int first) const {
+  DEVICE void fetch_two(Fragment (&blocks)[4], int first) const {
 #pragma unroll
     for (int i = first; i < first + 2; ++i) {
       const Piece piece = own_piece(i);

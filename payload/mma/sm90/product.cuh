@@ -20,36 +20,36 @@ DEVICE uint64_t describe_columns(const Tile* tiles, int step) {
 }
 
 // d = a b^T, both in shared memory.
-template <class T, int kTiles>
+template <class Element, int kTiles>
 DEVICE void start_abt(float (&d)[32], const Tile (&a)[kTiles], const Tile (&b)[kTiles]) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4 * kTiles; ++step) {
-    ptx::wgmma<T, false>(d, describe_columns(a, step), describe_columns(b, step), step > 0);
+    ptx::wgmma<Element, false>(d, describe_columns(a, step), describe_columns(b, step), step > 0);
   }
   ptx::wgmma_commit();
 }
 
 template <int kSteps>
-DEVICE void pin(Block (&blocks)[kSteps]) {
+DEVICE void pin(Fragment (&blocks)[kSteps]) {
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) ptx::pin(blocks[step]);
 }
 
 // d = a b^T or d += a b^T, with a in registers.
-template <class T>
-DEVICE void start_abt(float (&d)[32], const Block (&a)[4], const Tile& b, bool add) {
+template <class Element>
+DEVICE void start_abt(float (&d)[32], const Fragment (&a)[4], const Tile& b, bool add) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    ptx::wgmma<T, false>(d, a[step], describe_columns(&b, step), add || step > 0);
+    ptx::wgmma<Element, false>(d, a[step], describe_columns(&b, step), add || step > 0);
   }
   ptx::wgmma_commit();
 }
 
 // The same for a lower triangular b, whose upper right quarter is not read.
-template <class T>
-DEVICE void start_abt_lower(float (&d)[32], const Block (&a)[4], const Tile& b, bool add) {
+template <class Element>
+DEVICE void start_abt_lower(float (&d)[32], const Fragment (&a)[4], const Tile& b, bool add) {
   auto& halves = reinterpret_cast<float (&)[2][16]>(d);
   // Never read, but ptxas serialises the products if the second half is undefined.
   for (int i = 16; i < 32 && !add; ++i) d[i] = 0.0f;
@@ -59,19 +59,19 @@ DEVICE void start_abt_lower(float (&d)[32], const Block (&a)[4], const Tile& b, 
 #pragma unroll
     for (int step = 0; step < 2 + 2 * half; ++step) {
       const uint64_t rows = describe(&b, half * sizeof(Tile) / 2 + step * 32);
-      ptx::wgmma<T, false>(halves[half], a[step], rows, add || step > 0);
+      ptx::wgmma<Element, false>(halves[half], a[step], rows, add || step > 0);
     }
   }
   ptx::wgmma_commit();
 }
 
 // d += a b, with a in registers.
-template <class T>
-DEVICE void start_ab(float (&d)[64], const Block (&a)[4], const Tile (&b)[2]) {
+template <class Element>
+DEVICE void start_ab(float (&d)[64], const Fragment (&a)[4], const Tile (&b)[2]) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    ptx::wgmma<T, true>(d, a[step], describe(b, step * 16 * 128), true);
+    ptx::wgmma<Element, true>(d, a[step], describe(b, step * 16 * 128), true);
   }
   ptx::wgmma_commit();
 }

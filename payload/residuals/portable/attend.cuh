@@ -35,7 +35,7 @@ DEVICE void weigh_sources(const Parameters& p, const Team& team, int64_t token, 
   }
 }
 
-template <class T>
+template <class Element>
 DEVICE void attend(const Parameters& p) {
   constexpr int kSteps = 4;
   const Team team(p);
@@ -51,13 +51,13 @@ DEVICE void attend(const Parameters& p) {
     char* out = address_in(p.out, 0, token) + team.begin;
 #pragma unroll 1
     for (int query_tile = 0; query_tile < p.query_tiles; ++query_tile) {
-      sum_slices<T, false>(p, team, sources, queries, queries, query_tile);
+      sum_slices<Element, false>(p, team, sources, queries, queries, query_tile);
       team.sync();
       if (team.leads()) weigh_sources(p, team, token, query_tile);
       team.sync();
 #pragma unroll 1
       for (int step = 0; step * kStepBytes < team.bytes; step += kSteps) {
-        Mixture<T, kSteps> mixture(step, team.bytes);
+        Mixture<Element, kSteps> mixture(step, team.bytes);
         mixture.add(sources, 0, pair_in(weights[0]));  // Apart, it needs no zeros to start from.
 #pragma unroll 1
         for (int tile = 1; tile < p.source_tiles; ++tile) {

@@ -63,7 +63,7 @@ DEVICE void find_factors(const Parameters& p, const Team& team, int query_tile, 
 
 // A warp's slice of its team's sum of d w. An item is one step of one tile of queries. The first
 // few stay in registers; the others are added to the workspace token by token, where L2 holds them.
-template <class T>
+template <class Element>
 class QuerySums {
  public:
   DEVICE QuerySums(const Parameters& p, const Team& team) : p_(p), team_(team) {}
@@ -95,8 +95,8 @@ class QuerySums {
   }
 
  private:
-  using Terms = Mixture<T, 1>;
-  static constexpr int kColumns = Terms::kColumns, kHeld = sizeof(T) == 2 ? 5 : 4;
+  using Terms = Mixture<Element, 1>;
+  static constexpr int kColumns = Terms::kColumns, kHeld = sizeof(Element) == 2 ? 5 : 4;
 
   struct Item {
     int tile = 0, step = 0;
@@ -121,7 +121,7 @@ class QuerySums {
     const Terms place(item.step, team_.bytes);
     const int query = item.tile * kTileRows + pair_index();
     float* even = p_.query_sums + (int64_t{team_.number} * p_.query_count + query) * p_.width +
-                  (team_.begin + place.offset()) / sizeof(T);
+                  (team_.begin + place.offset()) / sizeof(Element);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       if (query + row >= p_.query_count || !place.inside(0)) return;
@@ -141,12 +141,12 @@ class QuerySums {
   float held_[kHeld][2][kColumns] = {};
 };
 
-template <class T>
+template <class Element>
 DEVICE void attend_backward(const Parameters& p) {
   const Team team(p);
   const Slices queries = team.load_queries();
   if (!team.has_work()) return;
-  QuerySums<T> query_sums(p, team);
+  QuerySums<Element> query_sums(p, team);
 
   const auto start = [&](int64_t token, int stage) {
     team.fetch(p.blocks, p.sources, token, stage, 0);
@@ -159,7 +159,7 @@ DEVICE void attend_backward(const Parameters& p) {
     for (int query_tile = 0; query_tile < p.query_tiles; ++query_tile) {
       const int query = lesser(query_tile * kTileRows + quad_index(), p.query_count - 1);
       const float grad_lse = team.leads() ? float_in(p.grad_lse, query, token) : 0;
-      sum_slices<T, true>(p, team, sources, queries, grads, query_tile);
+      sum_slices<Element, true>(p, team, sources, queries, grads, query_tile);
       team.sync();
       if (team.leads()) find_factors(p, team, query_tile, grad_lse);
       team.sync();
@@ -171,7 +171,7 @@ DEVICE void attend_backward(const Parameters& p) {
       const ptx::Float2 own = pair_in(team.shared<SourceScales>(p.shared.scales)[tile].own);
 #pragma unroll 1
       for (int step = 0; step * kStepBytes < team.bytes; ++step) {
-        Mixture<T, 1> mixture(step, team.bytes);
+        Mixture<Element, 1> mixture(step, team.bytes);
         const Factors* factors = team.shared<Factors>(p.shared.tables) + tile;
 #pragma unroll 1
         for (int from = 0; from < p.query_tiles; ++from, factors += p.source_tiles) {

@@ -84,12 +84,12 @@ class Team {
   // Every thread of the block must call this.
   DEVICE Slices load_queries() const {
     if (!p_.keep_queries) return {p_.queries.data + begin, p_.queries.row_stride, p_.query_count};
-    char* kept = block_memory() + begin;
-    if (index_ == 0) copy(p_.queries.data, p_.queries.row_stride, p_.query_count, kept);
+    char* resident = block_memory() + begin;
+    if (index_ == 0) copy(p_.queries.data, p_.queries.row_stride, p_.query_count, resident);
     ptx::commit_copies();
     ptx::wait_copies<0>();
     ptx::sync_block();
-    return {kept, p_.shared.pitch, p_.query_count};
+    return {resident, p_.shared.pitch, p_.query_count};
   }
 
   // Calls process(token, stage) for each of the team's tokens, once what start(token, stage)

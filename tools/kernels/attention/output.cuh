@@ -6,9 +6,9 @@
 
 namespace attention {
 
-template <class T>
-DEVICE T* row_address(const Tensor<3>& tensor, int token, int head) {
-  T* data = ptx::in_global_memory(static_cast<T*>(tensor.data));
+template <class Element>
+DEVICE Element* row_address(const Tensor<3>& tensor, int token, int head) {
+  Element* data = ptx::in_global_memory(static_cast<Element*>(tensor.data));
   return data + token * tensor.stride[0] + head * tensor.stride[1];
 }
 
@@ -49,19 +49,19 @@ DEVICE void store_rows(const float (&sums)[kCount], const float (&norms)[2], con
     Element* start = row_address<Element>(args.output, strip.token + own, strip.head);
     char* out = reinterpret_cast<char*>(start + first_column);
     // A row with no key is zeros even if the values that it skipped hold NaN.
-    const uint32_t kept = ptx::opaque(norms[row] == 0 ? 0 : ~0u);
+    const uint32_t live_bits = ptx::opaque(norms[row] == 0 ? 0 : ~0u);
 #pragma unroll
     for (int i = 2 * row; i < kCount; i += sizeof(Element) == 4 ? 4 : 8) {
       uint32_t first, second;
       if constexpr (sizeof(Element) == 4) {
-        first = ptx::to_bits(sums[i]) & kept;
-        second = ptx::to_bits(sums[i + 1]) & kept;
+        first = ptx::to_bits(sums[i]) & live_bits;
+        second = ptx::to_bits(sums[i + 1]) & live_bits;
       } else {
         const uint32_t left = ptx::pack<Element>(sums[i], sums[i + 1]);
         const uint32_t right = ptx::pack<Element>(sums[i + 4], sums[i + 5]);
         const uint32_t traded = ptx::shuffle(odd ? left : right, lane_index() ^ 1);
-        first = (odd ? traded : left) & kept;
-        second = (odd ? right : traded) & kept;
+        first = (odd ? traded : left) & live_bits;
+        second = (odd ? right : traded) & live_bits;
       }
       ptx::store_pair_if(out + column_of(i) * sizeof(Element), first, second,
                          column_of(i) < columns);

@@ -13,14 +13,12 @@ DEVICE Schedule& schedule_of(const Call<Args>& call) {
 
 DEVICE Entry* entries_of(Schedule& schedule) { return reinterpret_cast<Entry*>(&schedule + 1); }
 
-// Either side's offsets, as the arguments of a scan that cuts nothing.
+// Either side's offsets.
 struct Offsets {
   Tensor<1> cu_seqlens;
   int64_t tokens, sequences;
-  Tensor<1> prefix_lens = {};
-  static constexpr bool write_empty = false, even_segments = false;
-  static constexpr int segment_chunks = 0;
 };
+using OffsetScan = scheduler::SequenceScan<scheduler::BasicTraits<Offsets>>;
 
 // Sorts the sequences by the octave of their key count. Lane l keeps the tally of octave l.
 struct Tally {
@@ -59,10 +57,10 @@ DEVICE void make_schedule(const Call<Args>& call) {
   Tally tally;
 #pragma unroll 1
   for (int pass = 0; pass < 2; ++pass) {
-    gdn::SequenceScan<Offsets> q_scan{q_offsets, 0}, k_scan{k_offsets, 0};
+    OffsetScan q_scan{q_offsets, 0}, k_scan{k_offsets, 0};
     const int first_token = q_scan.end;
     while (!q_scan.done()) {
-      const gdn::Sequence q = q_scan.next(), k = k_scan.next();
+      const scheduler::Sequence q = q_scan.next(), k = k_scan.next();
       const int head_jobs = divide_up(divide_up(q.length, kStripRows) * call.group_heads, kStrips);
       const int jobs = head_jobs * kv_heads, keys = greater(k.length, 1);
       const int exponent = (ptx::to_bits(static_cast<float>(keys)) >> 23) - 127;

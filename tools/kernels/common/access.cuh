@@ -5,14 +5,14 @@
 #include "common/tensor.h"
 #include "ptx/number.cuh"
 
-template <class T>
-DEVICE T lesser(T a, T b) {
+template <class Value>
+DEVICE Value lesser(Value a, Value b) {
   return b < a ? b : a;
 }
 
 // A NaN in `a` comes through.
-template <class T>
-DEVICE T greater(T a, T b) {
+template <class Value>
+DEVICE Value greater(Value a, Value b) {
   return a < b ? b : a;
 }
 
@@ -71,18 +71,18 @@ DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
 }
 
 // Combines each lane's value with those of all lower lanes in its group of kLanes.
-template <int kLanes = 32, class T, class Combine>
-DEVICE T warp_scan(T value, Combine combine) {
+template <int kLanes = 32, class Value, class Combine>
+DEVICE Value warp_scan(Value value, Combine combine) {
   const int lane = ptx::opaque(lane_index()) % kLanes;
 #pragma unroll
   for (int distance = 1; distance < kLanes; distance *= 2) {
-    const T lower = ptx::shuffle_up(value, distance);
+    const Value lower = ptx::shuffle_up(value, distance);
     if (lane >= distance) value = combine(lower, value);
   }
   return value;
 }
 
-template <int kLanes = 32, class T>
-DEVICE T warp_running_sum(T value) {
-  return warp_scan<kLanes>(value, [](T a, T b) { return a + b; });
+template <int kLanes = 32, class Value>
+DEVICE Value warp_running_sum(Value value) {
+  return warp_scan<kLanes>(value, [](Value a, Value b) { return a + b; });
 }

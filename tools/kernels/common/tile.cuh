@@ -13,21 +13,22 @@ struct alignas(1024) Tile {
   uint16_t elements[64 * 64];
 
   // What lies `down` rows below `offset`, the bytes to a place in a row that is a multiple of 8.
-  template <class T>
-  DEVICE T& below(uint32_t offset, uint32_t down) {
-    return *reinterpret_cast<T*>(reinterpret_cast<char*>(elements) + (offset ^ down % 8 * 16) +
-                                 down * 128);
+  template <class Value>
+  DEVICE Value& below(uint32_t offset, uint32_t down) {
+    return *reinterpret_cast<Value*>(reinterpret_cast<char*>(elements) + (offset ^ down % 8 * 16) +
+                                     down * 128);
   }
 };
 
-// A block as the A operand of a matrix product: its 8 x 8 quarters, each lane holding columns
-// 2 * (lane % 4) and the next of row lane / 4. Eight consecutive accumulators pack into one.
-using Block = uint32_t[4];
+// A warp's copy of a block, as the left operand of a product: its 8 x 8 quarters, each lane holding
+// columns 2 * (lane % 4) and the next of row lane / 4. Eight consecutive accumulators pack into
+// one.
+using Fragment = uint32_t[4];
 enum Quarter { kTopLeft, kBottomLeft, kTopRight, kBottomRight };
 
 // This lane's address for moving block (row, column) of a tile, or that block's transpose.
 template <bool kTranspose>
-DEVICE uint32_t block_address(const Tile& tile, int row, int column) {
+DEVICE uint32_t fragment_address(const Tile& tile, int row, int column) {
   const int lane = lane_index();
   const int lower = (kTranspose ? lane / 16 : lane / 8) % 2;
   const int right = (kTranspose ? lane / 8 : lane / 16) % 2;
@@ -36,14 +37,14 @@ DEVICE uint32_t block_address(const Tile& tile, int row, int column) {
 }
 
 template <bool kTranspose = false>
-DEVICE void load_block(Block& block, const Tile& tile, int row, int column) {
-  ptx::load_matrices<kTranspose>(block, block_address<kTranspose>(tile, row, column));
+DEVICE void load_fragment(Fragment& block, const Tile& tile, int row, int column) {
+  ptx::load_matrices<kTranspose>(block, fragment_address<kTranspose>(tile, row, column));
 }
 
 template <bool kTranspose = false>
-DEVICE void store_block(const Block& block, Tile& tile, int row, int column) {
+DEVICE void store_fragment(const Fragment& block, Tile& tile, int row, int column) {
 #if PTX_ARCH >= 900
-  ptx::store_matrices<kTranspose>(block, block_address<kTranspose>(tile, row, column));
+  ptx::store_matrices<kTranspose>(block, fragment_address<kTranspose>(tile, row, column));
 #else
   const int lane = lane_index();
   uint32_t* upper = reinterpret_cast<uint32_t*>(&tile) + (16 * row + lane / 4) * 32 + lane % 4;
@@ -63,57 +64,57 @@ struct Strip {
   uint32_t first;
 
   DEVICE Strip(const Tile* tiles, int row)
-      : first(ptx::opaque(block_address<false>(*tiles, row, 0))) {}
+      : first(ptx::opaque(fragment_address<false>(*tiles, row, 0))) {}
 
   DEVICE uint32_t address(int column) const {
     return (first ^ column % 4 * 32) + column / 4 * sizeof(Tile);
   }
-  DEVICE void load(Block& block, int column) const {
+  DEVICE void load(Fragment& block, int column) const {
     ptx::load_matrices<false>(block, address(column));
   }
-  DEVICE void store(const Block& block, int column) const {
+  DEVICE void store(const Fragment& block, int column) const {
     ptx::store_matrices<false>(block, address(column));
   }
 };
 
-// A block as the B operand of a matrix product: each quarter is transposed in its place.
-struct RightBlock {
-  Block quarters;
+// A block as the right operand of a matrix product: each quarter is transposed in its place.
+struct RightFragment {
+  Fragment quarters;
 
   DEVICE void load(const Tile& tile, int row, int column) {
-    ptx::load_matrices<true>(quarters, block_address<false>(tile, row, column));
+    ptx::load_matrices<true>(quarters, fragment_address<false>(tile, row, column));
   }
 };
 
 // Rounds the accumulators of column block `column`.
-template <class T, int kCount>
-DEVICE void pack_block(Block& block, const float (&sums)[kCount], int column) {
+template <class Element, int kCount>
+DEVICE void pack_fragment(Fragment& block, const float (&sums)[kCount], int column) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    block[i] = ptx::pack<T>(sums[8 * column + 2 * i], sums[8 * column + 2 * i + 1]);
+    block[i] = ptx::pack<Element>(sums[8 * column + 2 * i], sums[8 * column + 2 * i + 1]);
   }
 }
 
 // One number for each of a tile's 64 columns, ordered so that a lane reads the four that it needs
 // for a block at once.
 struct ColumnVector {
-  struct alignas(16) Share {
+  struct alignas(16) Fragment {
     ptx::Float2 halves[2];
 
     DEVICE ptx::Float2 of_quarter(int quarter) const { return halves[quarter / 2]; }
   };
-  Share shares[4][4];
+  Fragment fragments[4][4];
 
-  DEVICE Share of_block(int column) const { return shares[column][lane_index() % 4]; }
+  DEVICE Fragment of_block(int column) const { return fragments[column][lane_index() % 4]; }
 
   // Columns 2 * index and the next.
   DEVICE ptx::Float2& pair(uint32_t index) {
-    return shares[index / 8][index % 4].halves[index / 4 % 2];
+    return fragments[index / 8][index % 4].halves[index / 4 % 2];
   }
 
   // Columns first + offset and the next, where `first` is a multiple of 4 and `offset` is 0 or 2.
   DEVICE ptx::Float2& pair_from(uint32_t first, int offset) {
-    return shares[first / 16][first / 2 % 4 + offset / 2].halves[first / 8 % 2];
+    return fragments[first / 16][first / 2 % 4 + offset / 2].halves[first / 8 % 2];
   }
 
   DEVICE float& operator[](uint32_t column) {

@@ -6,7 +6,9 @@
 #include "ptx/matrix.cuh"
 #include "scheduler/sequences.cuh"
 
-namespace gdn {
+namespace delta {
+
+using namespace scheduler;
 
 template <int kMostKeyDim>
 struct SliceFixUp {
@@ -102,30 +104,32 @@ struct SliceFixUp {
   }
 };
 
-// The grid is a whole number of crews, which take the sequences with middle segments in turn.
-template <int kMostKeyDim, class Args>
-DEVICE void fix_up_slices(const Args& args, const LaunchPlan& plan) {
+// The grid is `groups` fix-up groups, which take the sequences with middle segments in turn.
+template <int kMostKeyDim, class Traits>
+DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups) {
   using FixUp = SliceFixUp<kMostKeyDim>;
-  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.kept.row};
+  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.state_layout.row};
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
 
-  const int slices = args.value_dim / 16, heads = args.heads, crews = args.fix_up_crews;
+  const int slices = args.value_dim / 16, heads = args.heads;
   const int slice = ptx::block_index() % slices, head = ptx::block_index() / slices % heads;
   int until_own = ptx::block_index() / slices / heads;
-  for (SequenceScan<Args> scan{args, 0}; !scan.done();) {
+  for (SequenceScan<Traits> scan{args, 0}; !scan.done();) {
     const Sequence s = scan.next();
     for (uint32_t lanes = ptx::ballot(s.segments > 2); lanes; lanes &= lanes - 1, --until_own) {
       if (until_own > 0) continue;
-      until_own = crews;
+      until_own = groups;
       const int lane = ptx::lowest_bit(lanes);
       const int64_t first = int64_t{ptx::shuffle(s.first_cut, lane)} * heads + head;
-      auto kept = [&](int64_t index) { return plan.states + index * plan.kept.elements; };
-      fix_up.walk(kept(plan.first_cut_state + first) + 16 * slice * plan.kept.row,
-                  kept(plan.first_transition + first), int64_t{heads} * plan.kept.elements,
-                  ptx::shuffle(s.segments, lane) - 1);
+      auto state_at = [&](int64_t index) {
+        return plan.states + index * plan.state_layout.elements;
+      };
+      fix_up.walk(state_at(plan.first_cut_state + first) + 16 * slice * plan.state_layout.row,
+                  state_at(plan.first_transition + first),
+                  int64_t{heads} * plan.state_layout.elements, ptx::shuffle(s.segments, lane) - 1);
     }
   }
 }
 
-}  // namespace gdn
+}  // namespace delta

@@ -1,4 +1,4 @@
-// T precompute: T = (I - N)^-1, with N strictly lower triangular.
+// T precompute: T = (I - A)^-1, with A strictly lower triangular.
 //
 // The 8 x 8 blocks on the diagonal come from substitution, pairs of them merge, and the rest follows
 // by block substitution. These are exact methods: power series, though cheaper, explode on repeated
@@ -11,7 +11,7 @@
 
 #include "common/tile.cuh"
 
-namespace gdn {
+namespace delta {
 namespace inverse {
 
 // Each lane takes two columns of one block, and the result replaces the block.
@@ -22,12 +22,12 @@ DEVICE void invert_eights(Tile& tile) {
   uint32_t x[8];
 #pragma unroll
   for (int row = 0; row < 8; ++row) {
-    const Tile::Piece n = tile.below<Tile::Piece>(block, row);
+    const Tile::Piece a = tile.below<Tile::Piece>(block, row);
     x[row] = pair == row / 2 ? kOne << (row % 2 * 16) : 0;
 #pragma unroll
     for (int m = 0; m < row; ++m) {
-      x[row] = m % 2 ? ptx::add_multiple_fp16<1>(x[row], x[m], n.pairs[m / 2])
-                     : ptx::add_multiple_fp16<0>(x[row], x[m], n.pairs[m / 2]);
+      x[row] = m % 2 ? ptx::add_multiple_fp16<1>(x[row], x[m], a.pairs[m / 2])
+                     : ptx::add_multiple_fp16<0>(x[row], x[m], a.pairs[m / 2]);
     }
   }
   ptx::sync_warp();
@@ -37,35 +37,35 @@ DEVICE void invert_eights(Tile& tile) {
 }
 
 // Two diagonal blocks at once. The inverse of [[P, 0], [-C, Q]] has Q^-1 C P^-1 in its corner.
-DEVICE void merge_eights(Block& a, Block& b) {
-  const Block inner = {ptx::transpose_matrix(a[kTopLeft]), 0, 0,
+DEVICE void merge_eights(Fragment& a, Fragment& b) {
+  const Fragment inner = {ptx::transpose_matrix(a[kTopLeft]), 0, 0,
                        ptx::transpose_matrix(b[kTopLeft])};
   uint32_t a_inner_t = 0, b_inner_t = 0;
   ptx::mma_fp16(a_inner_t, b_inner_t, inner, a[kBottomLeft], b[kBottomLeft]);
-  const Block outer = {a[kBottomRight], 0, 0, b[kBottomRight]};
+  const Fragment outer = {a[kBottomRight], 0, 0, b[kBottomRight]};
   a[kBottomLeft] = b[kBottomLeft] = a[kTopRight] = b[kTopRight] = 0;
   ptx::mma_fp16(a[kBottomLeft], b[kBottomLeft], outer, a_inner_t, b_inner_t);
 }
 
 // sum += a b
-DEVICE void add_product(Block& sum, const Block& a, const RightBlock& b) {
+DEVICE void add_product(Fragment& sum, const Fragment& a, const RightFragment& b) {
   ptx::mma_fp16(sum[kTopLeft], sum[kBottomLeft], a, b.quarters[kTopLeft], b.quarters[kBottomLeft]);
   ptx::mma_fp16(sum[kTopRight], sum[kBottomRight], a, b.quarters[kTopRight],
                 b.quarters[kBottomRight]);
 }
 
-// X_ij = (sum of X_im N_mj over j < m <= i) X_jj, one diagonal of blocks after another. A sum
+// X_ij = (sum of X_im A_mj over j < m <= i) X_jj, one diagonal of blocks after another. A sum
 // gathers where its result will be.
-DEVICE void substitute_blocks(Block (&x)[4][4], const Tile& tile) {
-  RightBlock n[4][3], diagonal[3];
+DEVICE void substitute_blocks(Fragment (&x)[4][4], const Tile& tile) {
+  RightFragment a[4][3], diagonal[3];
 #pragma unroll
   for (int distance = 0; distance < 3; ++distance) {
 #pragma unroll
     for (int i = 3; i > distance; --i) {
 #pragma unroll
       for (int m = i - distance, j = m - 1; j >= 0; --j) {
-        if (distance == 0) n[m][j].load(tile, m, j);
-        add_product(x[i][j], x[i][m], n[m][j]);
+        if (distance == 0) a[m][j].load(tile, m, j);
+        add_product(x[i][j], x[i][m], a[m][j]);
       }
     }
 #pragma unroll
@@ -75,7 +75,7 @@ DEVICE void substitute_blocks(Block (&x)[4][4], const Tile& tile) {
                         ptx::transpose_matrix(x[j][j][kBottomLeft]), 0,
                         ptx::transpose_matrix(x[j][j][kBottomRight])}};
       }
-      Block result = {};
+      Fragment result = {};
       add_product(result, x[j + distance + 1][j], diagonal[j]);
       for (int quarter = 0; quarter < 4; ++quarter) x[j + distance + 1][j][quarter] = result[quarter];
     }
@@ -98,12 +98,12 @@ struct ThirdEntries {
     return tile.below<uint32_t>(4 * lane, (2 * lane + below) % 64);
   }
 
-  // The tile holds T inside the diagonal blocks of 8, and N below them.
-  DEVICE void compute(Tile& n) {
+  // The tile holds T inside the diagonal blocks of 8, and A below them.
+  DEVICE void compute(Tile& tile) {
     const uint32_t lane = ptx::opaque(lane_index());
-    const float one = ptx::unpack<ptx::Fp16>(entries(n, lane, 1)).x;
-    const ptx::Float2 two = ptx::unpack<ptx::Fp16>(entries(n, lane, 2));
-    const float three = ptx::unpack<ptx::Fp16>(entries(n, lane, 3)).y;
+    const float one = ptx::unpack<ptx::Fp16>(entries(tile, lane, 1)).x;
+    const ptx::Float2 two = ptx::unpack<ptx::Fp16>(entries(tile, lane, 2));
+    const float three = ptx::unpack<ptx::Fp16>(entries(tile, lane, 3)).y;
     const float next_one = ptx::shuffle(one, (lane + 1) % 32);
     const float link = lane % 4 == 3 ? two.y : 0.0f;
     pair = ptx::pack<ptx::Bf16>(carry(one, two.x + link * one),
@@ -125,16 +125,16 @@ DEVICE constexpr bool is_bf16(ptx::Fp16) { return false; }
 
 }  // namespace inverse
 
-// One warp replaces N, in fp16, by T as Element. What lies on or above the diagonal is ignored,
+// One warp replaces A, in fp16, by T as Element. What lies on or above the diagonal is ignored,
 // and blocks above it are not written.
 template <class Element>
 DEVICE void invert_in_place(Tile& tile) {
   constexpr bool kBf16 = inverse::is_bf16(Element{});
   inverse::invert_eights(tile);
 
-  Block x[4][4] = {};
+  Fragment x[4][4] = {};
 #pragma unroll
-  for (int b = 0; b < 4; ++b) load_block(x[b][b], tile, b, b);
+  for (int b = 0; b < 4; ++b) load_fragment(x[b][b], tile, b, b);
   inverse::merge_eights(x[3][3], x[2][2]);
   inverse::merge_eights(x[1][1], x[0][0]);
   inverse::substitute_blocks(x, tile);
@@ -145,17 +145,17 @@ DEVICE void invert_in_place(Tile& tile) {
   for (int distance = 0; distance < 4; ++distance) {
 #pragma unroll
     for (int j = 0; j + distance < 4; ++j) {
-      Block& t = x[j + distance][j];
+      Fragment& t = x[j + distance][j];
 #pragma unroll
       for (int quarter = 0; quarter < 4 && kBf16; ++quarter) {
         if (distance == 0 && quarter == kTopRight) continue;
         const ptx::Float2 wide = ptx::unpack<ptx::Fp16>(t[quarter]);
         t[quarter] = ptx::pack<ptx::Bf16>(wide.x, wide.y);
       }
-      store_block(t, tile, j + distance, j);
+      store_fragment(t, tile, j + distance, j);
     }
   }
   if constexpr (kBf16) thirds.store(tile);
 }
 
-}  // namespace gdn
+}  // namespace delta

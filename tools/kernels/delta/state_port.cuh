@@ -4,11 +4,11 @@
 #include "delta/state_io.cuh"
 #include "mma/sm80/product.cuh"
 
-namespace gdn {
+namespace delta {
 
-template <class Args>
+template <class Traits>
 struct StatePort {
-  const Args& args;
+  const typename Traits::Args& args;
   const LaunchPlan& plan;
   int first_row;
   int groups;  // of columns
@@ -33,8 +33,8 @@ struct StatePort {
   // The other formats and strides go group by group, which keeps their code short.
   template <bool kStore, int kCount>
   DEVICE void move_state(float (&state)[kCount], StateView view) const {
-    if (view.dtype == DType::kFloat32 && view.column_stride == 1 && view.row_stride % 2 == 0 &&
-        reinterpret_cast<uint64_t>(view.data) % 8 == 0) {
+    if (view.dtype == DType::kFloat32 &&
+        HAS_PAIRS(view.data, sizeof(float), view.column_stride, view.row_stride)) {
       return move_dense<kStore>(state, view);
     }
 #pragma unroll 1
@@ -57,19 +57,19 @@ struct StatePort {
       return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
     }
     await_hand_over(plan, place, first_row);
-    move_state<false>(state, view_of(args, plan, place, head));
+    move_state<false>(state, view_of<Traits>(args, plan, place, head));
   }
 
   template <int kCount>
   DEVICE void store(float (&state)[kCount], StatePlace place, int head) const {
-    move_state<true>(state, view_of(args, plan, place, head));
+    move_state<true>(state, view_of<Traits>(args, plan, place, head));
     announce_hand_over(plan, place, first_row);
   }
 
   // Starts fetching an initial state into L2, if its rows are dense.
   DEVICE void prefetch(StatePlace place, int head) const {
     if (place.kind != StatePlace::kInitial || args.initial_state.stride[3] != 1) return;
-    const StateView view = view_of(args, plan, place, head);
+    const StateView view = view_of<Traits>(args, plan, place, head);
     const int bytes = element_bytes(view.dtype), lane = ptx::opaque(lane_index());
     const char* row = view.data + (first_row + lane / 2) * view.row_stride * bytes;
     const int row_bytes = portable::kGroup * groups * bytes;
@@ -80,4 +80,4 @@ struct StatePort {
   }
 };
 
-}  // namespace gdn
+}  // namespace delta

@@ -8,36 +8,29 @@
 #include "host/ffi.h"
 #include "scheduler/plan.h"
 
-namespace gdn {
+namespace scheduler {
 
 template <class Args>
 int64_t most_chunks(const Args& args) {
   return (args.tokens / kChunk + args.sequences) * args.heads;
 }
 
-template <class Args>
-void check_problem(const Args& args, DType element) {
+// The device counts tokens, costs and slots in 32 bits.
+template <class Traits>
+void check_batch(const typename Traits::Args& args) {
   using ffi::require;
-  for (const Tensor<3>* tensor : {&args.q, &args.k, &args.v, &args.output}) {
-    require(tensor->dtype == element, "q, k, v and output must all be ", element);
-  }
-  for (const int64_t heads : {args.q_heads, args.k_heads, args.v_heads}) {
-    require(heads > 0 && args.heads > 0 && args.heads % heads == 0, heads, " heads do not divide ",
-            args.heads);
-  }
-  // The device counts tokens and costs in 32 bits.
   require(args.tokens < (int64_t{1} << 31) - 2 * kChunk && args.heads <= 1 << 15 &&
               most_chunks(args) <= 1 << 25,
           "the batch is too large");
-  require(
-      std::max({args.initial_slots, args.output_slots, args.checkpoint_slots}) < int64_t{1} << 31,
-      "a state pool has too many slots");
-  require(args.gate_mode != kRawGate || (args.a_log.present && args.dt_bias.present),
-          "raw gates need a_log and dt_bias");
-  require(args.checkpoint_every >= 0 && args.checkpoint_every % kChunk == 0,
-          "checkpoint_every must be a multiple of 64");
-  require(args.checkpoint_every == 0 || args.checkpoint_starts >= args.sequences,
-          "checkpoint_cu_starts needs an entry for each sequence");
+  int64_t slots = std::max(args.initial_slots, args.output_slots);
+  if constexpr (Traits::kCheckpoints) {
+    slots = std::max(slots, args.checkpoint_slots);
+    require(args.checkpoint_every >= 0 && args.checkpoint_every % kChunk == 0,
+            "checkpoint_every must be a multiple of 64");
+    require(args.checkpoint_every == 0 || args.checkpoint_starts >= args.sequences,
+            "checkpoint_cu_starts needs an entry for each sequence");
+  }
+  require(slots < int64_t{1} << 31, "a state pool has too many slots");
 }
 
 // No cu_seqlens and prefix_lens can give more cuts. A prefix adds up to 63 tokens to a sequence.
@@ -56,62 +49,59 @@ inline uint64_t fresh_token() {
 }
 
 template <class Args>
-GateView view_gate(const Tensor<2>& gate, const Args& args) {
-  const int bytes = ffi::info(gate.dtype).bits / 8;
-  const uint64_t token_bytes = args.tokens > 1 ? gate.stride[0] * bytes : 0;
-  const uint64_t head_bytes = gate.data && args.heads > 1 ? gate.stride[1] * bytes : 0;
-  ffi::require((token_bytes | head_bytes) >> 32 == 0, "a gate's strides must be below 4 GiB");
-  return {static_cast<const char*>(gate.data), static_cast<uint32_t>(token_bytes),
-          static_cast<uint32_t>(head_bytes)};
+void check_chunk_cost(const Args& args, int64_t cost) {
+  ffi::require(args.job_cost >= 0 && cost > 0 && std::max(args.job_cost, cost) <= 1 << 10 &&
+                   (args.job_cost + cost) * most_chunks(args) <= 31 << 25,
+               "the plan's costs are out of range");
 }
 
-template <class Args>
-LaunchPlan checked_plan(const Args& args, KeptLayout kept, int64_t counters = 0) {
+// For a call that has passed check_batch.
+template <class Traits>
+LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_layout,
+                        int64_t counters = 0) {
   using ffi::require;
-  const int64_t team_size = args.team_heads * (int64_t{1} << args.split_values);
-  require(args.team_heads > 0 && args.heads % args.team_heads == 0 && args.blocks > 0 &&
+  int64_t team_heads = 1, cut_states = 0;
+  if constexpr (Traits::kHeadTeams) team_heads = args.team_heads;
+  const int64_t team_size = team_heads * (int64_t{1} << args.split_values);
+  require(team_heads > 0 && args.heads % team_heads == 0 && args.blocks > 0 &&
               args.blocks <= 1 << 16 && args.blocks % team_size == 0,
           "the plan's teams do not fit the heads and blocks");
-  require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.shortest_part >= 0 &&
-              args.rounds >= 1 && args.rounds <= (args.segment_chunks > 0 ? 3 : 1),
-          "the plan's segments and rounds disagree");
-  require(args.job_cost >= 0 && std::min(args.output_cost, args.summary_cost) > 0 &&
-              std::max({args.job_cost, args.output_cost, args.summary_cost}) <= 1 << 10 &&
-              (args.job_cost + std::max(args.output_cost, args.summary_cost)) * most_chunks(args) <=
-                  31 << 25,
-          "the plan's costs are out of range");
+  require(args.shortest_part >= 0, "the plan's shortest part is negative");
+  check_chunk_cost(args, args.output_cost);
+  if constexpr (Traits::kCuts) {
+    require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.rounds >= 1 &&
+                args.rounds <= (args.segment_chunks > 0 ? 3 : 1),
+            "the plan's segments and rounds disagree");
+    check_chunk_cost(args, args.summary_cost);
+    cut_states = most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
+  }
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
-  const int64_t cut_states =
-      most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
-  const int64_t state_bytes = (hand_overs + 2 * cut_states) * kept.elements * sizeof(float);
-  const int64_t bytes = state_bytes + (hand_overs * kept.warps + counters) * sizeof(uint64_t);
+  const int64_t state_bytes = (hand_overs + 2 * cut_states) * state_layout.elements * sizeof(float);
+  const int64_t bytes =
+      state_bytes + (hand_overs * state_layout.warps + counters) * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
           " bytes, but the plan needs ", bytes);
 
   char* workspace = static_cast<char*>(args.workspace.data);
   LaunchPlan plan{};
-  plan.g = view_gate(args.g, args);
-  plan.beta = view_gate(args.beta, args);
-  plan.gate_mode = args.g.present ? static_cast<GateMode>(args.gate_mode) : kLinearGate;
-  plan.beta_is_logit = args.beta.present && args.beta_is_logit;
   plan.scale = args.scale;
   plan.teams = args.blocks / team_size;
   plan.team_size = team_size;
-  plan.head_groups = args.heads / args.team_heads;
+  plan.head_groups = args.heads / team_heads;
   plan.by_team_size = divisor(team_size);
   plan.by_head_groups = divisor(plan.head_groups);
   plan.to_q_head = divisor(args.heads / args.q_heads);
   plan.to_k_head = divisor(args.heads / args.k_heads);
   plan.to_v_head = divisor(args.heads / args.v_heads);
   plan.flags = reinterpret_cast<uint64_t*>(workspace + state_bytes);
-  plan.counters = plan.flags + hand_overs * kept.warps;
+  plan.counters = plan.flags + hand_overs * state_layout.warps;
   plan.token = fresh_token();
   plan.states = reinterpret_cast<float*>(workspace);
-  plan.kept = kept;
+  plan.state_layout = state_layout;
   plan.first_cut_state = hand_overs;
   plan.first_transition = hand_overs + cut_states;
   return plan;
 }
 
-}  // namespace gdn
+}  // namespace scheduler

@@ -4,7 +4,7 @@
 // A job is one pass over one segment for one group of heads. A team of blocks takes it, a block
 // for each head or half head, so that they read the same q and k at the same time.
 //
-// A job dearer than an even share gets a team to itself. The others are laid end to end and the
+// A job longer than an even share gets a team to itself. The others are laid end to end and the
 // line is cut into equal shares. Where a cut falls inside a job, the later share starts with that
 // job's first chunks and hands the state over to the earlier share, which ends with the rest. No
 // job is longer than a share, so the state is ready when it is needed (McNaughton's rule).
@@ -13,13 +13,13 @@
 #include "scheduler/rounds.cuh"
 #include "scheduler/sequences.cuh"
 
-namespace gdn {
+namespace scheduler {
 
 enum class Pass : int32_t {
   kOutputs,
   kFromZero,    // N: the state that a segment leaves, starting from zeros
   kTransition,  // M: the same with V = 0, starting from the identity
-  kSwap,        // no tokens: see hopper/swap.cuh
+  kSwap,        // no tokens: the slot carries states from one job to the next
   kEnd,         // no work is left
 };
 
@@ -40,21 +40,26 @@ struct JobRun {
   uint32_t cost;  // of one job
 };
 
-template <class Args>
-struct Shares {
-  const Args& args;
+template <class Traits>
+struct Scheduler {
+  const typename Traits::Args& args;
   const LaunchPlan& plan;
   Sequence (&batch)[32];  // in shared memory: registers are scarce
 
-  DEVICE SequenceScan<Args> scan() const { return {args, args.segment_chunks > 0, plan.most_lead}; }
-  DEVICE bool holds_middle(int lane) const { return args.segment_chunks > 0 && lane % 2 == 0; }
+  DEVICE SequenceScan<Traits> scan() const {
+    return {args, has_cuts<Traits>(args), plan.most_lead};
+  }
+  DEVICE bool summarising() const { return Traits::kCuts && summarises(plan); }
+  DEVICE bool holds_middle(int lane) const { return has_cuts<Traits>(args) && lane % 2 == 0; }
 
   DEVICE JobRun run_of(const Sequence& s, int lane) const {
     JobRun run{0, s.segment_chunks, static_cast<int>(args.output_cost), 0};
     if (holds_middle(lane)) {
-      run.jobs = greater(s.segments - 2, 0) * (summarises(plan) ? 2 : 1);
-      if (summarises(plan)) run.chunk_cost = args.summary_cost;
-    } else if (summarises(plan)) {
+      run.jobs = greater(s.segments - 2, 0) * (summarising() ? 2 : 1);
+      if constexpr (Traits::kCuts) {
+        if (summarising()) run.chunk_cost = args.summary_cost;
+      }
+    } else if (summarising()) {
       run.jobs = s.segments > 1;
       run.chunks += s.lead;
     } else {
@@ -71,8 +76,8 @@ struct Shares {
     JobPart part{Pass::kOutputs, 0,         static_cast<int>(job) - nth * plan.head_groups, 0,
                  run.chunks,     run.chunks};
     if (!holds_middle(lane)) {
-      part.segment = summarises(plan) ? 0 : s.segments - 1;
-    } else if (summarises(plan)) {
+      part.segment = summarising() ? 0 : s.segments - 1;
+    } else if (summarising()) {
       part.segment = 1 + nth / 2;
       part.pass = nth % 2 ? Pass::kTransition : Pass::kFromZero;
     } else {
@@ -91,19 +96,19 @@ struct Shares {
     return 2 * overhang >= run.cost ? run.chunks : 0;
   }
 
-  // A stretch of the line of cheap jobs, measured in cost, or one place in the line of dear ones.
-  struct Share {
-    uint32_t dear_above;
-    uint32_t dear;  // As a bool it takes two registers.
+  // A stretch of the line of short jobs, measured in cost, or one place in the line of long ones.
+  struct WorkRange {
+    uint32_t long_above;
+    uint32_t is_long;  // As a bool it takes two registers.
     uint32_t begin, end;
   };
 
   // Calls visit(this lane's run) for each batch of sequences, and returns the last offset. Most
-  // calls have one batch, which is read only once: `kept` is then its last offset.
+  // calls have one batch, which is read only once: `known_end` is then its last offset.
   template <class Visit>
-  DEVICE int for_each_batch(int kept, Visit visit) const {
-    SequenceScan<Args> sequences{args, args.segment_chunks > 0, plan.most_lead, 0, kept};
-    const bool read = kept < 0 || args.sequences > 32 >> sequences.lane_shift;
+  DEVICE int for_each_batch(int known_end, Visit visit) const {
+    SequenceScan<Traits> sequences{args, has_cuts<Traits>(args), plan.most_lead, 0, known_end};
+    const bool read = known_end < 0 || args.sequences > 32 >> sequences.lane_shift;
     if (read) sequences.end = sequences.offset(0);
     do {
       if (ptx::ballot(read)) batch[lane_index()] = sequences.next();
@@ -114,34 +119,34 @@ struct Shares {
     return sequences.end;
   }
 
-  // The first round counts every job as cheap, to find what is dear.
-  DEVICE Share own_share(int& last_offset) const {
+  // The first scan counts every job as short, to find what is long.
+  DEVICE WorkRange own_range(int& last_offset) const {
     const uint32_t teams = plan.teams, team = divide(own_block(plan), plan.by_team_size);
     constexpr uint32_t kUnknown = ~0u;
 #pragma unroll 1
-    for (uint32_t dear_above = ptx::shuffle(kUnknown, 0);;) {
-      uint32_t jobs = 0, dear_jobs = 0, cheap_cost = 0, longest = 0;
+    for (uint32_t long_above = ptx::shuffle(kUnknown, 0);;) {
+      uint32_t jobs = 0, long_jobs = 0, short_cost = 0, longest = 0;
       last_offset = for_each_batch(last_offset, [&](const JobRun& run) {
-        const bool dear = run.cost > dear_above;
+        const bool is_long = run.cost > long_above;
         jobs += run.jobs;
-        dear_jobs += dear ? run.jobs : 0;
-        cheap_cost += dear ? 0 : run.jobs * run.cost;
-        longest = greater(longest, dear ? 0 : run.cost);
+        long_jobs += is_long ? run.jobs : 0;
+        short_cost += is_long ? 0 : run.jobs * run.cost;
+        longest = greater(longest, is_long ? 0 : run.cost);
       });
       // The first blocks are spread over the card, and the last crowd into a corner of it.
       if (ptx::warp_sum(jobs) <= teams) return {0, true, team, team + 1};
 
       // Shares run against the block order, so that a block waits only for one that was started
       // before it, and only for the first thing that one does.
-      const uint32_t place = teams - 1 - team, first_cheap = ptx::warp_sum(dear_jobs);
-      if (place < first_cheap) return {dear_above, true, place, place + 1};
-      const uint32_t even = divide_up(ptx::warp_sum(cheap_cost), teams - first_cheap);
+      const uint32_t place = teams - 1 - team, first_short = ptx::warp_sum(long_jobs);
+      if (place < first_short) return {long_above, true, place, place + 1};
+      const uint32_t even = divide_up(ptx::warp_sum(short_cost), teams - first_short);
       const uint32_t length = greater(even, ptx::warp_max(longest));
-      if (dear_above != kUnknown || length == even) {
-        return {dear_above, false, (place - first_cheap) * length,
-                (place - first_cheap + 1) * length};
+      if (long_above != kUnknown || length == even) {
+        return {long_above, false, (place - first_short) * length,
+                (place - first_short + 1) * length};
       }
-      dear_above = even;
+      long_above = even;
     }
   }
 
@@ -150,26 +155,26 @@ struct Shares {
   DEVICE int for_each_part(Visit visit) const {
     // The shuffles keep the compiler from making a copy of the scan for each use.
     int last_offset = ptx::shuffle(-1, 0);
-    const Share share = own_share(last_offset);
+    const WorkRange range = own_range(last_offset);
     uint32_t position = 0;
     return for_each_batch(last_offset, [&](const JobRun& own_run) {
-      const bool in_line = (own_run.cost > share.dear_above) == share.dear;
-      const uint32_t extent = in_line ? own_run.jobs * (share.dear ? 1 : own_run.cost) : 0;
+      const bool in_line = (own_run.cost > range.long_above) == range.is_long;
+      const uint32_t extent = in_line ? own_run.jobs * (range.is_long ? 1 : own_run.cost) : 0;
       const uint32_t stop = position + warp_running_sum(extent);
       const uint32_t own_start = stop - extent;
       position = ptx::shuffle(stop, 31);
 
       // Each lane keeps where the next job of its run begins.
-      const uint32_t behind = greater(share.begin, own_start) - own_start;
-      uint32_t job = share.dear ? behind : behind / greater(own_run.cost, 1u);
-      uint32_t begin = own_start + job * (share.dear ? 1 : own_run.cost);
-      const uint32_t limit = stop > share.begin ? lesser(stop, share.end) : 0;
+      const uint32_t behind = greater(range.begin, own_start) - own_start;
+      uint32_t job = range.is_long ? behind : behind / greater(own_run.cost, 1u);
+      uint32_t begin = own_start + job * (range.is_long ? 1 : own_run.cost);
+      const uint32_t limit = stop > range.begin ? lesser(stop, range.end) : 0;
       while (const uint32_t lanes = ptx::ballot(begin < limit)) {
         const int lane = ptx::lowest_bit(lanes);
         const JobRun run = run_of(batch[lane], lane);
-        const uint32_t width = share.dear ? 1 : run.cost, start = ptx::shuffle(begin, lane);
+        const uint32_t width = range.is_long ? 1 : run.cost, start = ptx::shuffle(begin, lane);
         JobPart part = whole_job(batch[lane], run, lane, ptx::shuffle(job, lane));
-        trim(part, run, start, start + width, share);
+        trim(part, run, start, start + width, range);
         if (lane_index() == lane) {
           ++job;
           begin += width;
@@ -183,7 +188,8 @@ struct Shares {
   // and at most one job for each team.
   template <class Visit>
   DEVICE int for_own_job(Visit visit) const {
-    SequenceScan<Args, true> sequences{args, 0};
+    static_assert(!Traits::kCuts && !Traits::kCheckpoints);
+    SequenceScan<Traits> sequences{args, 0};
     const Sequence all = sequences.next();
     const uint32_t team = divide(ptx::block_index(), plan.by_team_size);
     const int index = divide(team, plan.by_head_groups);
@@ -199,14 +205,14 @@ struct Shares {
 
   // Leaves this share's part of a job that lies from `begin` to `end` in the line.
   DEVICE void trim(JobPart& part, const JobRun& run, uint32_t begin, uint32_t end,
-                   const Share& share) const {
-    part.last = end >= share.end;
-    if (begin >= share.begin && end <= share.end) return;
-    const bool first = begin < share.begin;
-    const int split = chunks_before_hand_over(run, end - (first ? share.begin : share.end));
+                   const WorkRange& range) const {
+    part.last = end >= range.end;
+    if (begin >= range.begin && end <= range.end) return;
+    const bool first = begin < range.begin;
+    const int split = chunks_before_hand_over(run, end - (first ? range.begin : range.end));
     if (first) part.end = split;
     else part.begin = split;
   }
 };
 
-}  // namespace gdn
+}  // namespace scheduler

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "delta/cpu/gate_math.h"
+#include "gdn/prefill/traits.h"
 #include "generated/gdn_cpu_args.h"
-#include "scheduler/plan.h"
 
 namespace gdn::cpu {
 

@@ -1,7 +1,7 @@
 // Generated from tools/kernels/gdn/prefill/hopper/gram.cuh. Do not edit.
 // The Gram warpgroup. With D_ij = c_i / c_j on and below the diagonal and 0 above it:
 //
-//   N = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
+//   A = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
 //
 // Warp w holds rows 16 w to 16 w + 15, and each lane two of them.
 #pragma once
@@ -17,7 +17,7 @@ struct Gram {
   using Element = typename Config::Element;
   static constexpr int kWarpgroup = 128;
 
-  Shared& shared;
+  SharedStorage& shared;
   const LaunchPlan& plan;
   int warp;
   uint32_t first, stride;  // the chunks that this warpgroup takes
@@ -26,10 +26,10 @@ struct Gram {
   // This lane's upper row. The lower one is two floats on.
   DEVICE float* own_rows(ColumnVector& vector) const {
     const uint32_t row = ptx::opaque(lane_index()) / 4;
-    return &vector.shares[warp][row / 2].halves[0].x + row % 2;
+    return &vector.fragments[warp][row / 2].halves[0].x + row % 2;
   }
 
-  // What this lane's rows bring to N and P.
+  // What this lane's rows bring to A and P.
   struct Rows {
     RowFactors log;    // of what they share
     RowFactors query;  // P's further factor
@@ -64,33 +64,33 @@ struct Gram {
     const Strip strip(stage.squares, warp);
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const uint32_t triangle = ptx::opaque(below > 0 ? ~0u : below == 0 ? 0xffffu : 0);
-    ColumnVector::Share next = gates.column_log.of_block(0);
+    ColumnVector::Fragment next = gates.column_log.of_block(0);
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
       if (column == 2 && warp < 2) {
         if constexpr (kOutputs) {
-          strip.store({}, 4 + 2);  // P follows N, four blocks on
+          strip.store({}, 4 + 2);  // P follows A, four blocks on
           strip.store({}, 4 + 3);
         }
         break;
       }
-      const ColumnVector::Share column_logs = next;
+      const ColumnVector::Fragment column_logs = next;
       if (column < 3) next = gates.column_log.of_block(column + 1);
-      Block n, p;
+      Fragment a, p;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const int lower = quarter % 2, i = 8 * column + 2 * quarter;
         const ptx::Float2 logs = column_logs.of_quarter(quarter);
         const float x = ptx::exp2(rows.log[lower] - logs.x),
                     y = ptx::exp2(rows.log[lower] - logs.y);
-        n[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * x, -kk[i + 1] * y);
+        a[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * x, -kk[i + 1] * y);
         if constexpr (kOutputs) {
           const float factor = rows.query[lower];
           p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
         }
       }
-      // The inverse ignores the upper part of N's diagonal blocks, and zeroes the blocks above.
-      strip.store(n, column);
+      // The inverse ignores the upper part of A's diagonal blocks, and zeroes the blocks above.
+      strip.store(a, column);
       if constexpr (kOutputs) {
         const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
         const uint32_t some = column % 2 == 0 || column <= warp ? ~0u : 0;
@@ -108,7 +108,7 @@ struct Gram {
   DEVICE void multiply_and_square(float (&qk)[32], RowFactors& squares, const Tile (&q)[2],
                                   const Tile (&k)[2]) const {
     const Strip strip(q, warp);
-    Block halves[2][4];
+    Fragment halves[2][4];
 #pragma unroll
     for (int column = 0; column < 8; ++column) strip.load(halves[column / 4][column % 4], column);
     for (auto& half : halves) hopper::pin(half);

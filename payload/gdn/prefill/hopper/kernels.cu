@@ -4,8 +4,8 @@
 //
 //   planner    1 warp     finds the block's share of the work, lists its chunks and their gates
 //   loader     1 thread   copies K, Q and V in and the outputs out, by TMA
-//   Gram       4 warps    N and P, from K K^T and Q K^T
-//   inverters  2 warps    T from N
+//   Gram       4 warps    A and P, from K K^T and Q K^T
+//   inverters  2 warps    T from A
 //   state      8 warps    the recurrence itself
 //
 // With V split between two blocks, four state warps suffice, and the other four take every second
@@ -56,7 +56,7 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
 
 template <class Config>
 DEVICE void run_chunks(const Parameters& parameters) {
-  Shared& shared = ptx::shared_memory<Shared>();
+  SharedStorage& shared = ptx::shared_memory<SharedStorage>();
   const Problem& problem = parameters.problem;
   const int group = warp_index() / 4, warp = warp_index() % 4;
   // The planner has much to do before it needs a barrier, so it does not wait for them here.
@@ -73,8 +73,8 @@ DEVICE void run_chunks(const Parameters& parameters) {
     if (!Config::kDirect && summarises(problem.plan)) return report_summarised(problem);
     const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
     if (group == 0 && (first > 0 || end < tokens)) {
-      zero_rows(problem.args, problem.plan, 0, first, 32 * warp + lane_index(), 128);
-      zero_rows(problem.args, problem.plan, end, tokens, 32 * warp + lane_index(), 128);
+      zero_rows(problem.args, problem.plan, 0, first, 32 * warp + lane_index(), 128, kHeadDim);
+      zero_rows(problem.args, problem.plan, end, tokens, 32 * warp + lane_index(), 128, kHeadDim);
     }
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();

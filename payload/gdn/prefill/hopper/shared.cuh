@@ -35,11 +35,11 @@ struct Stage {
   Tile v[2];  // the output replaces it
   Tile squares[2];
 
-  DEVICE Tile& t() { return squares[0]; }  // N, then T
+  DEVICE Tile& t() { return squares[0]; }  // A, then T
   DEVICE Tile& p() { return squares[1]; }
 };
 
-struct Shared {
+struct SharedStorage {
   Tile keys[kKeyStages][2];
   Stage stages[kStages];
   Gates gate_slots[kPlanDepth];
@@ -61,7 +61,7 @@ struct Shared {
   Ring<kKeyStages> keys_loaded;
   Ring<kKeyStages> queries_loaded;
   Ring<kKeyStages> values_loaded;
-  Ring<kKeyStages> gram_ready;  // N, P and the gates with the norms folded in
+  Ring<kKeyStages> gram_ready;  // A, P and the gates with the norms folded in
   Ring<kKeyStages> queries_used;
   Ring<kKeyStages> inverse_ready;
   Ring<kKeyStages> consumed;
@@ -100,6 +100,6 @@ struct Shared {
   }
 };
 
-static_assert(sizeof(Shared) <= kSharedBytes);
+static_assert(sizeof(SharedStorage) <= kSharedBytes);
 
 }  // namespace gdn

@@ -4,13 +4,13 @@
 // while they go on. Moving both with their own loads and stores takes them over two chunks' time.
 #pragma once
 
-#include "delta/state_io.cuh"
 #include "gdn/prefill/hopper/shared.cuh"
+#include "gdn/prefill/hopper/states.cuh"
 
 namespace gdn {
 
 // A state warpgroup's 64 rows take two pairs of tiles, with 32 columns in a tile.
-DEVICE Tile* state_tiles(Shared& shared, uint32_t n, int group, int pair) {
+DEVICE Tile* state_tiles(SharedStorage& shared, uint32_t n, int group, int pair) {
   Stage& stage = shared.stage(n);
   return group == 0 ? (pair == 0 ? shared.k(n) : stage.q) : (pair == 0 ? stage.v : stage.squares);
 }
@@ -20,7 +20,7 @@ DEVICE ptx::Coordinates state_coordinates(int slot, int head, int half, int pair
   return {128 * pair, 0, 0, 16 * head + 8 * half, slot};
 }
 
-DEVICE void swap_rows(StateRows& state, Shared& shared, uint32_t n, int group, int warp) {
+DEVICE void swap_rows(StateRows& state, SharedStorage& shared, uint32_t n, int group, int warp) {
   const bool incoming = shared.chunk(n).source.kind != StatePlace::kRegisters;
   const bool outgoing = shared.chunk(n).sinks[0].kind != StatePlace::kRegisters;
   const uint32_t lane = ptx::opaque(lane_index()), row = lane / 4 % 4 * 2 + lane / 16;

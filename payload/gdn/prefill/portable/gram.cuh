@@ -1,9 +1,9 @@
 // Generated from tools/kernels/gdn/prefill/portable/gram.cuh. Do not edit.
 // The two Gram warps. With D_ij = c_i / c_j on and below the diagonal and 0 above it:
 //
-//   N = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
+//   A = -(D * K K^T) diag(beta)        P = scale * (D * Q K^T) diag(beta)
 //
-// One loads K and forms N, the other loads Q and forms P. They run the same instructions, since
+// One loads K and forms A, the other loads Q and forms P. They run the same instructions, since
 // the instruction cache has no room for two copies.
 #pragma once
 
@@ -18,7 +18,7 @@ template <class Config>
 struct Gram {
   using Element = typename Config::Element;
 
-  const Shared& shared;
+  const SharedStorage& shared;
   const Args& args;
   const LaunchPlan& plan;
   bool queries;  // or keys
@@ -94,8 +94,8 @@ struct Gram {
       }
 #pragma unroll
       for (int column = 0; column <= row; ++column) {
-        const ColumnVector::Share column_logs = gates.column_log.of_block(column);
-        Block block = {};
+        const ColumnVector::Fragment column_logs = gates.column_log.of_block(column);
+        Fragment block = {};
 #pragma unroll
         for (int quarter = 0; quarter < 4; ++quarter) {
           if (row == column && quarter == kTopRight) continue;
@@ -106,7 +106,7 @@ struct Gram {
           block[quarter] = queries ? ptx::pack<Element>(x, y) : ptx::pack<ptx::Fp16>(x, y);
           if (row == column && quarter != kBottomLeft) block[quarter] &= triangle;
         }
-        store_block(block, tile, queries ? column : row, queries ? row : column);
+        store_fragment(block, tile, queries ? column : row, queries ? row : column);
       }
     }
   }

@@ -2,11 +2,13 @@
 // The portable kernels' parameters. Shared by host and device.
 #pragma once
 
+#include "gdn/prefill/traits.h"
 #include "generated/gdn_portable_args.h"
 #include "generated/gdn_portable_variant.h"
-#include "scheduler/plan.h"
 
 namespace gdn {
+
+using Traits = PrefillTraits<Args>;
 
 // Every warp gets as many registers as a state warp needs: 168 for K up to 128, else 255.
 constexpr int kMostStateWarps = variant::kMostKeyDim == 128 ? 8 : 4;
@@ -29,6 +31,7 @@ struct SharedLayout {
 
 struct Problem {
   Args args;
+  GateInputs gates;
   LaunchPlan plan;
   SharedLayout layout;
   int32_t state_warps;  // in each block

@@ -23,7 +23,7 @@ DEVICE void load_rows(Columns (&panels)[kPanels], const TensorMap& map, int toke
 
 // The warp that loads keys also claims the jobs. It does so as late as it can, when it has started
 // a job's last block, which keeps the blocks' shares even.
-DEVICE void load_blocks(Shared& shared, const Parameters& parameters, bool keys) {
+DEVICE void load_blocks(SharedStorage& shared, const Parameters& parameters, bool keys) {
   const TensorMap& map = keys ? parameters.k : parameters.v;
   Stream& stream = keys ? shared.keys : shared.values;
   auto& slots = keys ? shared.k : shared.v;
@@ -55,7 +55,7 @@ DEVICE void load_blocks(Shared& shared, const Parameters& parameters, bool keys)
 }
 
 // One thread.
-DEVICE void load_queries(Shared& shared, const TensorMap& map) {
+DEVICE void load_queries(SharedStorage& shared, const TensorMap& map) {
   ptx::prefetch_map(map);
   for (uint32_t number = 0;; ++number) {
     shared.claimed.wait(number);

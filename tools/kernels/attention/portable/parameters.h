@@ -1,4 +1,4 @@
-// The generic attention kernel's block. Shared by host and device.
+// The portable attention kernel's block. Shared by host and device.
 #pragma once
 
 #include "attention/schedule.h"

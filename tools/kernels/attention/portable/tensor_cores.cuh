@@ -51,7 +51,7 @@ struct TensorCores {
   }
 
   // Adds a b^T to the eight sums of a block.
-  DEVICE static void multiply(float* sums, const Block& a, const Block& b) {
+  DEVICE static void multiply(float* sums, const Fragment& a, const Fragment& b) {
     ptx::mma<Element>(sums, a, b[kTopLeft], b[kTopRight]);
     ptx::mma<Element>(sums + 4, a, b[kBottomLeft], b[kBottomRight]);
   }
@@ -69,11 +69,11 @@ struct TensorCores {
     for (int panel = 0; panel < panels; ++panel) {
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
-        Block queries, keys;
-        load_block(queries, q()[panel], warp, step);
+        Fragment queries, keys;
+        load_fragment(queries, q()[panel], warp, step);
 #pragma unroll
         for (int column = 0; column < 4; ++column) {
-          load_block(keys, k()[panel], column, step);
+          load_fragment(keys, k()[panel], column, step);
           multiply(s + 8 * column, queries, keys);
         }
       }
@@ -81,9 +81,9 @@ struct TensorCores {
   }
 
   DEVICE void add_values(float (&o)[32 * kMostPanels], const float (&s)[kKeys / 2], int key) const {
-    Block weights[4];
+    Fragment weights[4];
 #pragma unroll
-    for (int step = 0; step < 4; ++step) pack_block<Element>(weights[step], s, step);
+    for (int step = 0; step < 4; ++step) pack_fragment<Element>(weights[step], s, step);
     await_copies();
     if (key + kKeys < job.keys) copy_block(k(), args.k, key + kKeys);
 #pragma unroll
@@ -91,8 +91,8 @@ struct TensorCores {
       if (panel >= panels) break;
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
-        Block values;
-        load_block<true>(values, v()[panel], i / 4, i % 4);
+        Fragment values;
+        load_fragment<true>(values, v()[panel], i / 4, i % 4);
         multiply(o + 32 * panel + 8 * (i % 4), weights[i / 4], values);
       }
     }

@@ -11,7 +11,7 @@ constexpr int kLaneColumns = kHeadSize / kRowLanes;
 using Columns = float[kLaneColumns];
 
 // The lanes take turns at runs of kRun columns, so that each access of theirs covers whole lines.
-template <class T, int kRun>
+template <class Format, int kRun>
 class RowPart {
  public:
   // For a dense row, aligned to 16 bytes.
@@ -31,7 +31,7 @@ class RowPart {
   DEVICE void gather(const char* row, int lane, int64_t stride) {
 #pragma unroll
     for (int i = 0; i < kLaneColumns; ++i) {
-      const T element = *reinterpret_cast<const T*>(row + column(i, lane) * stride);
+      const Format element = *reinterpret_cast<const Format*>(row + column(i, lane) * stride);
       word(i) = shift(i) == 0 ? element.bits : word(i) | uint32_t{element.bits} << shift(i);
     }
   }
@@ -39,7 +39,7 @@ class RowPart {
   DEVICE void scatter(char* row, int lane, int64_t stride) {
 #pragma unroll
     for (int i = 0; i < kLaneColumns; ++i) {
-      reinterpret_cast<T*>(row + column(i, lane) * stride)->bits = word(i) >> shift(i);
+      reinterpret_cast<Format*>(row + column(i, lane) * stride)->bits = word(i) >> shift(i);
     }
   }
 
@@ -47,8 +47,9 @@ class RowPart {
 #pragma unroll
     for (int i = 0; i < kLaneColumns; i += 2) {
       ptx::Float2 pair;
-      if constexpr (sizeof(T) == 4) pair = {ptx::from_bits(word(i)), ptx::from_bits(word(i + 1))};
-      else pair = ptx::unpack<T>(word(i) >> shift(i));
+      if constexpr (sizeof(Format) == 4)
+        pair = {ptx::from_bits(word(i)), ptx::from_bits(word(i + 1))};
+      else pair = ptx::unpack<Format>(word(i) >> shift(i));
       values[i] = pair.x;
       values[i + 1] = pair.y;
     }
@@ -57,10 +58,10 @@ class RowPart {
   DEVICE void narrow(const Columns& values) {
 #pragma unroll
     for (int i = 0; i < kLaneColumns; ++i) {
-      if constexpr (sizeof(T) == 4) {
+      if constexpr (sizeof(Format) == 4) {
         word(i) = ptx::to_bits(values[i]);
       } else if (i % 2 == 0) {
-        const uint32_t pair = ptx::pack<T>(values[i], values[i + 1]);
+        const uint32_t pair = ptx::pack<Format>(values[i], values[i + 1]);
         word(i) = shift(i) == 0 ? pair : word(i) | pair << shift(i);
       }
     }
@@ -69,16 +70,16 @@ class RowPart {
  private:
   static constexpr int kRuns = kLaneColumns / kRun;
 
-  struct alignas(kRun * sizeof(T)) Run {
-    uint32_t words[kRun * sizeof(T) / 4];
+  struct alignas(kRun * sizeof(Format)) Run {
+    uint32_t words[kRun * sizeof(Format) / 4];
   };
 
   static DEVICE int column(int i, int lane) {
     return (i / kRun * kRowLanes + lane) * kRun + i % kRun;
   }
 
-  static DEVICE int shift(int i) { return i * sizeof(T) % 4 * 8; }
-  DEVICE uint32_t& word(int i) { return runs_[i / kRun].words[i % kRun * sizeof(T) / 4]; }
+  static DEVICE int shift(int i) { return i * sizeof(Format) % 4 * 8; }
+  DEVICE uint32_t& word(int i) { return runs_[i / kRun].words[i % kRun * sizeof(Format) / 4]; }
 
   Run runs_[kRuns] = {};
 };

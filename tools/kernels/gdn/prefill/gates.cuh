@@ -3,6 +3,7 @@
 
 #include "common/tile.cuh"
 #include "delta/gate_math.cuh"
+#include "gdn/prefill/traits.h"
 #include "ptx/tma.cuh"
 #include "scheduler/chunks.cuh"
 
@@ -56,11 +57,11 @@ struct HeadGates {
 };
 
 template <class Args>
-DEVICE HeadGates find_head_gates(const Args& args, const LaunchPlan& plan, uint32_t head) {
+DEVICE HeadGates find_head_gates(const Args& args, const GateInputs& inputs, uint32_t head) {
   auto find = [&](const GateView& gate, DType dtype) -> HeadGate {
     return {gate.data + uint64_t{head} * gate.head_bytes, gate.token_bytes, dtype};
   };
-  return {find(plan.g, args.g.dtype), find(plan.beta, args.beta.dtype)};
+  return {find(inputs.g, args.g.dtype), find(inputs.beta, args.beta.dtype)};
 }
 
 struct RawGates {
@@ -93,21 +94,22 @@ DEVICE RawGates load_gates(const HeadGates& head, const Chunk& chunk, int tokens
 // Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps
 // the other company.
 template <class Args>
-DEVICE void compute_gates(Gates* gates, const Args& args, const LaunchPlan& plan,
-                          const Chunk& chunk, const RawGates& raw, const HeadDecay& head) {
+DEVICE void compute_gates(Gates* gates, const Args& args, const GateInputs& inputs,
+                          const LaunchPlan& plan, const Chunk& chunk, const RawGates& raw,
+                          const HeadDecay& head) {
   float logs[kLaneTokens], betas[kLaneTokens];
   for (int i = 0; i < kLaneTokens; ++i) {
     logs[i] = decode(raw.g[i], args.g.dtype);
     betas[i] = decode(raw.beta[i], args.beta.dtype);
   }
-  if (plan.gate_mode == kRawGate) {
+  if (inputs.mode == kRawGate) {
     for (float& g : logs) g = log2_of_raw_gate(g, head);
-  } else if (plan.gate_mode == kLogGate) {
+  } else if (inputs.mode == kLogGate) {
     for (float& g : logs) g *= kLog2E;
   } else {
     for (float& g : logs) g = log2_near_one(g, g - 1.0f);
   }
-  if (plan.beta_is_logit) {
+  if (inputs.beta_is_logit) {
     for (float& beta : betas) beta = sigmoid(beta);
   }
   const int first = first_own_token();

@@ -19,7 +19,7 @@ using Patch = float[2][4];
 
 class DecayedProducts {
  public:
-  DEVICE DecayedProducts(const Call& args, Tile& slot, const LogGates& gates)
+  DEVICE DecayedProducts(const Args& args, Tile& slot, const LogGates& gates)
       : args_(args), slot_(slot), gates_(gates) {}
 
   // Replaces b, q and k in the slot by E, Q and K. `erased` gets the Gram product of erasers and
@@ -70,7 +70,7 @@ class DecayedProducts {
 
   // As matrix operands, the even tokens are rows or columns 0 to 7 and the odd ones 8 to 15.
   DEVICE static void add_gram(float (&sums)[8], const Four (&rows)[2], const Four (&columns)[2]) {
-    const Block a = {rows[0].pairs[0], rows[1].pairs[0], rows[0].pairs[1], rows[1].pairs[1]};
+    const Fragment a = {rows[0].pairs[0], rows[1].pairs[0], rows[0].pairs[1], rows[1].pairs[1]};
     portable::add_abt<Element>(
         sums, a,
         {{columns[0].pairs[0], columns[0].pairs[1], columns[1].pairs[0], columns[1].pairs[1]}});
@@ -83,8 +83,8 @@ class DecayedProducts {
     for (uint32_t block = 0; block < kKeyDim / 16; ++block) {
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
-        Block a;
-        load_block(a, slot_, (which ? kKeysPanels : kQueryPanels) + block / 4, block % 4);
+        Fragment a;
+        load_fragment(a, slot_, (which ? kKeysPanels : kQueryPanels) + block / 4, block % 4);
         portable::add_abt<Element>(sums[which], a,
                                    {a[kTopLeft], a[kTopRight], a[kBottomLeft], a[kBottomRight]});
       }
@@ -96,7 +96,7 @@ class DecayedProducts {
       const int which = i / 2, token = i % 2;
       const float upper = ptx::shuffle(sums[which][token], first + 4 * token);
       const float lower = ptx::shuffle(sums[which][6 + token], first + 4 * token);
-      factors[which][token] = gdn::reciprocal_norm(lane_ < 16 ? upper : lower);
+      factors[which][token] = delta::reciprocal_norm(lane_ < 16 ? upper : lower);
     }
     ptx::sync_warp();  // Other lanes will now overwrite what this one has read.
   }
@@ -171,7 +171,7 @@ class DecayedProducts {
     }
   }
 
-  const Call& args_;
+  const Args& args_;
   Tile& slot_;
   const LogGates& gates_;
   const uint32_t lane_ = ptx::opaque(lane_index());

@@ -4,8 +4,8 @@
 //   O = scale * (S Q^T + U P^T)
 //   S = S diag(decay) + U K
 //
-// E, Q and K already carry the gates. Tokens are columns, so each result is the next product's A
-// operand and stays in registers.
+// E, Q and K already carry the gates. Tokens are columns, so each result is the next product's
+// left operand and stays in registers.
 #pragma once
 
 #include "kda/portable/shared.cuh"
@@ -28,11 +28,11 @@ struct Recurrence {
                                 const Matrices& matrices) {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      Block rounded;
-      pack_block<Element>(rounded, s, block);
+      Fragment rounded;
+      pack_fragment<Element>(rounded, s, block);
       portable::add_product<Element>(erased, rounded, &slot, kEraserPanels + block / 4, block % 4);
       portable::add_product<Element>(o, rounded, &slot, kQueryPanels + block / 4, block % 4);
-      const ColumnVector::Share decay = matrices.decay[block / 4].of_block(block % 4);
+      const ColumnVector::Fragment decay = matrices.decay[block / 4].of_block(block % 4);
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         s[8 * block + 2 * quarter] *= decay.of_quarter(quarter).x;
@@ -43,18 +43,18 @@ struct Recurrence {
 
   // In TF32, which spares both operands a rounding to 16 bits. Its k index is free to follow the
   // accumulators' order, as long as T's does too.
-  DEVICE void solve(Block& u, const Sums& erased, const Tile& slot,
+  DEVICE void solve(Fragment& u, const Sums& erased, const Tile& slot,
                     const Matrices& matrices) const {
     // With no branch, the whole step can be scheduled as one.
     const bool gated = problem.args.write_gate.present;
     const uint32_t block = warp + (gated ? problem.state_warps : 0);
-    Block v, w;
-    load_block<true>(v, slot, kValuePanels + warp / 4, warp % 4);
-    load_block<true>(w, slot, kValuePanels + block / 4, block % 4);
+    Fragment v, w;
+    load_fragment<true>(v, slot, kValuePanels + warp / 4, warp % 4);
+    load_fragment<true>(w, slot, kValuePanels + block / 4, block % 4);
     float sums[2][4] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      Block r;
+      Fragment r;
 #pragma unroll
       for (int lower = 0; lower < 2; ++lower) {
         const int quarter = 2 * half + lower;
@@ -78,9 +78,9 @@ struct Recurrence {
   // The outputs pass through the warp's own columns of v, to be turned into rows.
   DEVICE void store_outputs(Sums& o, Tile& slot, const Step& step) const {
     for (float& sum : o) sum *= problem.plan.scale;
-    Block rounded;
-    pack_block<Element>(rounded, o, 0);
-    store_block<true>(rounded, slot, kValuePanels + warp / 4, warp % 4);
+    Fragment rounded;
+    pack_fragment<Element>(rounded, o, 0);
+    store_fragment<true>(rounded, slot, kValuePanels + warp / 4, warp % 4);
     ptx::sync_warp();
     const portable::Strip strip{slot, warp % 4, static_cast<uint32_t>(first_row())};
     const portable::Piece piece = strip.own_piece(kValuePanels + warp / 4);
@@ -93,7 +93,7 @@ struct Recurrence {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
     Sums erased = {}, o = {};
-    Block u;
+    Fragment u;
     read_state(erased, o, s, slot, matrices);
     solve(u, erased, slot, matrices);
     const Tile::Piece p = matrices.p[lane_index()];

@@ -9,7 +9,7 @@ namespace portable {
 // most that a variant takes, and skip the groups past the end.
 constexpr int kGroup = 32;
 
-// A block as the B operand, which takes its quarters row by row in neighbouring registers.
+// A block as the right operand, which takes its quarters row by row in neighbouring registers.
 struct Operand {
   uint32_t quarters[4];
 
@@ -17,22 +17,22 @@ struct Operand {
   template <bool kTranspose = false>
   DEVICE static Operand load(const Tile* tiles, uint32_t row, uint32_t column) {
     Operand b;
-    ptx::load_matrices<kTranspose>(b.quarters,
-                                   block_address<!kTranspose>(tiles[column / 4], row, column % 4));
+    ptx::load_matrices<kTranspose>(
+        b.quarters, fragment_address<!kTranspose>(tiles[column / 4], row, column % 4));
     return b;
   }
 };
 
 // sums += a b^T
 template <class Element>
-DEVICE void add_abt(float* sums, const Block& a, const Operand& b) {
+DEVICE void add_abt(float* sums, const Fragment& a, const Operand& b) {
   ptx::mma<Element>(sums, a, b.quarters[0], b.quarters[1]);
   ptx::mma<Element>(sums + 4, a, b.quarters[2], b.quarters[3]);
 }
 
 // sums += a B^T, or a B, for block (row, column) of tiles that lie side by side.
 template <class Element, bool kTransposed = true>
-DEVICE void add_product(float* sums, const Block& a, const Tile* tiles, int row, int column) {
+DEVICE void add_product(float* sums, const Fragment& a, const Tile* tiles, int row, int column) {
   add_abt<Element>(sums, a, Operand::load<!kTransposed>(tiles, row, column));
 }
 
@@ -50,8 +50,8 @@ struct Triangle {
       Operand b[4];
 #pragma unroll
       for (int row = 0; row < 4; ++row) {
-        Block a;
-        load_block(a, a_tiles[k / 4], row, k % 4);
+        Fragment a;
+        load_fragment(a, a_tiles[k / 4], row, k % 4);
         b[row] = Operand::load(b_tiles, row, k);
 #pragma unroll
         for (int column = 0; column <= row; ++column) {
@@ -70,8 +70,8 @@ DEVICE void sum_squares(const Tile* tiles, int blocks, Visit visit) {
   for (uint32_t k = 0; k < static_cast<uint32_t>(blocks); ++k) {
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
-      Block a;
-      load_block(a, tiles[k / 4], row, k % 4);
+      Fragment a;
+      load_fragment(a, tiles[k / 4], row, k % 4);
       add_abt<Element>(sums[row], a, {a[kTopLeft], a[kTopRight], a[kBottomLeft], a[kBottomRight]});
     }
   }

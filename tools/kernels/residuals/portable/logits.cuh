@@ -12,7 +12,7 @@ constexpr float kNoLogit = -3e38f;
 DEVICE int piece_offset(int i) { return i / 2 * kStepBytes + i % 2 * kPieceBytes; }
 
 // Leaves this warp's sums for one tile of queries and every tile of sources.
-template <class T, bool kBackward>
+template <class Element, bool kBackward>
 DEVICE void sum_slices(const Parameters& p, const Team& team, const Slices& sources,
                        const Slices& queries, const Slices& grads, int query_tile) {
   const int lane_offset = pair_index() * kPieceBytes;
@@ -25,9 +25,9 @@ DEVICE void sum_slices(const Parameters& p, const Team& team, const Slices& sour
     float dots[4] = {}, grad_dots[4] = {};
     const auto add_piece = [&](int offset, bool inside) {
       const auto load = [&](const char* row) {
-        return inside ? Piece<T>::load(row + offset) : Piece<T>{};
+        return inside ? Piece<Element>::load(row + offset) : Piece<Element>{};
       };
-      const Piece<T> source = load(x);
+      const Piece<Element> source = load(x);
       add_dots(dots, load(w), source, source);
       if constexpr (kBackward) add_dots(grad_dots, load(g), source, source);
     };

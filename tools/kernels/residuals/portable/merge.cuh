@@ -47,9 +47,9 @@ DEVICE void for_each_piece(const Team& team, Visit visit) {
   }
 }
 
-template <class T, bool kBackward>
+template <class Element, bool kBackward>
 DEVICE void merge(const Parameters& p) {
-  constexpr int kColumns = Piece<T>::kColumns, kPieces = kMergeLaneColumns / kColumns;
+  constexpr int kColumns = Piece<Element>::kColumns, kPieces = kMergeLaneColumns / kColumns;
   enum Row { kSource, kPrior, kGrad };
   const Team team(p);
   if (!team.has_work()) return;
@@ -57,10 +57,10 @@ DEVICE void merge(const Parameters& p) {
     return address_in(view, 0, token) + team.begin;
   };
 
-  Piece<T> query[kPieces] = {};
+  Piece<Element> query[kPieces] = {};
   float query_sums[kPieces][kColumns] = {};
   for_each_piece<kPieces>(
-      team, [&](int i, int at) { query[i] = Piece<T>::load(slice_of(p.queries, 0) + at); });
+      team, [&](int i, int at) { query[i] = Piece<Element>::load(slice_of(p.queries, 0) + at); });
   float next_lse = float_in(p.prior_lse, 0, team.number);
   int parity = 0;
 
@@ -78,16 +78,18 @@ DEVICE void merge(const Parameters& p) {
   team.for_each_token(start, [&](int64_t token, int stage) {
     const float lse = next_lse;
     next_lse = float_in(p.prior_lse, 0, lesser(token + p.all_teams, p.tokens - 1));
-    const auto load = [&](Row row, int at) { return Piece<T>::load(team.staged(stage, row) + at); };
+    const auto load = [&](Row row, int at) {
+      return Piece<Element>::load(team.staged(stage, row) + at);
+    };
 
     MergeSums sums = {};
     for_each_piece<kPieces>(team, [&](int i, int at) {
-      const Piece<T> x = load(kSource, at);
+      const Piece<Element> x = load(kSource, at);
 #pragma unroll
       for (int j = 0; j < kColumns; ++j)
         sums.dot += query[i][j] * x[j], sums.squares += x[j] * x[j];
       if constexpr (kBackward) {
-        const Piece<T> prior = load(kPrior, at), g = load(kGrad, at);
+        const Piece<Element> prior = load(kPrior, at), g = load(kGrad, at);
 #pragma unroll
         for (int j = 0; j < kColumns; ++j) sums.grad_dot += g[j] * (x[j] - prior[j]);
       }
@@ -103,20 +105,20 @@ DEVICE void merge(const Parameters& p) {
       char *grad_source = slice_of(p.grad_blocks, token),
            *grad_prior = slice_of(p.grad_prior, token);
       for_each_piece<kPieces>(team, [&](int i, int at) {
-        const Piece<T> x = load(kSource, at), g = load(kGrad, at);
+        const Piece<Element> x = load(kSource, at), g = load(kGrad, at);
         const auto of_source = [&](int j) {
           return weights.x * g[j] + c * query[i][j] + own * x[j];
         };
-        Piece<T>::of(of_source).store(grad_source + at);
-        Piece<T>::of([&](int j) { return weights.y * g[j]; }).store(grad_prior + at);
+        Piece<Element>::of(of_source).store(grad_source + at);
+        Piece<Element>::of([&](int j) { return weights.y * g[j]; }).store(grad_prior + at);
 #pragma unroll
         for (int j = 0; j < kColumns; ++j) query_sums[i][j] += c * x[j];
       });
     } else {
       char* out = slice_of(p.out, token);
       for_each_piece<kPieces>(team, [&](int, int at) {
-        const Piece<T> x = load(kSource, at), prior = load(kPrior, at);
-        Piece<T>::of([&](int j) {
+        const Piece<Element> x = load(kSource, at), prior = load(kPrior, at);
+        Piece<Element>::of([&](int j) {
           return weights.x * x[j] + weights.y * prior[j];
         }).store(out + at);
       });
@@ -125,7 +127,8 @@ DEVICE void merge(const Parameters& p) {
 
   if constexpr (kBackward) {
     for_each_piece<kPieces>(team, [&](int i, int at) {
-      float* sums = p.query_sums + int64_t{team.number} * p.width + (team.begin + at) / sizeof(T);
+      float* sums =
+          p.query_sums + int64_t{team.number} * p.width + (team.begin + at) / sizeof(Element);
 #pragma unroll
       for (int first = 0; first < kColumns; first += 4) {
         const auto piece = Piece<float>::of([&](int j) { return query_sums[i][first + j]; });

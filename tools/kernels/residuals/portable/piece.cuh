@@ -8,9 +8,9 @@ namespace residuals {
 
 constexpr float kLog2E = 1.4426950408889634f, kLn2 = 0.6931471805599453f;
 
-template <class T>
+template <class Element>
 struct alignas(kPieceBytes) Piece {
-  static constexpr int kColumns = kPieceBytes / sizeof(T);
+  static constexpr int kColumns = kPieceBytes / sizeof(Element);
 
   uint32_t words[4];
 
@@ -29,7 +29,7 @@ struct alignas(kPieceBytes) Piece {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if constexpr (kColumns == 4) piece.words[i] = ptx::to_bits(column(i));
-      else piece.words[i] = ptx::pack<T>(column(2 * i), column(2 * i + 1));
+      else piece.words[i] = ptx::pack<Element>(column(2 * i), column(2 * i + 1));
     }
     return piece;
   }
@@ -38,7 +38,7 @@ struct alignas(kPieceBytes) Piece {
     if constexpr (kColumns == 4) {
       return ptx::from_bits(words[column]);
     } else {
-      const ptx::Float2 pair = ptx::unpack<T>(words[column / 2]);
+      const ptx::Float2 pair = ptx::unpack<Element>(words[column / 2]);
       return column % 2 ? pair.y : pair.x;
     }
   }

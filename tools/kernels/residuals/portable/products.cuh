@@ -51,14 +51,15 @@ DEVICE void add_product(float (&d)[4], const float (&a)[4], Split b0, Split b1) 
 
 // Quad i brings pieces of row i of three tiles. A lane's d[0] and d[1] gain its entries of the
 // table of upper . right, and d[2] and d[3] those of lower . right.
-template <class T>
-DEVICE void add_dots(float (&d)[4], Piece<T> upper, Piece<T> lower, Piece<T> right) {
-  if constexpr (sizeof(T) == 2) {
+template <class Element>
+DEVICE void add_dots(float (&d)[4], Piece<Element> upper, Piece<Element> lower,
+                     Piece<Element> right) {
+  if constexpr (sizeof(Element) == 2) {
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
       const uint32_t a[4] = {upper.words[i], lower.words[i], upper.words[i + 1],
                              lower.words[i + 1]};
-      ptx::mma<T>(d, a, right.words[i], right.words[i + 1]);
+      ptx::mma<Element>(d, a, right.words[i], right.words[i + 1]);
     }
   } else {
     float own[4] = {};  // Tensor cores truncate their sums, which a long chain would show in fp32.
@@ -74,10 +75,10 @@ DEVICE void add_dots(float (&d)[4], Piece<T> upper, Piece<T> lower, Piece<T> rig
 
 // Weighted sums of rows, for kSteps steps. In each step a lane has piece `quad_index()` of two rows
 // from `pair_index()` on, both of what goes in and of what comes out.
-template <class T, int kSteps>
+template <class Element, int kSteps>
 class Mixture {
  public:
-  static constexpr int kColumns = Piece<T>::kColumns;
+  static constexpr int kColumns = Piece<Element>::kColumns;
 
   // From step `first` of a slice of `bytes`.
   DEVICE Mixture(int first, int bytes)
@@ -87,7 +88,7 @@ class Mixture {
   DEVICE void add(const Slices& rows, int tile, ptx::Float2 weights) {
     const int index = tile * kTileRows + pair_index();
     const char *even = rows.row(index), *odd = rows.row(index + 1);
-    Piece<T> x[kSteps], y[kSteps];
+    Piece<Element> x[kSteps], y[kSteps];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) x[step] = load(even, step), y[step] = load(odd, step);
 #pragma unroll
@@ -95,7 +96,7 @@ class Mixture {
 #pragma unroll
       for (int i = 0; i < kColumns; i += 2) {
         const float a[4] = {x[step][i], x[step][i + 1], y[step][i], y[step][i + 1]};
-        add_product<sizeof(T) == 2>(sums_[step][i / 2], a, weights.x, weights.y);
+        add_product<sizeof(Element) == 2>(sums_[step][i / 2], a, weights.x, weights.y);
       }
     }
   }
@@ -103,7 +104,7 @@ class Mixture {
   // Each row gains a multiple of the same row of a tile.
   DEVICE void add_own(const Slices& rows, int tile, ptx::Float2 factors) {
     for_each_piece([&](int step, int row) {
-      const Piece<T> x = load(rows.row(tile * kTileRows + pair_index() + row), step);
+      const Piece<Element> x = load(rows.row(tile * kTileRows + pair_index() + row), step);
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) at(step, row, i) += (row ? factors.y : factors.x) * x[i];
     });
@@ -114,7 +115,7 @@ class Mixture {
     const int index = tile * kTileRows + pair_index();
     char* even = first + index * pitch + offset_;
     for_each_piece([&](int step, int row) {
-      const auto piece = Piece<T>::of([&](int i) { return at(step, row, i); });
+      const auto piece = Piece<Element>::of([&](int i) { return at(step, row, i); });
       if (index + row < count && inside(step)) piece.store(even + row * pitch + step * kStepBytes);
     });
   }
@@ -133,8 +134,9 @@ class Mixture {
     for (int i = 0; i < 2 * kSteps; ++i) visit(i % kSteps, i / kSteps);
   }
 
-  DEVICE Piece<T> load(const char* row, int step) const {
-    return inside(step) ? Piece<T>::load(row + offset_ + step * kStepBytes) : Piece<T>{};
+  DEVICE Piece<Element> load(const char* row, int step) const {
+    return inside(step) ? Piece<Element>::load(row + offset_ + step * kStepBytes)
+                        : Piece<Element>{};
   }
 
   int offset_, bytes_;

@@ -5,7 +5,7 @@
 
 namespace residuals {
 
-template <class T>
+template <class Element>
 DEVICE void sum_query_gradient(const Parameters& p) {
   constexpr int kGroupThreads = kBlockThreads / kSumGroups;
   auto& parts = ptx::shared_memory<float[kSumGroups][kSumColumns]>();
@@ -32,9 +32,10 @@ DEVICE void sum_query_gradient(const Parameters& p) {
   float sum = 0;
 #pragma unroll 8
   for (int part = 0; part < kSumGroups; ++part) sum += parts[part][thread];
-  T& result = reinterpret_cast<T*>(address_in(p.grad_queries, index / p.width, 0))[index % p.width];
-  if constexpr (sizeof(T) == 4) result = sum;
-  else result.bits = ptx::pack<T>(sum, 0);
+  Element& result =
+      reinterpret_cast<Element*>(address_in(p.grad_queries, index / p.width, 0))[index % p.width];
+  if constexpr (sizeof(Element) == 4) result = sum;
+  else result.bits = ptx::pack<Element>(sum, 0);
 }
 
 }  // namespace residuals

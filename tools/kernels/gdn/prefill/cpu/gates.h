@@ -2,8 +2,8 @@
 #pragma once
 
 #include "delta/cpu/gate_math.h"
+#include "gdn/prefill/traits.h"
 #include "generated/gdn_cpu_args.h"
-#include "scheduler/plan.h"
 
 namespace gdn::cpu {
 

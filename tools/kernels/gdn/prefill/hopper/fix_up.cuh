@@ -21,12 +21,12 @@ struct FixUp {
   using Part = Four[2][2];  // two rows, 8 apart, of 8 neighbouring columns
 
   struct Buffers {
-    float transitions[kFixUpStages][kHeadDim][kKeptRow];
+    float transitions[kFixUpStages][kHeadDim][kWorkspaceRow];
     float rounded[2][32][kRoundedRow];  // the slice, for the next step
   };
-  static_assert(sizeof(Buffers) <= sizeof(Shared::keys) + sizeof(Shared::stages));
+  static_assert(sizeof(Buffers) <= sizeof(SharedStorage::keys) + sizeof(SharedStorage::stages));
 
-  Shared& shared;
+  SharedStorage& shared;
   const Args& args;
   const LaunchPlan& plan;
   int group, warp;
@@ -49,7 +49,7 @@ struct FixUp {
   }
 
   DEVICE void load(Part& part, float* rows) const {
-    for_each_four<kKeptRow>(part, rows, [](Four& own, Four& kept) { own = kept; });
+    for_each_four<kWorkspaceRow>(part, rows, [](Four& own, Four& stored) { own = stored; });
   }
 
   DEVICE void publish(Part& part) const {
@@ -76,8 +76,8 @@ struct FixUp {
     for (int k = 0; k < kHeadDim; k += 8) {
       uint32_t a[4];
       ptx::load_matrices<false>(a, ptx::shared_address(own_row) + k * sizeof(float));
-      const Four top = *reinterpret_cast<const Four*>(right + k * kKeptRow);
-      const Four bottom = *reinterpret_cast<const Four*>(right + (k + 4) * kKeptRow);
+      const Four top = *reinterpret_cast<const Four*>(right + k * kWorkspaceRow);
+      const Four bottom = *reinterpret_cast<const Four*>(right + (k + 4) * kWorkspaceRow);
       for (int i = 0; i < 4; ++i) ptx::mma_tf32(sums[i], a, nudge(top.of[i]), nudge(bottom.of[i]));
     }
     // Where little is forgotten, M is nearly the identity and alike in every segment. What TF32
@@ -85,7 +85,7 @@ struct FixUp {
     const float* diagonal = &m[own_column][own_column];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const float entry = diagonal[i * (kKeptRow + 1)];
+      const float entry = diagonal[i * (kWorkspaceRow + 1)];
       const float dropped = entry - ptx::from_bits(nudge(entry) & ~0x1fffu);
       for (int lower = 0; lower < 2; ++lower) {
         float& value = own[lower][i / 4].of[i % 4];
@@ -117,8 +117,8 @@ struct FixUp {
       ++step;
       publish(own);
       if (cut + 2 < cuts) start_loading(step + 1, matrix + (cut + 2) * stride);
-      for_each_four<kKeptRow>(own, rows + cut * stride,
-                              [](Four& four, Four& kept) { kept = four; });
+      for_each_four<kWorkspaceRow>(own, rows + cut * stride,
+                                   [](Four& four, Four& stored) { stored = four; });
     }
   }
 
@@ -135,7 +135,7 @@ struct FixUp {
   DEVICE int run() {
     const int heads = args.heads, shift = args.fix_up_rows == 16 ? 3 : 2;  // slices of a head
     int passed = 0, slice = -1;
-    for (SequenceScan<Args> sequences{args, 0, plan.most_lead}; !sequences.done();) {
+    for (SequenceScan<Traits> sequences{args, 0, plan.most_lead}; !sequences.done();) {
       const Sequence own = sequences.next();
       for (uint32_t lanes = ptx::ballot(own.segments > 2); lanes; lanes &= lanes - 1) {
         const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
@@ -147,10 +147,11 @@ struct FixUp {
         for (; slice < passed + (heads << shift); slice = draw_slice(true)) {
           const uint32_t head = (slice - passed) >> shift;
           const uint32_t first_row = slice * args.fix_up_rows % kHeadDim;
-          float* first = plan.states + (int64_t{first_cut} * heads + head) * kKeptElements;
-          walk(first + int64_t{plan.first_cut_state} * kKeptElements + first_row * kKeptRow,
-               first + int64_t{plan.first_transition} * kKeptElements,
-               int64_t{heads} * kKeptElements, cuts);
+          float* first = plan.states + (int64_t{first_cut} * heads + head) * kWorkspaceElements;
+          walk(first + int64_t{plan.first_cut_state} * kWorkspaceElements +
+                   first_row * kWorkspaceRow,
+               first + int64_t{plan.first_transition} * kWorkspaceElements,
+               int64_t{heads} * kWorkspaceElements, cuts);
         }
         passed += heads << shift;
       }
@@ -167,8 +168,8 @@ DEVICE void await_free_tiles(const Args& args) {
 }
 
 // The state warps' first job in the second round.
-DEVICE void fix_up_states(Shared& shared, const Problem& problem, int group, int warp) {
-  const auto& [args, plan] = problem;
+DEVICE void fix_up_states(SharedStorage& shared, const Problem& problem, int group, int warp) {
+  const auto& [args, gates, plan] = problem;
   int slices = 0;
   if (16 * group < args.fix_up_rows) slices = FixUp{shared, args, plan, group, warp}.run();
   await_free_tiles(args);

@@ -1,10 +1,10 @@
 // Launches GDN prefill on Hopper. Either route is one launch.
 #pragma once
 
+#include "gdn/prefill/checks.h"
 #include "gdn/prefill/hopper/parameters.h"
 #include "generated/gdn_hopper_variant.h"
 #include "host/tensor_map.h"
-#include "scheduler/checked_plan.h"
 
 namespace gdn {
 
@@ -19,23 +19,21 @@ static cuda::Program<2> program(kKernels);
 
 static void attach(const void* cubin, size_t) { program.attach(cubin); }
 
-// Whether neighbours in a row of every state can move together.
-inline bool has_pairs(const Tensor<4>& pool) {
-  const int bytes = ffi::info(pool.dtype).bits / 8;
-  return !pool.present || (bytes > 1 && pool.stride[3] == 1 &&
-                           (pool.stride[0] | pool.stride[1] | pool.stride[2]) % 2 == 0 &&
-                           reinterpret_cast<uintptr_t>(pool.data) % (2 * bytes) == 0);
+inline bool moves_in_pairs(const Tensor<4>& pool) {
+  return !pool.present || HAS_PAIRS(pool.data, ffi::info(pool.dtype).bits / 8, pool.stride[3],
+                                    pool.stride[0] | pool.stride[1] | pool.stride[2]);
 }
 
 inline bool is_direct(const Problem& problem) {
-  const auto& [args, plan] = problem;
+  const auto& [args, gates, plan] = problem;
   return args.segment_chunks == 0 && args.sequences <= 32 &&
          args.sequences * plan.head_groups <= plan.teams && args.checkpoint_every == 0 &&
-         !args.prefix_lens.present && has_pairs(args.initial_state) && has_pairs(args.output_state);
+         !args.prefix_lens.present && moves_in_pairs(args.initial_state) &&
+         moves_in_pairs(args.output_state);
 }
 
 static void launch(const Args& args, DLDevice device) {
-  check_problem(args, variant::kDType);
+  check_problem<Traits>(args, variant::kDType);
   ffi::require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
   ffi::require(args.fix_up_rows == 16 || (args.fix_up_rows == 32 && !args.split_values),
                "the fix-up takes 16 rows for each state warpgroup, or for one");
@@ -46,10 +44,12 @@ static void launch(const Args& args, DLDevice device) {
   Parameters parameters;
   Problem& problem = parameters.problem;
   const int64_t counters = cp ? kSummarised + args.blocks : 0;
-  problem = {args, checked_plan(args, {kKeptRow, kKeptElements, kStateWarps}, counters)};
+  problem = {
+      args, checked_gates(args),
+      checked_plan<Traits>(args, {kWorkspaceRow, kWorkspaceElements, kStateWarps}, counters)};
   problem.plan.summarising_blocks = cp ? args.blocks : 0;
   problem.plan.most_lead = args.lead_chunks;
-  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
+  if (!has_work(args)) return;
 
   const cuda::Program<2>::Scope gpu(program, device);
   auto encode = [&](TensorMap& map, Tensor<3> tensor, int64_t heads) {

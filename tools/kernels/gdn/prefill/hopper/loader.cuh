@@ -7,7 +7,7 @@ namespace gdn {
 
 template <class Config>
 struct Loader {
-  Shared& shared;
+  SharedStorage& shared;
   const Parameters& parameters;
 
   // Up to two tiles that lie side by side.

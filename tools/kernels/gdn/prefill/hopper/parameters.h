@@ -2,10 +2,19 @@
 #pragma once
 
 #include "common/tensor_map.h"
+#include "gdn/prefill/traits.h"
 #include "generated/gdn_hopper_args.h"
-#include "scheduler/plan.h"
 
 namespace gdn {
+
+using Traits = PrefillTraits<Args>;
+
+constexpr int kHeadDim = 128;
+constexpr int kStateElements = kHeadDim * kHeadDim;
+// States in the workspace have padded rows, so that a plain copy is free of bank conflicts.
+constexpr int kWorkspaceRow = kHeadDim + 8;
+constexpr int kWorkspaceElements = kHeadDim * kWorkspaceRow;
+constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
@@ -15,6 +24,7 @@ enum Counter { kSlicesDrawn, kSlicesFinished, kBlocksPassed, kSummarised };
 
 struct Problem {
   Args args;
+  GateInputs gates;
   LaunchPlan plan;
 };
 

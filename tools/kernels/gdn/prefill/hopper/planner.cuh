@@ -9,7 +9,9 @@ namespace gdn {
 // Each half of the warp has a slot of its own, and its first lane announces it.
 template <class Config>
 struct Planner {
-  Shared& shared;
+  using Traits = PrefillTraits<Args, Config::kDirect>;
+
+  SharedStorage& shared;
   const Parameters& parameters;
   uint32_t n = 0;
   bool owes_swap = false;  // for the last job's state
@@ -50,7 +52,7 @@ struct Planner {
     return taken;
   }
 
-  DEVICE void plan_swap(ChunkPlanner<Args>& job) {
+  DEVICE void plan_swap(ChunkPlanner<Traits>& job) {
     // A block's first state and its last have nothing to overlap with.
     const bool swaps_in = parameters.swaps_initial && n > 0;
     const bool swaps_out = parameters.swaps_final && !job.part.last;
@@ -66,31 +68,35 @@ struct Planner {
 
   DEVICE void plan_part(const Sequence& sequence, const JobPart& part) {
     const Args& args = parameters.problem.args;
+    const GateInputs& inputs = parameters.problem.gates;
     const LaunchPlan& plan = parameters.problem.plan;
-    ChunkPlanner<Args, Config::kDirect> job{args, plan, sequence, part};
-    if (lane_index() == 0) shared.head_gates = find_head_gates(args, plan, job.head);
+    ChunkPlanner<Traits> job{args, plan, sequence, part};
+    if (lane_index() == 0) shared.head_gates = find_head_gates(args, inputs, job.head);
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
       publish(chunk, count);
       const RawGates raw = load_gates(shared.head_gates, chunk, tokens_left);
       // After the gates are requested, so that the two latencies overlap.
-      if (plan.gate_mode == kRawGate && !chunk.follows && lane_index() == 0) {
+      if (inputs.mode == kRawGate && !chunk.follows && lane_index() == 0) {
         shared.head_decay = load_head_decay(args, chunk.head);
       }
       ptx::sync_warp();
       Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
-      compute_gates(gates, args, plan, chunk, raw, shared.head_decay);
+      compute_gates(gates, args, inputs, plan, chunk, raw, shared.head_decay);
       announce(shared.gates_ready, count);
       n += count;
     });
   }
 
   DEVICE void run() {
-    const Shares<Args> shares{parameters.problem.args, parameters.problem.plan, shared.sequences};
+    const Scheduler<Traits> work{parameters.problem.args, parameters.problem.plan,
+                                 shared.sequences};
     auto visit = [&](const Sequence& sequence, const JobPart& part) { plan_part(sequence, part); };
-    const int end_token = Config::kDirect ? shares.for_own_job(visit) : shares.for_each_part(visit);
+    int end_token;
+    if constexpr (Config::kDirect) end_token = work.for_own_job(visit);
+    else end_token = work.for_each_part(visit);
     publish_swap({}, 0);
-    const int first_token = shares.scan().end;
+    const int first_token = work.scan().end;
     if (lane_index() == 0) {
       shared.first_token = first_token;
       shared.end_token = end_token;
@@ -103,7 +109,7 @@ struct Planner {
 
 // The inverters take slots in turn.
 template <class Config>
-DEVICE void run_inverter(Shared& shared, uint32_t first) {
+DEVICE void run_inverter(SharedStorage& shared, uint32_t first) {
   for (uint32_t n = first;; n += kInverseWarps) {
     const Pass pass = shared.await<Config>(n);
     if (pass == Pass::kEnd) return;
@@ -113,8 +119,8 @@ DEVICE void run_inverter(Shared& shared, uint32_t first) {
       Tile& t = shared.stage(n).t();
       invert_in_place<typename Config::Element>(t);
       // The product with T reads each half of the rows as far as its last diagonal block.
-      store_block({}, t, 0, 1);
-      store_block({}, t, 2, 3);
+      store_fragment({}, t, 0, 1);
+      store_fragment({}, t, 2, 3);
     }
     ptx::fence_async_proxy();  // for P too
     shared.inverse_ready.arrive_warp(n);

@@ -6,10 +6,10 @@
 //   S = c_last * S + U diag(beta c_last / c) K
 //
 // Everything is transposed, with tokens as columns, so that each result is the next product's
-// A operand and never leaves the registers.
+// left operand and never leaves the registers.
 #pragma once
 
-#include "delta/state_io.cuh"
+#include "gdn/prefill/hopper/states.cuh"
 #include "gdn/prefill/hopper/swap.cuh"
 #include "mma/sm90/product.cuh"
 
@@ -19,13 +19,13 @@ template <class Config>
 struct Recurrence {
   using Element = typename Config::Element;
 
-  Shared& shared;
+  SharedStorage& shared;
   const Problem& problem;
   int group;  // 0 or 1
   int warp;   // of the group
 
   // Shared memory is slow while wgmmas read it, so factors are fetched well before their use.
-  using Factors = ColumnVector::Share[4];
+  using Factors = ColumnVector::Fragment[4];
 
   DEVICE static void fetch(Factors& factors, const ColumnVector& vector) {
 #pragma unroll
@@ -41,9 +41,9 @@ struct Recurrence {
   }
 
   template <int kCount>
-  DEVICE static void pack(Block (&blocks)[4], const float (&sums)[kCount], int first = 0) {
+  DEVICE static void pack(Fragment (&blocks)[4], const float (&sums)[kCount], int first = 0) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) pack_block<Element>(blocks[i], sums, first + i);
+    for (int i = 0; i < 4; ++i) pack_fragment<Element>(blocks[i], sums, first + i);
     hopper::pin(blocks);
   }
 
@@ -54,7 +54,7 @@ struct Recurrence {
     for (int i = 0; i < 32; ++i) s[32 * half + i] *= decay;
   }
 
-  DEVICE static void subtract_from_values(Block (&r)[4], const Block (&values)[4],
+  DEVICE static void subtract_from_values(Fragment (&r)[4], const Fragment (&values)[4],
                                           const float (&sk)[32], const Factors& decays) {
 #pragma unroll
     for (int pair = 0; pair < 16; ++pair) {
@@ -74,7 +74,7 @@ struct Recurrence {
     shared.gram_ready.wait(n);
 
     // By halves of K. With outputs there are registers for one rounded half at a time.
-    Block left[4], right[4];
+    Fragment left[4], right[4];
     float sk[32], o[32];
     pack(left, s, 0);
     hopper::start_abt<Element>(sk, left, shared.k(n)[0], false);
@@ -87,11 +87,11 @@ struct Recurrence {
     pack(right, s, 4);
     hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
     if constexpr (!kOutputs) shared.values_loaded.wait(n);
-    Block values[4], r[4];
+    Fragment values[4], r[4];
     Factors key_read, query_read, key_write;
 #pragma unroll
     for (int column = 0; column < 4; ++column)
-      load_block<true>(values[column], stage.v[group], column, warp);
+      load_fragment<true>(values[column], stage.v[group], column, warp);
     if constexpr (!kOutputs) fetch(key_read, gates.key_read);
     if constexpr (kOutputs) hopper::start_abt<Element>(o, right, stage.q[1], true);
     else decay_half(s, 0, decay);
@@ -117,7 +117,7 @@ struct Recurrence {
     }
     hopper::finish(u);
 
-    Block plain[4], decayed[4];
+    Fragment plain[4], decayed[4];
     if constexpr (kOutputs) {
       pack(plain, u);
       // The bits are the same. In the general kernel the cheaper form makes ptxas serialise.
@@ -132,9 +132,9 @@ struct Recurrence {
       hopper::finish<1>(o);
 #pragma unroll
       for (int column = 0; column < 4; ++column) {
-        Block outputs;
-        pack_block<Element>(outputs, o, column);
-        store_block<true>(outputs, stage.v[group], column, warp);
+        Fragment outputs;
+        pack_fragment<Element>(outputs, o, column);
+        store_fragment<true>(outputs, stage.v[group], column, warp);
       }
     }
     shared.gates_ready.wait(n + 1);

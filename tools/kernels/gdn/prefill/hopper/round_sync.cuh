@@ -16,7 +16,7 @@ DEVICE void sync_state_warps(const Args& args) {
 
 // By the state warps, once they have stored their last state.
 DEVICE void report_summarised(const Problem& problem) {
-  const auto& [args, plan] = problem;
+  const auto& [args, gates, plan] = problem;
   const int thread = ptx::thread_index(), block = ptx::block_index();
   if (block == 0 && thread < kSummarised) plan.counters[thread] = 0;
   sync_state_warps(args);
@@ -35,7 +35,7 @@ DEVICE void await_summaries(const Args& args, const LaunchPlan& plan, int thread
 
 // By one warp, after that barrier.
 DEVICE void lower_flags_if_last(const Problem& problem) {
-  const auto& [args, plan] = problem;
+  const auto& [args, gates, plan] = problem;
   uint64_t* passed = &plan.counters[kBlocksPassed];
   const int before = ptx::shuffle<int>(lane_index() == 0 ? ptx::add_release(passed, 1) : 0, 0);
   if (before != args.blocks - 1) return;

@@ -2,8 +2,8 @@
 // block runs on each SM, and a chunk of 64 tokens passes through four roles.
 //
 //   planner    1 warp         finds the block's share of the work, lists its chunks and their gates
-//   Gram       2 warps        load K and Q; N and P, from K K^T and Q K^T
-//   inverter   1 warp         T from N
+//   Gram       2 warps        load K and Q; A and P, from K K^T and Q K^T
+//   inverter   1 warp         T from A
 //   state      up to 8 warps  the recurrence itself, for 16 columns of V each
 //
 // A wider V is spread over several blocks, each of which repeats the first three roles.
@@ -23,7 +23,7 @@ struct Variant {
 
 template <class Config>
 DEVICE void run_chunks(const Problem& problem) {
-  const Shared shared{ptx::shared_memory<Header>(), problem.layout};
+  const SharedStorage shared{ptx::shared_memory<Header>(), problem.layout};
   if (ptx::thread_index() == 0) shared->init_barriers(32 * problem.state_warps);
   ptx::sync_block();
   ptx::allow_next_kernel();
@@ -34,7 +34,7 @@ DEVICE void run_chunks(const Problem& problem) {
     const int part = ptx::block_index() & ((1 << problem.args.split_values) - 1);
     Recurrence<Config>{shared, problem, 16 * (part * problem.state_warps + warp)}.run();
   } else if (helper == 0) {
-    run_planner(shared, problem.args, problem.plan);
+    run_planner(shared, problem);
   } else if (helper == 1) {
     run_inverter<typename Config::Element>(shared);
   } else if (helper > 1) {
@@ -49,5 +49,6 @@ KERNEL(gdn::kPortableThreads, 1) gdn_portable_chunks(GRID_CONSTANT gdn::Problem 
 }
 
 KERNEL(gdn::kSliceThreads, 1) gdn_portable_fix_up(GRID_CONSTANT gdn::Problem problem) {
-  gdn::fix_up_slices<gdn::Variant::kMostKeyDim>(problem.args, problem.plan);
+  gdn::fix_up_slices<gdn::Variant::kMostKeyDim, gdn::Traits>(problem.args, problem.plan,
+                                                             problem.args.fix_up_crews);
 }

@@ -1,9 +1,9 @@
 // Launches the portable GDN prefill: one kernel on the plain route, three on the CP route.
 #pragma once
 
+#include "gdn/prefill/checks.h"
 #include "gdn/prefill/portable/parameters.h"
 #include "host/launch.h"
-#include "scheduler/checked_plan.h"
 
 namespace gdn {
 
@@ -34,27 +34,27 @@ inline SharedLayout lay_out(const Args& args, int state_warps) {
 
 inline Problem checked_problem(const Args& args) {
   using ffi::require;
-  check_problem(args, variant::kDType);
+  check_problem<Traits>(args, variant::kDType);
   require(args.key_dim > 0 && args.key_dim % 32 == 0 && args.key_dim <= variant::kMostKeyDim &&
               args.value_dim > 0 && args.value_dim % 32 == 0 && args.value_dim <= 256,
           "this variant's head sizes are multiples of 32, up to ", variant::kMostKeyDim,
           " and 256");
   require(args.split_values >= 0 && args.split_values <= 4, "the plan halves V 0 to 4 times");
   require(args.fix_up_crews > 0 && args.fix_up_crews * args.heads <= 1 << 24,
-          "the plan's fix-up crews are out of range");
+          "the plan's fix-up groups are out of range");
 
   // The CP route's M is a state of K rows.
   const int rows = std::max(args.value_dim, args.segment_chunks > 0 ? args.key_dim : 0);
   const int key_dim = args.key_dim, warps = rows / 16;
   const int state_warps = ((warps - 1) >> args.split_values) + 1;
   require(state_warps <= kMostStateWarps, "the plan gives a block too many rows of the state");
-  const LaunchPlan plan = checked_plan(args, {key_dim, rows * key_dim, warps});
-  return {args, plan, lay_out(args, state_warps), state_warps};
+  const LaunchPlan plan = checked_plan<Traits>(args, {key_dim, rows * key_dim, warps});
+  return {args, checked_gates(args), plan, lay_out(args, state_warps), state_warps};
 }
 
 static void launch(const Args& args, DLDevice device) {
   Problem problem = checked_problem(args);
-  if (args.tokens == 0 && !(args.write_empty && args.output_state.data)) return;
+  if (!has_work(args)) return;
 
   const cuda::Program<2>::Scope gpu(program, device);
   problem.plan.summarising_blocks = args.segment_chunks > 0 ? args.blocks : 0;

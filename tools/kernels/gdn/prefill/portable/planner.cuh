@@ -8,7 +8,10 @@
 namespace gdn {
 
 // Each half of the warp has a chunk of its own. At the end it zeroes the outputs of no sequence.
-DEVICE void run_planner(const Shared& shared, const Args& args, const LaunchPlan& plan) {
+DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
+  const Args& args = problem.args;
+  const GateInputs& inputs = problem.gates;
+  const LaunchPlan& plan = problem.plan;
   uint32_t n = 0;
   auto publish = [&](const Chunk& chunk, int count) {
     const uint32_t slots = shared.layout.slots, own = n + half_warp();
@@ -18,30 +21,27 @@ DEVICE void run_planner(const Shared& shared, const Args& args, const LaunchPlan
     shared->planned.arrive(own);
   };
 
-  const Shares<Args> shares{args, plan, shared->sequences};
-  const int end_token = shares.for_each_part([&](const Sequence& sequence, const JobPart& part) {
-    const ChunkPlanner<Args> planner{args, plan, sequence, part};
-    planner.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
-      const RawGates raw = load_gates(find_head_gates(args, plan, chunk.head), chunk, tokens_left);
-      const HeadDecay head =
-          plan.gate_mode == kRawGate ? load_head_decay(args, chunk.head) : HeadDecay{};
-      publish(chunk, count);
-      const bool exists = half_warp() < count;
-      Gates* gates = exists ? &shared.gates(n + half_warp()) : nullptr;
-      compute_gates(gates, args, plan, chunk, raw, head);
-      if (exists) shared->gates_ready.arrive(n + half_warp());
-      n += count;
-    });
-  });
+  const Scheduler<Traits> work{args, plan, shared->sequences};
+  const int end_token =
+      for_each_two_chunks(work, [&](const Chunk& chunk, int count, int tokens_left) {
+        const RawGates raw =
+            load_gates(find_head_gates(args, inputs, chunk.head), chunk, tokens_left);
+        const HeadDecay head =
+            inputs.mode == kRawGate ? load_head_decay(args, chunk.head) : HeadDecay{};
+        publish(chunk, count);
+        const bool exists = half_warp() < count;
+        Gates* gates = exists ? &shared.gates(n + half_warp()) : nullptr;
+        compute_gates(gates, args, inputs, plan, chunk, raw, head);
+        if (exists) shared->gates_ready.arrive(n + half_warp());
+        n += count;
+      });
   publish(Chunk{Pass::kEnd}, 1);
 
-  if (summarises(plan)) return;
-  zero_rows(args, plan, 0, shares.scan().end, lane_index(), 32, args.value_dim);
-  zero_rows(args, plan, end_token, args.tokens, lane_index(), 32, args.value_dim);
+  if (!summarises(plan)) zero_padding(work, end_token);
 }
 
 template <class Element>
-DEVICE void run_inverter(const Shared& shared) {
+DEVICE void run_inverter(const SharedStorage& shared) {
   for (uint32_t n = 0; shared.await(n) != Pass::kEnd; ++n) {
     shared->gram_ready.wait(n);
     invert_in_place<Element>(*shared.t_or_p(n, false));

@@ -5,7 +5,7 @@
 //   O = scale * S Q^T diag(c) + U P^T
 //   S = c_last * S + U diag(beta c_last / c) K
 //
-// Tokens are columns, so each result is the next product's A operand and stays in registers. A
+// Tokens are columns, so each result is the next product's left operand and stays in registers. A
 // warp loads its own columns of V and stores its own outputs, and never waits for its like.
 #pragma once
 
@@ -22,7 +22,7 @@ struct Recurrence {
   using State = float[Config::kMostKeyDim / 2];
   using Sums = float[32];  // 16 rows by 64 tokens
 
-  const Shared& shared;
+  const SharedStorage& shared;
   const Problem& problem;
   int first_row;
 
@@ -30,7 +30,7 @@ struct Recurrence {
   DEVICE int groups() const { return static_cast<int>(args().key_dim) / portable::kGroup; }
 
   // Their addresses are worked out at each use: there are no registers to keep them in.
-  DEVICE StatePort<Args> port() const {
+  DEVICE StatePort<Traits> port() const {
     return {args(), problem.plan, static_cast<int>(ptx::opaque(first_row)), groups()};
   }
   DEVICE portable::Strip strip() const {
@@ -72,8 +72,8 @@ struct Recurrence {
 #pragma unroll
     for (int column = 0; column < 2 * kMostGroups; ++column) {
       if (column > 0 && column % 2 == 0 && column / 2 >= groups()) break;
-      Block rounded;
-      pack_block<Element>(rounded, s, column);
+      Fragment rounded;
+      pack_fragment<Element>(rounded, s, column);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         portable::add_product<Element>(&sums[8 * i], rounded, tiles, i, column);
@@ -81,14 +81,14 @@ struct Recurrence {
     }
   }
 
-  DEVICE void subtract_from_values(Block (&r)[4], const Sums& sk, const Gates& gates) const {
+  DEVICE void subtract_from_values(Fragment (&r)[4], const Sums& sk, const Gates& gates) const {
     const portable::Strip values = strip();
     ptx::wait_copies<0>();
     ptx::sync_warp();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      load_block<true>(r[i], values.tile, i, values.column);
-      const ColumnVector::Share decays = gates.key_read.of_block(i);
+      load_fragment<true>(r[i], values.tile, i, values.column);
+      const ColumnVector::Fragment decays = gates.key_read.of_block(i);
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const ptx::Float2 v = ptx::unpack<Element>(r[i][quarter]), c = decays.of_quarter(quarter);
@@ -101,7 +101,7 @@ struct Recurrence {
 
   // U for token blocks `first` and the next, and their outputs. Going by halves saves registers.
   template <bool kOutputs>
-  DEVICE void solve_half(Block (&writes)[4], Sums& o, const Block (&r)[4], int first,
+  DEVICE void solve_half(Fragment (&writes)[4], Sums& o, const Fragment (&r)[4], int first,
                          uint32_t n) const {
     const Tile *t = shared.t_or_p(n, false), *p = shared.t_or_p(n, true);
     float u[16] = {};
@@ -115,24 +115,24 @@ struct Recurrence {
     if constexpr (kOutputs) {
 #pragma unroll
       for (int j = first; j < first + 2; ++j) {
-        Block block;
-        pack_block<Element>(block, u, j - first);
+        Fragment block;
+        pack_fragment<Element>(block, u, j - first);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (i >= j) portable::add_product<Element>(&o[8 * i], block, p, j, i);
         }
-        pack_block<Element>(block, o, j);
-        store_block<true>(block, strip().tile, j, strip().column);
+        pack_fragment<Element>(block, o, j);
+        store_fragment<true>(block, strip().tile, j, strip().column);
       }
     }
     scale_columns(u, shared.gates(n).key_write, first);
-    for (int i = 0; i < 2; ++i) pack_block<Element>(writes[first + i], u, i);
+    for (int i = 0; i < 2; ++i) pack_fragment<Element>(writes[first + i], u, i);
   }
 
   // The first three equations. `writes` gets U diag(beta c_last / c).
-  DEVICE void solve(Block (&writes)[4], const State& s, uint32_t n, bool outputs) const {
+  DEVICE void solve(Fragment (&writes)[4], const State& s, uint32_t n, bool outputs) const {
     Sums sk = {}, o = {};
-    Block r[4];
+    Fragment r[4];
     read_state(sk, s, shared.k_or_q(n, false));
     subtract_from_values(r, sk, shared.gates(n));
     if (!outputs) {
@@ -154,7 +154,7 @@ struct Recurrence {
     strip().store({args().output, chunk.token, chunk.head, chunk.length});
   }
 
-  DEVICE void update(State& s, const Block (&writes)[4], uint32_t n) const {
+  DEVICE void update(State& s, const Fragment (&writes)[4], uint32_t n) const {
     const float decay = shared.gates(n).step.decay;
     const Tile* k = shared.k_or_q(n, false);
 #pragma unroll
@@ -176,7 +176,7 @@ struct Recurrence {
     Pass pass = look_ahead(0);
     for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
       const Chunk& chunk = shared.chunk(n);
-      Block writes[4] = {};
+      Fragment writes[4] = {};
       if (has_rows(pass)) {
         if (chunk.source.kind != StatePlace::kRegisters) port().load(s, chunk.source, chunk.head);
         shared->loaded.wait(n);

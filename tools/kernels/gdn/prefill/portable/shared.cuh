@@ -36,13 +36,13 @@ struct Header {
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Gates) <= kGatesBytes &&
               sizeof(Tile) == kTileBytes);
 
-struct Shared {
+struct SharedStorage {
   Header& header;
   const SharedLayout& layout;
 
-  template <class T>
-  DEVICE T* at(uint32_t offset) const {
-    return reinterpret_cast<T*>(reinterpret_cast<char*>(&header) + offset);
+  template <class Value>
+  DEVICE Value* at(uint32_t offset) const {
+    return reinterpret_cast<Value*>(reinterpret_cast<char*>(&header) + offset);
   }
 
   DEVICE Header* operator->() const { return &header; }
@@ -56,7 +56,7 @@ struct Shared {
     return at<Tile>(layout.keys + (2 * stage + q) * layout.key_bytes);
   }
 
-  // The two triangles share five rows of blocks. T, at first N, lies in the lower four. Block
+  // The two triangles share five rows of blocks. T, at first A, lies in the lower four. Block
   // (i, j) of P is at (j, i) of the upper four.
   DEVICE Tile* t_or_p(uint32_t n, bool p) const {
     const uint32_t stage = n & (layout.matrix_stages - 1);
