@@ -6,6 +6,11 @@
 #include "common/tensor.h"
 #include "ptx/number.cuh"
 
+// Four floats that move as one.
+struct alignas(16) Float4 {
+  float of[4];
+};
+
 template <class Value>
 DEVICE Value lesser(Value a, Value b) {
   return b < a ? b : a;

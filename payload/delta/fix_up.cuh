@@ -1,24 +1,18 @@
 // Generated from tools/kernels/delta/fix_up.cuh. Do not edit.
-// The state fix-up for any head size: S_out = S_in M + N along a cut sequence, in TF32, leaving
-// the true state at each cut in place of N. A block keeps a slice of 16 rows, and reads M from L2
-// straight into registers: at K = 256 it would fit in no card's shared memory.
+// The state fix-up (cuts.cuh) for any head size, as a kernel of its own. A block keeps a slice of
+// 16 rows, and reads M from L2 straight into registers: at K = 256 it would fit in no shared
+// memory.
 #pragma once
 
-#include "ptx/matrix.cuh"
-#include "scheduler/sequences.cuh"
+#include "delta/cuts.cuh"
 
 namespace delta {
-
-using namespace scheduler;
 
 template <int kMostKeyDim>
 struct SliceFixUp {
   static constexpr int kTurns = kMostKeyDim / 128;  // 8 warps take 16 columns each at a time
 
-  struct alignas(16) Four {
-    float at[4];
-  };
-  using Part = Four[kTurns][2];  // a lane's four neighbours in its upper and its lower row
+  using Part = Float4[kTurns][2];  // a lane's four neighbours in its upper and its lower row
   using Rounded = float[2][16][kMostKeyDim + 4];
 
   Rounded& rounded;  // the slice, for this step and the next
@@ -40,8 +34,8 @@ struct SliceFixUp {
 
   template <bool kStore>
   DEVICE void move_slice(Part& part, float* slice) const {
-    for_each(part, [&](Four& four, int row, int column) {
-      Four& stored = *reinterpret_cast<Four*>(slice + row * key_dim + column);
+    for_each(part, [&](Float4& four, int row, int column) {
+      Float4& stored = *reinterpret_cast<Float4*>(slice + row * key_dim + column);
       if constexpr (kStore) stored = four;
       else four = stored;
     });
@@ -49,15 +43,14 @@ struct SliceFixUp {
 
   DEVICE void publish(Part& part) {
     ++step;
-    for_each(part, [&](Four four, int row, int column) {
-      for (float& x : four.at) x = ptx::from_bits(ptx::to_tf32(x));
-      *reinterpret_cast<Four*>(&rounded[step % 2][row][column]) = four;
+    for_each(part, [&](Float4 four, int row, int column) {
+      *reinterpret_cast<Float4*>(&rounded[step % 2][row][column]) = rounded_to_tf32(four);
     });
     ptx::sync_block();
   }
 
   // own = own M + n, for one turn's columns. One product takes the even ones, the other the odd.
-  DEVICE void advance(Four (&own)[2], const Four (&n)[2], const float* m, int first) const {
+  DEVICE void advance(Float4 (&own)[2], const Float4 (&n)[2], const float* m, int first) const {
     ptx::Float2 b[kMostKeyDim / 4];
     const float* top = m + lane % 4 * key_dim + first + lane / 4 * 2;
 #pragma unroll
@@ -77,13 +70,12 @@ struct SliceFixUp {
       ptx::mma_tf32(sums[0], a, ptx::to_tf32(b[i].x), ptx::to_tf32(b[i + 1].x));
       ptx::mma_tf32(sums[1], a, ptx::to_tf32(b[i].y), ptx::to_tf32(b[i + 1].y));
     }
-    // What TF32 drops from a diagonal near 1 would add up linearly with the cuts.
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int lower = i / 4, column = i % 4;
       const float dropped = diagonal[column] - ptx::from_bits(ptx::to_tf32(diagonal[column]));
-      float& x = own[lower].at[column];
-      x = n[lower].at[column] + (sums[column % 2][2 * lower + column / 2] + x * dropped);
+      float& x = own[lower].of[column];
+      x = across_segment(x, n[lower].of[column], sums[column % 2][2 * lower + column / 2], dropped);
     }
   }
 
@@ -118,7 +110,7 @@ DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& p
   int until_own = ptx::block_index() / slices / heads;
   for (SequenceScan<Traits> scan{args, 0}; !scan.done();) {
     const Sequence s = scan.next();
-    for (uint32_t lanes = ptx::ballot(s.segments > 2); lanes; lanes &= lanes - 1, --until_own) {
+    for (uint32_t lanes = lanes_to_fix_up(s); lanes; lanes &= lanes - 1, --until_own) {
       if (until_own > 0) continue;
       until_own = groups;
       const int lane = ptx::lowest_bit(lanes);

@@ -76,6 +76,15 @@ DEVICE void start_ab(float (&d)[64], const Fragment (&a)[4], const Tile (&b)[2])
   ptx::wgmma_commit();
 }
 
+// Does `work` under the product that has just been started. Left alone, ptxas would do it first,
+// and the product would wait. It moves nothing out of a branch, so `positive` is any number above
+// zero that the compiler cannot see. Two uses in one stretch of code need different ones, or they
+// merge.
+template <class Work>
+DEVICE void under_product(int positive, Work work) {
+  if (positive > 0) work();
+}
+
 // Waits for the product into `d`, after which kLater products may still be running.
 template <int kLater = 0, int kCount>
 DEVICE void finish(float (&d)[kCount]) {

@@ -1,12 +1,11 @@
 // Generated from tools/kernels/gdn/prefill/hopper/fix_up.cuh. Do not edit.
-// State fix-up: walks a cut sequence's middle segments, S_out = S_in M + N, leaving the true state
-// at each cut in place of N. The state's rows are independent, so a head is several slices of work.
-// Products are in TF32, which has fp32's range and is four times as accurate as bf16 here.
+// The state fix-up (delta/cuts.cuh). The state's rows are independent, so a head is several slices.
 //
 // It opens the second round, on the state warps, in the memory of the tiles. Blocks draw slices
 // until none is left, so none waits for a later block that has not started.
 #pragma once
 
+#include "delta/cuts.cuh"
 #include "gdn/prefill/hopper/round_sync.cuh"
 
 namespace gdn {
@@ -16,10 +15,7 @@ namespace gdn {
 struct FixUp {
   static constexpr int kRoundedRow = kHeadDim + 4;
 
-  struct alignas(16) Four {
-    float of[4];
-  };
-  using Part = Four[2][2];  // two rows, 8 apart, of 8 neighbouring columns
+  using Part = Float4[2][2];  // two rows, 8 apart, of 8 neighbouring columns
 
   struct Buffers {
     float transitions[kFixUpStages][kHeadDim][kWorkspaceRow];
@@ -45,20 +41,17 @@ struct FixUp {
     float* first = rows + (16 * group + lane / 4) * kRow + own_column;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      visit(part[i / 2][i % 2], reinterpret_cast<Four*>(first + i / 2 * 8 * kRow)[i % 2]);
+      visit(part[i / 2][i % 2], reinterpret_cast<Float4*>(first + i / 2 * 8 * kRow)[i % 2]);
     }
   }
 
   DEVICE void load(Part& part, float* rows) const {
-    for_each_four<kWorkspaceRow>(part, rows, [](Four& own, Four& stored) { own = stored; });
+    for_each_four<kWorkspaceRow>(part, rows, [](Float4& own, Float4& stored) { own = stored; });
   }
 
   DEVICE void publish(Part& part) const {
-    for_each_four<kRoundedRow>(part, buffers.rounded[step % 2][0], [](Four& own, Four& place) {
-      Four rounded;
-      for (int i = 0; i < 4; ++i) rounded.of[i] = ptx::from_bits(ptx::to_tf32(own.of[i]));
-      place = rounded;
-    });
+    for_each_four<kRoundedRow>(part, buffers.rounded[step % 2][0],
+                               [](Float4& own, Float4& place) { place = rounded_to_tf32(own); });
     sync();
   }
 
@@ -77,12 +70,10 @@ struct FixUp {
     for (int k = 0; k < kHeadDim; k += 8) {
       uint32_t a[4];
       ptx::load_matrices<false>(a, ptx::shared_address(own_row) + k * sizeof(float));
-      const Four top = *reinterpret_cast<const Four*>(right + k * kWorkspaceRow);
-      const Four bottom = *reinterpret_cast<const Four*>(right + (k + 4) * kWorkspaceRow);
+      const Float4 top = *reinterpret_cast<const Float4*>(right + k * kWorkspaceRow);
+      const Float4 bottom = *reinterpret_cast<const Float4*>(right + (k + 4) * kWorkspaceRow);
       for (int i = 0; i < 4; ++i) ptx::mma_tf32(sums[i], a, nudge(top.of[i]), nudge(bottom.of[i]));
     }
-    // Where little is forgotten, M is nearly the identity and alike in every segment. What TF32
-    // drops from its diagonal would then add up linearly with the cuts, so it is put back.
     const float* diagonal = &m[own_column][own_column];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -90,7 +81,8 @@ struct FixUp {
       const float dropped = entry - ptx::from_bits(nudge(entry) & ~0x1fffu);
       for (int lower = 0; lower < 2; ++lower) {
         float& value = own[lower][i / 4].of[i % 4];
-        value = n[lower][i / 4].of[i % 4] + (sums[i % 4][2 * lower + i / 4] + value * dropped);
+        value = across_segment(value, n[lower][i / 4].of[i % 4], sums[i % 4][2 * lower + i / 4],
+                               dropped);
       }
     }
   }
@@ -119,7 +111,7 @@ struct FixUp {
       publish(own);
       if (cut + 2 < cuts) start_loading(step + 1, matrix + (cut + 2) * stride);
       for_each_four<kWorkspaceRow>(own, rows + cut * stride,
-                                   [](Four& four, Four& stored) { stored = four; });
+                                   [](Float4& four, Float4& stored) { stored = four; });
     }
   }
 
@@ -138,7 +130,7 @@ struct FixUp {
     int passed = 0, slice = -1;
     for (SequenceScan<Traits> sequences{args, 0, plan.most_lead}; !sequences.done();) {
       const Sequence own = sequences.next();
-      for (uint32_t lanes = ptx::ballot(own.segments > 2); lanes; lanes &= lanes - 1) {
+      for (uint32_t lanes = lanes_to_fix_up(own); lanes; lanes &= lanes - 1) {
         const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
         const int cuts = ptx::shuffle(own.segments - 1, ptx::lowest_bit(lanes));
         if (slice < 0) {

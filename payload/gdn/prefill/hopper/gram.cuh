@@ -112,15 +112,14 @@ struct Gram {
 #pragma unroll
     for (int column = 0; column < 8; ++column) strip.load(halves[column / 4][column % 4], column);
     for (auto& half : halves) hopper::pin(half);
-    // A running product's operands may not be read, so each half is squared under the other's. The
-    // branches are always taken. Without them ptxas squares first, and the products wait.
+    // A running product's operands may not be read, so each half is squared under the other's.
     hopper::start_abt<Element>(qk, halves[0], k[0], false);
-    if (plan.teams > 0) sum_squares<Element>(squares, halves[1], true);
+    hopper::under_product(plan.teams, [&] { sum_squares<Element>(squares, halves[1], true); });
     ptx::pin(squares);
     hopper::start_abt<Element>(qk, halves[1], k[1], true);
     ptx::wgmma_wait<1>();
     hopper::pin(halves[0]);
-    if (plan.team_size > 0) sum_squares<Element>(squares, halves[0], false);
+    hopper::under_product(plan.team_size, [&] { sum_squares<Element>(squares, halves[0], false); });
     ptx::pin(squares);
     hopper::finish(qk);
   }

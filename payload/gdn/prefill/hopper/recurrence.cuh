@@ -1,10 +1,10 @@
 // Generated from tools/kernels/gdn/prefill/hopper/recurrence.cuh. Do not edit.
 // The state warpgroups. Each keeps 64 rows of the [V, K] state in accumulators and, for each chunk:
 //
-//   R = V^T - S K^T diag(c)
-//   U = R T^T
-//   O = scale * S Q^T diag(c) + U P^T
-//   S = c_last * S + U diag(beta c_last / c) K
+//   (1)  R = V^T - S K^T diag(c)
+//   (2)  U = R T^T
+//   (3)  O = scale * S Q^T diag(c) + U P^T
+//   (4)  S = c_last * S + U diag(beta c_last / c) K
 //
 // Everything is transposed, with tokens as columns, so that each result is the next product's
 // left operand and never leaves the registers.
@@ -74,7 +74,8 @@ struct Recurrence {
     const Gates& gates = shared.gates(n);
     shared.gram_ready.wait(n);
 
-    // By halves of K. With outputs there are registers for one rounded half at a time.
+    // (1) R = V^T - S K^T diag(c). S Q^T for (3) and c_last * S for (4) are formed meanwhile.
+    // The products go by halves of K: with outputs there are registers for one rounded half only.
     Fragment left[4], right[4];
     float sk[32], o[32];
     pack(left, s, 0);
@@ -105,19 +106,20 @@ struct Recurrence {
     shared.queries_used.arrive_warp(n);
     subtract_from_values(r, values, sk, key_read);
 
+    // (2) U = R T^T. Meanwhile S Q^T gets its factors, scale * diag(c).
     float u[32];
     if constexpr (kOutputs) fetch(query_read, gates.query_read);
     else fetch(key_write, gates.key_write);
     shared.inverse_ready.wait(n);
     hopper::start_abt_lower<Element>(u, r, stage.t(), false);
     if constexpr (kOutputs) {
-      // The branch is always taken. Without it ptxas does this first, and the product waits.
-      if (problem.plan.teams > 0) scale_columns(o, query_read);
+      hopper::under_product(problem.plan.teams, [&] { scale_columns(o, query_read); });
       ptx::pin(o);
       fetch(key_write, gates.key_write);
     }
     hopper::finish(u);
 
+    // (3) O += U P^T
     Fragment plain[4], decayed[4];
     if constexpr (kOutputs) {
       pack(plain, u);
@@ -125,10 +127,13 @@ struct Recurrence {
       if constexpr (Config::kDirect) hopper::start_abt_lower<Element>(o, plain, stage.p(), true);
       else hopper::start_abt<Element>(o, plain, stage.p(), true);
     }
+
+    // (4) S += U diag(beta c_last / c) K
     scale_columns(u, key_write);
     pack(decayed, u);
     hopper::start_ab<Element>(s, decayed, shared.k(n));
 
+    // While (4) runs, O replaces V in shared memory.
     if constexpr (kOutputs) {
       hopper::finish<1>(o);
 #pragma unroll

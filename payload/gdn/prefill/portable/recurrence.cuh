@@ -1,10 +1,10 @@
 // Generated from tools/kernels/gdn/prefill/portable/recurrence.cuh. Do not edit.
 // The state warps. Each keeps 16 rows of the [V, K] state in accumulators and, for each chunk:
 //
-//   R = V^T - S K^T diag(c)
-//   U = R T^T
-//   O = scale * S Q^T diag(c) + U P^T
-//   S = c_last * S + U diag(beta c_last / c) K
+//   (1)  R = V^T - S K^T diag(c)
+//   (2)  U = R T^T
+//   (3)  O = scale * S Q^T diag(c) + U P^T
+//   (4)  S = c_last * S + U diag(beta c_last / c) K
 //
 // Tokens are columns, so each result is the next product's left operand and stays in registers. A
 // warp loads its own columns of V and stores its own outputs, and never waits for its like.

@@ -10,9 +10,6 @@ namespace attention {
 
 struct Exact {
   static constexpr int kKeys = 16;
-  struct alignas(16) Float4 {
-    float at[4];
-  };
 
   const Args& args;
   const Job<1>& job;
@@ -40,7 +37,7 @@ struct Exact {
 #pragma unroll
       for (int i = 0; i < kKeys / 2; ++i) {
         const Float4 a = queries[row_of(i)][step], b = keys[i / 4 * 2 + i % 2][step];
-        s[i] += (a.at[0] * b.at[0] + a.at[1] * b.at[1]) + (a.at[2] * b.at[2] + a.at[3] * b.at[3]);
+        s[i] += (a.of[0] * b.of[0] + a.of[1] * b.of[1]) + (a.of[2] * b.of[2] + a.of[3] * b.of[3]);
       }
     }
   }

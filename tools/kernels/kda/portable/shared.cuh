@@ -42,10 +42,6 @@ struct Matrices {
   ColumnVector decay[kKeyPanels];
 };
 
-struct alignas(16) Float4 {
-  float of[4];
-};
-
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Matrices) <= kPanelBytes);
 
 constexpr uint32_t kTwoOnes = variant::kDType == DType::kBFloat16 ? 0x3f803f80 : 0x3c003c00;
