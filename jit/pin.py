@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "5b8b7bbc9ad02dd82e62fe91dddbfe3fa0e3ae9bd665b4a2190e0ddc54cc954f"
+MANIFEST_SHA256 = "a5153ef0c0a378130303afd56d6809dcaf5722211ec966cb24d867a77c9507bf"

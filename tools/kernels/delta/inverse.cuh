@@ -1,9 +1,9 @@
 // T precompute: T = (I - A)^-1, with A strictly lower triangular.
 //
-// The 8 x 8 blocks on the diagonal come from substitution, pairs of them merge, and the rest follows
-// by block substitution. These are exact methods: power series, though cheaper, explode on repeated
-// keys. The work is in fp16, where bf16 would be ten times less accurate; the entries are of order
-// one.
+// The 8 x 8 blocks on the diagonal come from substitution, pairs of them merge, and the rest
+// follows by block substitution. These are exact methods: power series, though cheaper, explode on
+// repeated keys. The work is in fp16, where bf16 would be ten times less accurate; the entries are
+// of order one.
 //
 // On Hopper an mma.sync runs only while no wgmma is queued. So they all stand close together, and
 // whatever can be done without them comes before the first or after the last.
@@ -77,7 +77,9 @@ DEVICE void substitute_blocks(Fragment (&x)[4][4], const Tile& tile) {
       }
       Fragment result = {};
       add_product(result, x[j + distance + 1][j], diagonal[j]);
-      for (int quarter = 0; quarter < 4; ++quarter) x[j + distance + 1][j][quarter] = result[quarter];
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        x[j + distance + 1][j][quarter] = result[quarter];
+      }
     }
   }
 }

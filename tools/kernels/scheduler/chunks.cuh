@@ -53,7 +53,7 @@ struct ChunkPlanner {
     if constexpr (Traits::kHeadTeams) {
       const uint32_t block = ptx::block_index();
       const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
-      // V is halved split_values times: the portable kernel may do so more than once.
+      // V is halved split_values times.
       return part.head_group * args.team_heads + (member >> args.split_values);
     } else {
       return part.head_group;
