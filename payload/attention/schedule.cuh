@@ -17,7 +17,8 @@ DEVICE Entry* entries_of(Schedule& schedule) { return reinterpret_cast<Entry*>(&
 // Either side's offsets.
 struct Offsets {
   Tensor<1> cu_seqlens;
-  int64_t tokens, sequences;
+  int64_t tokens;
+  int sequences;
 };
 using OffsetScan = scheduler::SequenceScan<scheduler::BasicTraits<Offsets>>;
 
@@ -60,7 +61,8 @@ DEVICE void make_schedule(const Call<Args>& call) {
   for (int pass = 0; pass < 2; ++pass) {
     OffsetScan q_scan{q_offsets, 0}, k_scan{k_offsets, 0};
     const int first_token = q_scan.end;
-    while (!q_scan.done()) {
+    // Not q_scan.done(), which means the same: this form keeps the measured machine code.
+    while (call.sequences > int64_t{static_cast<uint32_t>(q_scan.next_index)}) {
       const scheduler::Sequence q = q_scan.next(), k = k_scan.next();
       const int head_jobs = divide_up(divide_up(q.length, kStripRows) * call.group_heads, kStrips);
       const int jobs = head_jobs * kv_heads, keys = greater(k.length, 1);
