@@ -2,6 +2,7 @@
 """Generates payload/ and jit/pin.py from tools/specs/ and tools/kernels/."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from generator import payload, tree
 from generator.spec import SpecError
 
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(1, str(ROOT))  # The specs read this checkout's signatures.
 
 
 def main() -> int:
@@ -33,4 +35,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     sys.exit(main())

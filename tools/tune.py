@@ -14,6 +14,7 @@ The exit status is 1 if a candidate's result is wrong or the file cannot be writ
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +28,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmark.shapes import format_lengths, parse_heads, parse_lengths
 from benchmark.summary import table
 from benchmark.timing import GraphTimer
-from flashinfer_like import runtime, tuning_file
+from flashinfer_like import tuning_file
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import plan_prefill
 from flashinfer_like.dispatch.types import TuningKey, Winner
 from tuner import buckets
@@ -153,4 +155,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends it quietly.
     sys.exit(main())

@@ -1,8 +1,8 @@
-// Generated from tools/specs/residuals_cuda.py. Do not edit.
+// Generated from tools/specs/residuals.py. Do not edit.
 #include "generated/residuals_cuda_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "residuals/cuda/launch.h"
+#include "residuals/portable/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE
@@ -104,7 +104,11 @@ struct BoundModule {
   }
 };
 
-FFI_EXPORT(bind) { return ffi::bind<BoundModule>(values, count, result); }
+FFI_EXPORT(bind) {
+  return ffi::make_function<ffi::Binding<BoundModule>>(values, count, result);
+}
+
+FFI_EXPORT(match) { return ffi::make_function<ffi::Match>(values, count, result); }
 
 FFI_EXPORT(attach) {
   return ffi::guarded([&] {

@@ -7,10 +7,12 @@
 // its way, and worked on while the state is.
 #pragma once
 
+#include "delta/gate_math.cuh"
 #include "gdn/decode/row.cuh"
-#include "gdn/gate_math.cuh"
 
 namespace gdn::decode_step {
+
+using namespace delta;
 
 DEVICE char* address(const View& view, uint32_t sequence, uint32_t head) {
   return ptx::in_global_memory(view.data) + uint64_t{sequence} * view.stride +

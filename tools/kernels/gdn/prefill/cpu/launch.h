@@ -1,0 +1,23 @@
+// The CPU launcher: checks what the generated code cannot, then spreads the tasks over threads.
+#pragma once
+
+#include "gdn/prefill/cpu/task.h"
+#include "host/ffi.h"
+
+namespace gdn {
+
+inline void launch(const Args& args, DLDevice) {
+  delta::cpu::check_shapes(args, {args.q_heads, args.k_heads, args.v_heads});
+  ffi::require(args.gate_mode >= kLinearGate && args.gate_mode <= kRawGate,
+               "gate_mode must be 0, 1 or 2, got ", args.gate_mode);
+  ffi::require(args.gate_mode != kRawGate || (args.a_log.present && args.dt_bias.present),
+               "raw gates need a_log and dt_bias");
+  ffi::require(args.checkpoint_every >= 0, "checkpoint_every must not be negative, got ",
+               args.checkpoint_every);
+  ffi::require(args.checkpoint_every == 0 || args.checkpoint_starts >= args.sequences,
+               "checkpoint_cu_starts must have at least ", args.sequences, " entries, got ",
+               args.checkpoint_starts);
+  delta::cpu::run_sequences<cpu::Task>(args);
+}
+
+}  // namespace gdn
