@@ -2,18 +2,11 @@
 
 from functools import lru_cache
 
-from flashinfer_like.dispatch import limits
-from flashinfer_like.dispatch.gdn import hopper, portable
+from flashinfer_like.dispatch import limits, types
+from flashinfer_like.dispatch.gdn import hopper, portable, search
 from flashinfer_like.dispatch.gdn.decode import DecodePlan, DecodeShape, plan_decode
-from flashinfer_like.dispatch.types import (
-    CHUNK,
-    Device,
-    PrefillPlan,
-    PrefillShape,
-    Stage,
-    UseCp,
-    cpu_prefill,
-)
+from flashinfer_like.dispatch.gdn.routes import Route
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 __all__ = [
     "CHUNK",
@@ -29,7 +22,6 @@ __all__ = [
 ]
 
 
-@lru_cache(maxsize=1024)
 def plan_prefill(
     shape: PrefillShape,
     device: Device,
@@ -43,22 +35,37 @@ def plan_prefill(
     `cp_chunk_len` is the segment length of the context-parallel route: giving one selects that
     route unless `use_cp` is False. The `backend` "portable" passes over the Hopper kernel.
     """
+    limits.check_counts(shape)
+    sizes = shape.q_heads, shape.k_heads, shape.v_heads, shape.key_dim, shape.value_dim
+    routes = _routes(sizes, shape.dtype, device, backend)
+    limits.check_route(use_cp, cp_chunk_len)
+    if not routes:
+        return types.cpu_prefill("gdn_prefill_cpu", device)
+    limits.check_cuda_size(shape, routes[0].heads)
+    segment_chunks = cp_chunk_len // CHUNK if cp_chunk_len and use_cp else 0
+    # Only cuts change a result's bits: hand-overs and the V split are exact.
+    allowed = routes
+    if batch_invariant or not use_cp:
+        allowed = routes[:1]
+    elif segment_chunks or use_cp != "auto":
+        allowed = routes[1:]
+    if device.winners and backend == "portable" and limits.suits_hopper(shape, device):
+        device = device._replace(winners=None)  # They were measured on the Hopper kernel.
+    choice = search.choose(shape, device, allowed, segment_chunks)
+    return routes[choice.segment_chunks > 0].build(shape, choice, not segment_chunks)
+
+
+@lru_cache(maxsize=256)
+def _routes(
+    sizes: tuple[int, int, int, int, int], dtype: str, device: Device, backend: str
+) -> tuple[Route, ...]:
+    """The plain and the CP route of the kernel that takes these heads. The CPU has neither."""
     if device.processors < 1:
         raise ValueError(f"the device has {device.processors} processors; it needs at least 1")
-    limits.check_shape(shape)
-    limits.check_route(use_cp, cp_chunk_len)
+    shape = PrefillShape(0, 0, 0, *sizes, dtype, 0)
+    limits.check_heads(*sizes[:3])
+    limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
     if device.arch == "cpu":
-        limits.check_cpu(shape)
-        return cpu_prefill("gdn_prefill_cpu", device)
-    limits.check_cuda(shape, device)
-    if use_cp != "auto":
-        use_cp = bool(use_cp)
-    if use_cp is False:
-        cp_chunk_len = None
-    elif cp_chunk_len is not None:
-        use_cp = True
-    if limits.suits_hopper(shape, device):
-        if backend != "portable":
-            return hopper.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)
-        device = device._replace(winners=None)  # They were measured on the Hopper kernel.
-    return portable.plan(shape, device, use_cp, cp_chunk_len, batch_invariant)
+        return ()
+    kernel = hopper if backend != "portable" and limits.suits_hopper(shape, device) else portable
+    return kernel.Route(shape, device, False), kernel.Route(shape, device, True)

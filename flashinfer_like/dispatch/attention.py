@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flashinfer_like.dispatch.types import CpuArgs, Device
+from flashinfer_like.dispatch.types import CpuArgs, Device, quick_init
 
 MAX_COUNT = 2**30  # of tokens, and of strips
 MAX_HEAD_SIZE = 256
@@ -11,6 +11,7 @@ STRIP = 64  # queries of one head
 _RECORD_BYTES = 32  # of the schedule, and of each sequence's entry in it
 
 
+@quick_init
 @dataclass(frozen=True)
 class AttentionShape:
     """All that the host knows about the size of an attention call."""
@@ -24,6 +25,7 @@ class AttentionShape:
     dtype: str  # "bf16", "fp16" or "fp32"
 
 
+@quick_init
 @dataclass(frozen=True)
 class AttentionPlan:
     """Which payload module runs an attention call, and how."""
@@ -47,15 +49,22 @@ def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
     if device.arch == "cpu":
         return AttentionPlan("attention_cpu", "default", 0, CpuArgs(device.processors))
     strips = (shape.q_tokens // STRIP + shape.sequences) * shape.heads
-    _check_cuda(shape, device, strips)
     figures = device.tuning.attention
-    tiles = [tile for tile in figures.tiles if tile.head_dim >= shape.head_dim]
-    if tiles and shape.dtype != "fp32":
-        module, variant = "attention_hopper", f"{shape.dtype}_{'x'.join(map(str, tiles[0]))}"
-        blocks = device.processors
-    else:
-        module, variant = "attention_generic", "default"
-        blocks = device.processors * figures.generic_blocks
+    if shape.head_dim % 8:
+        raise ValueError(f"q has head size {shape.head_dim}; on CUDA it must be a multiple of 8")
+    if strips > MAX_COUNT:
+        raise ValueError(
+            f"the call has {shape.q_tokens} queries, {shape.sequences} sequences and "
+            f"{shape.heads} heads; CUDA supports (queries / {STRIP} + sequences) * heads up to "
+            f"{MAX_COUNT}, so split the batch"
+        )
+    module, variant = "attention_generic", "default"
+    blocks = device.processors * figures.generic_blocks
+    for queries, keys, head_dim in figures.tiles:
+        if head_dim >= shape.head_dim and shape.dtype != "fp32":
+            module, variant = "attention_hopper", f"{shape.dtype}_{queries}x{keys}x{head_dim}"
+            blocks = device.processors
+            break
     launch_args = LaunchArgs(max(min(blocks, strips), 1), figures.section_bytes)
     return AttentionPlan(module, variant, _RECORD_BYTES * (shape.sequences + 1), launch_args)
 
@@ -71,15 +80,3 @@ def _check(shape: AttentionShape) -> None:
     for name, tokens in (("q", shape.q_tokens), ("k", shape.k_tokens)):
         if tokens > MAX_COUNT:
             raise ValueError(f"{name} has {tokens} tokens; up to {MAX_COUNT} are supported")
-
-
-def _check_cuda(shape: AttentionShape, device: Device, strips: int) -> None:
-    device.planned_arch()
-    if shape.head_dim % 8:
-        raise ValueError(f"q has head size {shape.head_dim}; on CUDA it must be a multiple of 8")
-    if strips > MAX_COUNT:
-        raise ValueError(
-            f"the call has {shape.q_tokens} queries, {shape.sequences} sequences and "
-            f"{shape.heads} heads; CUDA supports (queries / {STRIP} + sequences) * heads up to "
-            f"{MAX_COUNT}, so split the batch"
-        )

@@ -1,13 +1,18 @@
 """Planning, which needs no device."""
 
 import dataclasses
+import pickle
+import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
-from flashinfer_like.dispatch.gdn import cost
+from flashinfer_like.dispatch import DecodePlan, Device, PrefillShape, limits, plan_prefill, tuning
+from flashinfer_like.dispatch.gdn import cost, hopper, portable
+from flashinfer_like.dispatch.gdn.routes import Choice
+from flashinfer_like.dispatch.gdn.winners import tuning_key
+from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.jit import manifest
 
 H100, CPU = Device("sm_90a", 132), Device("cpu", 6)
@@ -137,16 +142,86 @@ def test_forced_cp_on_many_short_sequences_needs_little_workspace(tokens, sequen
     assert plan_prefill(batch, H100, True).workspace_bytes < 80 * MIB
 
 
+def assert_search_is_exhaustive(call, device, *route):
+    kernel = hopper if limits.suits_hopper(call, device) else portable
+    routes = [kernel.Route(call, device, cp) for cp in (False, True)]
+
+    def estimate(choice):
+        _, split, segment, lead, hands_over = choice
+        team = routes[segment > 0].teams[split]
+        return cost.Batch(call, team.route).estimate(team, segment, lead, hands_over)
+
+    exhaustive = device._replace(pick=lambda listed: min(listed, key=estimate))
+    assert plan_prefill(call, device, *route) == plan_prefill(call, exhaustive, *route), call
+
+
+@st.composite
+def batches(draw):
+    tokens = draw(st.integers(0, 2000) | st.integers(0, 20_000) | st.integers(0, 300_000))
+    sequences = draw(st.just(1) | st.integers(0, 8) | st.integers(1, 300))
+    if sequences and draw(st.booleans()):
+        return tokens // sequences * sequences, sequences, tokens // sequences
+    return tokens, sequences, int(tokens * draw(st.just(1) | st.floats(0, 1)))
+
+
+@settings(max_examples=300)
 @given(
-    tokens=st.integers(1, 200_000),
-    sequences=st.integers(1, 300),
-    hint=st.floats(0, 1),
-    heads=st.sampled_from([(1, 1), (2, 8), (16, 48), (16, 64)]),
-    sms=st.sampled_from([2, 7, 114, 132]),
+    batch=batches(),
+    heads=st.sampled_from([(1, 1), (2, 8), (4, 16), (16, 16), (16, 32), (16, 48), (16, 64)]),
+    sizes=st.just((128, 128)) | st.sampled_from([(64, 64), (96, 192), (256, 64)]),
+    arch=st.just("sm_90a") | st.sampled_from(["sm_80", "sm_100a", "sm_121"]),
+    sms=st.just(132) | st.sampled_from([1, 2, 7, 114]),
+    route=st.sampled_from([("auto", None), (True, None), (False, None), (True, 512)]),
 )
-def test_skipping_hopeless_choices_loses_nothing(tokens, sequences, hint, heads, sms):
-    batch = shape(tokens, sequences, heads, max_seqlen=int(hint * tokens))
-    given_to = batch, sms, tuning.HOPPER
-    allowed = [choice for cp in (False, True) for choice in cost.choices(*given_to, cp)]
-    expected = min(allowed, key=lambda choice: cost.estimate(*given_to, choice))
-    assert cost.quickest(*given_to, allowed) == expected
+def test_the_pruned_search_equals_an_exhaustive_one(batch, heads, sizes, arch, sms, route):
+    tokens, sequences, hint = batch
+    call = shape(tokens, sequences, heads, max_seqlen=hint, key_dim=sizes[0], value_dim=sizes[1])
+    assert_search_is_exhaustive(call, Device(arch, sms), *route)
+
+
+@pytest.mark.parametrize("heads", [(1, 1), (2, 8), (4, 16), (16, 16), (16, 32), (16, 48)])
+def test_the_pruned_search_is_exhaustive_on_engine_steps(heads):
+    """Here the choices lie close together, so a bound that is a little too high shows."""
+    generator = random.Random(0)
+    for _ in range(500):
+        sequences = generator.choice([1, 1, 2, 3, 5, 12, 40])
+        length = int(2 ** generator.uniform(6, 15)) // sequences
+        hint = length * generator.choice([1, sequences, generator.randint(1, sequences)])
+        call = shape(length * sequences, sequences, heads, max_seqlen=hint)
+        device = H100._replace(card=generator.choice(["H100", "H200"]))
+        assert_search_is_exhaustive(call, device, generator.choice(["auto", "auto", True]))
+
+
+@pytest.mark.parametrize(
+    ("backend", "whole_jobs"),
+    [
+        ("auto", [(False, 0, 0), (True, 0, 0), (False, 24, 9), (True, 37, 20)]),
+        ("portable", []),
+    ],
+)
+def test_pick_sees_every_choice_in_order_and_overrides_a_winner(backend, whole_jobs):
+    call, seen = shape(8192), []
+    winners = Winners({tuning_key(call, H100): Winner(1, False, 1)})
+    device = H100._replace(winners=winners, pick=lambda listed: seen.extend(listed) or listed[3])
+    launch = plan_prefill(call, device, backend=backend).launch_args
+    assert (launch.team_heads, launch.split_values, launch.segment_chunks) == (4, False, 64)
+    cuts = [(False, n) for n in (128, 64, 43, 32, 26, 22)] + [(True, n) for n in (128, 64, 43, 32)]
+    expected = [Choice(4, *cut) for cut in [(False, 0), (True, 0), *cuts]]
+    assert seen == expected + [Choice(4, *fields, hands_over=False) for fields in whole_jobs]
+
+
+@pytest.mark.parametrize("backend", ["auto", "portable"])
+def test_a_devices_own_figures_steer_the_plan(backend):
+    slow = dataclasses.replace(tuning.HOPPER, cp_rounds=1e6)
+    long = shape(65_536, heads=(2, 4))
+    device = H100._replace(figures=tuning.Tuning(prefill=slow, portable=slow))
+    assert plan_prefill(long, H100, backend=backend).route == "cp"
+    assert plan_prefill(long, device, backend=backend).route == "plain"
+
+
+def test_shapes_and_plans_behave_as_dataclasses():
+    plan = DecodePlan("module", variant="bf16", launch_args=(1,))
+    assert dataclasses.astuple(plan) == ("module", "bf16", (1,), 0)
+    assert {plan, pickle.loads(pickle.dumps(plan)), dataclasses.replace(plan)} == {plan}
+    with pytest.raises(TypeError, match=r"DecodePlan.*launch_args"):
+        DecodePlan("module", "bf16")

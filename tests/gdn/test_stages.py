@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from flashinfer_like import runtime
 from flashinfer_like.dispatch import CHUNK, PrefillShape
-from flashinfer_like.dispatch.gdn import cost, hopper, portable
+from flashinfer_like.dispatch.gdn import hopper, portable, routes
 from flashinfer_like.gdn.arguments import TENSORS
 from gdn import oracle
 from gdn.targets import DTYPES, on, unit
@@ -61,7 +61,7 @@ def stop_after(rounds, target, problem):
 
 def most_cuts(tokens, sequences, segment_chunks):
     shape = PrefillShape(tokens, sequences, tokens, 1, 1, 1, SIZE, SIZE, "bf16", 8)
-    return hopper.most_cuts(shape, segment_chunks)
+    return routes.most_cuts(shape, segment_chunks)
 
 
 def cut_positions(length, prefix, segment_chunks, even, lead=0):
@@ -223,12 +223,8 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
 def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
     problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": 900}
     problem["g"].clamp_(min=0.99)
-    # A card of its own keeps this plan out of the other tests' memo.
-    device = runtime.describe(target.device)._replace(processors=6, card="lead", winners=None)
-    with (
-        mock.patch.object(runtime, "describe", lambda _: device),
-        mock.patch.object(cost, "quickest", lambda *given: given[-1][-1]),
-    ):
+    device = runtime.describe(target.device)._replace(processors=6, pick=lambda listed: listed[-1])
+    with mock.patch.object(runtime, "describe", lambda _: device):
         launch, states, _ = stop_after(2, target, problem)
         target.verify(problem)
     assert launch.lead_chunks > 0

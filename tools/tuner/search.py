@@ -8,8 +8,9 @@ import torch
 
 from benchmark.inputs import Inputs
 from benchmark.shapes import HEAD_SIZE, Shape
-from flashinfer_like.dispatch import Device, PrefillShape
-from flashinfer_like.dispatch.gdn import cost, winners
+from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
+from flashinfer_like.dispatch.gdn import winners
+from flashinfer_like.dispatch.gdn.routes import Choice
 from flashinfer_like.dispatch.types import TuningKey, Winner
 
 from . import buckets
@@ -38,6 +39,17 @@ class Geometry:
 
     def key(self, lengths: Lengths) -> TuningKey:
         return winners.tuning_key(self.shape(lengths), self.device)
+
+    def choices(self, lengths: Lengths) -> list[Choice]:
+        """All that the planner chooses among."""
+        listed: list[Choice] = []
+
+        def note(choices: list[Choice]) -> Choice:
+            listed.extend(choices)
+            return choices[0]
+
+        plan_prefill(self.shape(lengths), self.device._replace(pick=note))
+        return listed
 
 
 @dataclass(frozen=True)
@@ -81,13 +93,10 @@ class Search:
 
     def _sweep(self, lengths: Lengths) -> list[Winner]:
         """Tries each of the cost model's choices, then each team size on the best of them."""
-        shape, device = self._geometry.shape(lengths), self._geometry.device
-        figures, trial = device.tuning.prefill, self._trial(lengths)
-        gains = trial.speedups(
-            winners.to_winner(choice, shape)
-            for cp in (False, True)
-            for choice in cost.choices(shape, device.processors, figures, cp)
-        )
+        shape, trial = self._geometry.shape(lengths), self._trial(lengths)
+        choices = self._geometry.choices(lengths)
+        # A winner always allows hand-overs.
+        gains = trial.speedups(winners.to_winner(c, shape) for c in choices if c.hands_over)
         teams = [size for size in range(1, _LARGEST_TEAM + 1) if shape.heads % size == 0]
         gains |= trial.speedups(
             leader._replace(team_heads=size) for leader in _best(gains) for size in teams

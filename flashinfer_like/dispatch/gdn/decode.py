@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flashinfer_like.dispatch import limits
-from flashinfer_like.dispatch.types import CpuArgs, Device
+from flashinfer_like.dispatch.types import CpuArgs, Device, quick_init
 
 MAX_CUDA_STATES = 2**25
 
 
+@quick_init
 @dataclass(frozen=True)
 class DecodeShape:
     """All that the host knows about the size of a decode step."""
@@ -21,6 +22,7 @@ class DecodeShape:
     dtype: str  # of q, k and v: "bf16", "fp16" or "fp32"
 
 
+@quick_init
 @dataclass(frozen=True)
 class DecodePlan:
     """Which payload module runs a decode step, and how."""
@@ -48,17 +50,15 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
             f"q and k have {shape.key_heads} heads and v has {shape.heads}; "
             "v must have a whole multiple of theirs, and at least one"
         )
+    limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
     if device.arch == "cpu":
-        limits.check_cpu(shape)
         return DecodePlan("gdn_decode_cpu", "default", CpuArgs(device.processors))
-    limits.check_cuda_formats(shape, device)
     states = shape.sequences * shape.heads
     if states > MAX_CUDA_STATES:
         raise ValueError(
             f"the call has {shape.sequences} sequences of {shape.heads} heads; "
             f"CUDA supports a product up to {MAX_CUDA_STATES}, so split the batch"
         )
-    figures, load = device.tuning.decode, states / device.processors
-    passes = 2 if load >= figures.two_passes else 1
+    passes = 2 if states / device.processors >= device.tuning.decode.two_passes else 1
     passes = device.pick([1, 2]) if device.pick else passes
     return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))

@@ -5,23 +5,13 @@ The cost model sees those as one, and its V split halves their rows once more.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from flashinfer_like.dispatch.gdn import cost, winners
-from flashinfer_like.dispatch.gdn.cost import Choice
-from flashinfer_like.dispatch.gdn.hopper import most_cuts
+from flashinfer_like.dispatch.gdn import routes
 from flashinfer_like.dispatch.limits import SHARED_BYTES
 from flashinfer_like.dispatch.tuning import PrefillTuning
-from flashinfer_like.dispatch.types import (
-    CHUNK,
-    Device,
-    PrefillPlan,
-    PrefillShape,
-    Stage,
-    UseCp,
-    divide_up,
-    divisible,
-)
+from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, Stage, divide_up
 
 MODULE = "gdn_prefill_portable"
 _WARP_ROWS = 16
@@ -49,22 +39,27 @@ class LaunchArgs(NamedTuple):
     overlap_launches: bool
 
 
-class _Route:
-    """The plain or the CP route for one call."""
+class Route(routes.Route):
+    """The plain route is one launch, and the CP route is three."""
 
     def __init__(self, shape: PrefillShape, device: Device, cp: bool) -> None:
-        self.shape, self.device, self.cp = shape, device, cp
-        self.key_class = 128 if shape.key_dim <= 128 else 256
-        self.most_warps = 1024 // self.key_class
+        key_class = 128 if shape.key_dim <= 128 else 256
+        most_warps = 1024 // key_class
         rows = max(shape.value_dim, shape.key_dim if cp else 0)  # M has K rows
         self.warps, self.state_bytes = rows // _WARP_ROWS, rows * shape.key_dim * 4
-        self.halvings = (divide_up(self.warps, self.most_warps) - 1).bit_length()
-        self.places = max(device.processors >> self.halvings, 1)  # for heads, side by side
-        self.tuning = self._scale(device.tuning.portable)
+        self.halvings = (divide_up(self.warps, most_warps) - 1).bit_length()
+        self.variant = f"{shape.dtype}_k{key_class}"
+        self.threads = 32 * (most_warps + _HELPER_WARPS)
+        self.crew = shape.heads * shape.value_dim // _WARP_ROWS
+        self.most_crews = device.processors // self.crew
+        arch = device.planned_arch()
+        self.card_arguments = SHARED_BYTES[arch], arch not in _SERIAL_LAUNCHES
+        places = max(device.processors >> self.halvings, 1)  # for heads, side by side
+        tuning = self._scale(device.tuning.portable, shape.key_dim / 128)
+        super().__init__(shape, cp, places, tuning, _MOST_CUT_BYTES // self.state_bytes)
 
-    def _scale(self, figures: PrefillTuning) -> PrefillTuning:
+    def _scale(self, figures: PrefillTuning, width: float) -> PrefillTuning:
         """The table is for K = 128, with eight state warps and with four. Fewer save nothing."""
-        width = self.shape.key_dim / 128
 
         def time(eight: float, four: float, splits: int) -> float:
             warps = divide_up(self.warps, 1 << self.halvings + splits)
@@ -77,74 +72,24 @@ class _Route:
         }
         return replace(figures, fix_up_row=figures.fix_up_row * max(width**2, 1), **times)  # type: ignore[arg-type]
 
-    def choices(self, cp_chunk_len: int | None) -> list[Choice]:
-        found = cost.choices(self.shape, self.places, self.tuning, self.cp)
-        if self.cp and cp_chunk_len:
-            return [choice._replace(segment_chunks=cp_chunk_len // CHUNK) for choice in found]
-        return [self.within_workspace(choice) for choice in found]
-
-    def estimate(self, choice: Choice) -> float:
-        return cost.estimate(self.shape, self.places, self.tuning, choice)
-
-    def cut_bytes(self, choice: Choice) -> int:
-        return most_cuts(self.shape, choice.segment_chunks) * self.shape.heads * self.state_bytes
-
-    def within_workspace(self, choice: Choice) -> Choice:
-        while self.cut_bytes(choice) > _MOST_CUT_BYTES:
-            choice = choice._replace(segment_chunks=2 * choice.segment_chunks)
-        return choice
-
-    def build(self, choice: Choice, even_segments: bool) -> PrefillPlan:
-        shape, shortest = self.shape, self.tuning.shortest_part
-        cuts, teams = most_cuts(shape, choice.segment_chunks), self.places // choice.team_size
-        blocks = teams * choice.team_size << self.halvings
-        crowded = (shape.sequences + 2 * cuts) * shape.heads > teams * choice.team_heads
-        hand_overs = blocks if crowded and divisible(shape, shortest) else 0
-        crew = shape.heads * shape.value_dim // _WARP_ROWS
-        job, output, summary = cost.weights(shape, self.tuning, choice)
-        arguments = LaunchArgs(
-            rounds=3 if self.cp else 1,
-            blocks=blocks,
-            team_heads=choice.team_heads,
-            split_values=self.halvings + choice.split_values,
-            segment_chunks=choice.segment_chunks,
-            even_segments=even_segments,
-            fix_up_crews=max(min(shape.sequences, cuts // 2, self.device.processors // crew), 1),
-            shortest_part=shortest if hand_overs else 0,
-            job_cost=job,
-            output_cost=output,
-            summary_cost=summary,
-            shared_bytes=SHARED_BYTES[self.device.planned_arch()],
-            overlap_launches=self.device.planned_arch() not in _SERIAL_LAUNCHES,
-        )
-        workspace = 2 * self.cut_bytes(choice) + hand_overs * (self.state_bytes + 8 * self.warps)
-        chunks = ((blocks,), 32 * (self.most_warps + _HELPER_WARPS))
-        later = [Stage("prefill", 0, *chunks)]
-        if self.cp:
-            later = [
-                Stage("MN precompute", 0, *chunks),
-                Stage("state fix-up", 1, (arguments.fix_up_crews * crew,), _FIX_UP_THREADS),
-                Stage("CP prefill", 2, *chunks),
-            ]
-        stages = (Stage("T precompute", 0, *chunks), *later)
-        variant, route = f"{shape.dtype}_k{self.key_class}", "cp" if self.cp else "plain"
-        return PrefillPlan(MODULE, variant, route, stages, workspace, arguments)
+    def build(self, shape: PrefillShape, choice: routes.Choice, even_segments: bool) -> PrefillPlan:
+        heads, split, segment, _, _ = choice
+        cuts, places, shortest, weights = self.sharing(shape, choice)
+        rounds, blocks = 3 if self.cp else 1, places << self.halvings
+        crews = min(shape.sequences, cuts // 2, self.most_crews) or 1
+        given = rounds, blocks, heads, self.halvings + split, segment, even_segments, crews
+        arguments = LaunchArgs._make((*given, shortest, *weights, *self.card_arguments))
+        workspace = 2 * cuts * self.heads * self.state_bytes
+        workspace += shortest and blocks * (self.state_bytes + 8 * self.warps)
+        stages = _stages(blocks, self.threads, self.cp * crews * self.crew)
+        return PrefillPlan(MODULE, self.variant, self.name, stages, workspace, arguments)
 
 
-def plan(
-    shape: PrefillShape,
-    device: Device,
-    use_cp: UseCp,
-    cp_chunk_len: int | None,
-    batch_invariant: bool,
-) -> PrefillPlan:
-    """Among the choices that the caller allows, take the tuned one, else the lowest estimate."""
-    allowed = (False,) if batch_invariant else (False, True) if use_cp == "auto" else (use_cp,)
-    routes = [_Route(shape, device, cp) for cp in allowed]
-    if cp_chunk_len is None and (tuned := winners.tuned_choice(shape, device)):
-        for route in routes:
-            if route.cp == (tuned.segment_chunks > 0) and tuned.team_size <= route.places:
-                return route.build(route.within_workspace(tuned), even_segments=True)
-    candidates = [(route, choice) for route in routes for choice in route.choices(cp_chunk_len)]
-    route, best = min(candidates, key=lambda pair: pair[0].estimate(pair[1]))
-    return route.build(best, even_segments=cp_chunk_len is None)
+@lru_cache(maxsize=256)
+def _stages(blocks: int, threads: int, fix_up_blocks: int) -> tuple[Stage, ...]:
+    first = "T precompute", "MN precompute" if fix_up_blocks else "prefill"
+    stages = tuple(Stage(name, 0, (blocks,), threads) for name in first)
+    if not fix_up_blocks:
+        return stages
+    fix_up = Stage("state fix-up", 1, (fix_up_blocks,), _FIX_UP_THREADS)
+    return (*stages, fix_up, Stage("CP prefill", 2, (blocks,), threads))

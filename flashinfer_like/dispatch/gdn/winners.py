@@ -1,25 +1,17 @@
 """How a measured winner carries over from the batches that were timed to those near them."""
 
-from flashinfer_like.dispatch.gdn.cost import Choice, longest_tokens
+from flashinfer_like.dispatch.gdn.cost import longest_tokens
+from flashinfer_like.dispatch.gdn.routes import Choice
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, TuningKey, Winner, divide_up
 
 
 def tuning_key(shape: PrefillShape, device: Device) -> TuningKey:
     """The key under which this call's winner is stored."""
-    return TuningKey(
-        card=device.card.strip(),
-        arch=device.arch,
-        processors=device.processors,
-        q_heads=shape.q_heads,
-        k_heads=shape.k_heads,
-        v_heads=shape.v_heads,
-        key_dim=shape.key_dim,
-        value_dim=shape.value_dim,
-        dtype=shape.dtype,
-        tokens=_power_of_two(max(shape.tokens, CHUNK)),
-        sequences=_power_of_two(max(shape.sequences, 1)),
-        longest=_power_of_two(_longest_chunks(shape)) * CHUNK,
-    )
+    card = device.card.strip(), device.arch, device.processors
+    sizes = shape.q_heads, shape.k_heads, shape.v_heads, shape.key_dim, shape.value_dim
+    tokens, sequences = _power_of_two(max(shape.tokens, CHUNK)), _power_of_two(shape.sequences or 1)
+    longest = _power_of_two(_longest_chunks(shape)) * CHUNK
+    return TuningKey(*card, *sizes, shape.dtype, tokens, sequences, longest)
 
 
 def to_winner(choice: Choice, shape: PrefillShape) -> Winner:
@@ -32,14 +24,13 @@ def to_winner(choice: Choice, shape: PrefillShape) -> Winner:
 def tuned_choice(shape: PrefillShape, device: Device) -> Choice | None:
     """This call's winner at this call's length. None if it has none that the kernel can run."""
     winner = device.winners and device.winners.prefill.get(tuning_key(shape, device))
-    if not winner or winner.team_heads < 1 or shape.heads % winner.team_heads:
-        return None
     # More segments than this would gain nothing, and each takes workspace.
-    if not 1 <= winner.segments <= 2 * device.processors:
+    if not winner or not 1 <= winner.segments <= 2 * device.processors:
         return None
-    length = divide_up(_longest_chunks(shape), winner.segments) if winner.segments > 1 else 0
-    choice = Choice(winner.team_heads, winner.split_values, length)
-    return choice if choice.team_size <= device.processors else None
+    heads, split, segments = winner
+    length = divide_up(_longest_chunks(shape), segments) if segments > 1 else 0
+    fits = 0 < heads << split <= device.processors and not shape.heads % heads
+    return Choice(heads, split, length) if fits else None
 
 
 def _longest_chunks(shape: PrefillShape) -> int:
