@@ -6,8 +6,8 @@ from typing import Any, ParamSpec, cast
 
 from torch import Tensor
 
+from flashinfer_like._core.call import Values
 from flashinfer_like._core.host_offsets import HostOffsets
-from flashinfer_like._core.op import Values
 from flashinfer_like._core.prepared import Prepared
 from flashinfer_like.delta.prefill import Result, warn
 from flashinfer_like.dispatch import PrefillPlan, UseCp

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from flashinfer_like._core.op import Values
+from flashinfer_like._core.call import Values
 from flashinfer_like.delta.prefill import Result, warn
 from flashinfer_like.kda.prefill import OUTPUT, OUTPUT_STATE, PREFILL
 

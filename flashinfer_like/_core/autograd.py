@@ -7,10 +7,10 @@ result. It has `grad_x` as a result for each input that gets a gradient. The opt
 from typing import Any
 
 import torch
-from torch._C import _are_functorch_transforms_active
 
 from flashinfer_like._core.boundary import is_traced
-from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.call import Values
+from flashinfer_like._core.op import Op
 
 
 class Differentiable:
@@ -43,7 +43,7 @@ class Differentiable:
     def run(self, tensors: Values, options: Values) -> tuple[torch.Tensor, ...]:
         """Return the results. The tensors must have passed `boundary.is_plain`."""
         wanted = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-        if wanted and not is_traced() and not _are_functorch_transforms_active():
+        if wanted and not is_traced():
             return tuple(_Function.apply(self, options, *tensors))  # type: ignore[no-untyped-call]
         done = self.forward.run(tensors, options)
         return tuple([done[index] for index in self.forward.operator.returned])

@@ -17,15 +17,13 @@ from torch import get_num_threads, is_grad_enabled
 from torch._C import _any_requires_grad, _increment_version
 
 from flashinfer_like._core import runtime
-from flashinfer_like._core.boundary import PLAIN_TYPES
-from flashinfer_like._core.call import Planner
+from flashinfer_like._core.call import Values
 from flashinfer_like._core.host_offsets import Summary
 from flashinfer_like._core.launch import Launch
 from flashinfer_like._core.signature import Signature
 
 MOST_KEYS, MOST_FOR_A_KEY = 512, 8
 handle_of = attrgetter("_cdata")  # lets native code ask torch about a tensor's storage
-_are_plain = PLAIN_TYPES.issuperset
 _SHAPE, _NONE = repeat("shape"), repeat(None)
 
 
@@ -34,97 +32,94 @@ def mask(positions: Sequence[int]) -> int:
     return sum(1 << position for position in positions)
 
 
-def _picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def _picker(indices: Sequence[int]) -> Callable[[Values], Values]:
     if len(indices) == 1:
         return itemgetter(slice(indices[0], indices[0] + 1))
     return itemgetter(*indices)
 
 
 class Bindings:
-    """One operation's bindings and matches. Nothing here refers to a tensor."""
+    """One operation's bindings. Nothing here refers to a tensor."""
 
-    def __init__(self, signature: Signature, planner: Planner) -> None:
-        self._planner = planner
-        self._bindings, self._matches = runtime.memo(MOST_KEYS), runtime.memo(MOST_KEYS)
+    def __init__(self, signature: Signature) -> None:
+        self._bindings, self._kinds = runtime.memo(MOST_KEYS), runtime.memo(MOST_KEYS)
         # The tensors that bring a new length. Pools and checkpoint tables seldom change alone.
-        seen, leaders = {"sequences", *signature.derived}, []
-        for index, tensor in enumerate(signature.tensors):
-            names = tensor.shape.split()
-            if index == 0 or (
-                names[0] not in seen and (not tensor.optional or names == ["offsets"])
+        seen, leaders = set[str](), []
+        for index, x in enumerate(signature.tensors):
+            if (
+                x.shape.split()[0] not in seen
+                and (x.required or x.shape == "offsets")
+                and not x.slots
             ):
-                leaders += [] if tensor.slots else [index]
-            seen.update(names)
+                leaders.append(index)
+            seen.update(x.shape.split())
         self._leaders = _picker(leaders)
 
     def repeat(
-        self, tensors: Sequence[Any], options: Sequence[Any], hint: Any, offsets: Summary | None
-    ) -> Sequence[Any] | None:
+        self, tensors: Values, options: Values, hint: Any, offsets: Summary | None
+    ) -> Values | None:
         """Launch and return the tensors with the results filled in, or write nothing.
 
         An argument of the wrong kind may raise any error, which the full checks can then name.
         """
         shapes = map(getattr, self._leaders(tensors), _SHAPE, _NONE)
         bindings = self._bindings(get_num_threads(), hint, offsets, *options, *shapes)
-        for launch, pick_given, pick_written, results in bindings:
-            given = pick_given(tensors)
-            if not _are_plain(map(type, given)) or (
-                is_grad_enabled() and _any_requires_grad(*given)
-            ):
+        types, first = tuple(map(type, tensors)), tensors[0]
+        for launch, results, kind in bindings:
+            if types != kind.types:
                 continue
-            filled = list(tensors) if results else tensors
+            filled: Any = list(tensors) if results else tensors
             for index, shape, dtype in results:
-                if filled[index] is not None:
-                    break
-                filled[index] = tensors[0].new_empty(*shape, dtype=dtype)  # type: ignore[index]
-            else:
-                if launch(*filled, *map(handle_of, given)):
-                    _increment_version(pick_written(filled))
-                    return filled
-        for entry in self._matches_for(tensors, options, hint):
-            call, fits, pick_given, *_ = entry
-            given = pick_given(tensors)
+                filled[index] = first.new_empty(*shape, dtype=dtype)
+            present = kind.pick_present(filled)
+            if is_grad_enabled() and _any_requires_grad(*present):
+                return None
+            if launch(*map(handle_of, present), first):
+                _increment_version(kind.pick_written(filled))
+                return filled  # type: ignore[no-any-return]
+        for kind in self._kinds(get_num_threads(), first.shape[1:], types, type(hint), *options):
+            given = kind.pick_given(tensors)
             if is_grad_enabled() and _any_requires_grad(*given):
                 return None
-            if fits(*tensors, *map(handle_of, given)):
-                started = Launch(call, call.plan(self._planner, tensors, hint, offsets), tensors)
+            if kind.fits(*map(handle_of, given), first):
+                started = Launch(kind.call, tensors, hint, offsets)
                 started.run()
-                self._bind(bindings, entry, started)
+                kind.bind(started, bindings)
                 return started.tensors
         return None
 
     def keep(
-        self,
-        launch: Launch,
-        tensors: Sequence[Any],
-        options: Sequence[Any],
-        hint: Any,
-        offsets: Summary | None,
+        self, launch: Launch, tensors: Values, options: Values, hint: Any, offsets: Summary | None
     ) -> None:
         """Remember a launch that has passed the full checks, and run."""
-        call = launch.call
-        if match := getattr(launch.plan.launcher, "match", None):
-            header = (len(tensors), mask(call.written), mask(call.given))
-            written = [index for index in call.written if launch.tensors[index] is not None]
-            fits = match(*header, call.any_length, False, *tensors)
-            entry = (call, fits, _picker(call.given), _picker(written), header)
-            _put_first(self._matches_for(tensors, options, hint), entry)
+        kind, threads = _Kind(launch, tensors), get_num_threads()
+        if kind.fits:
+            key = (threads, tensors[0].shape[1:], kind.types, type(hint), *options)
+            _put_first(self._kinds(*key), kind)
             shapes = map(getattr, self._leaders(tensors), _SHAPE, _NONE)
-            bindings = self._bindings(get_num_threads(), hint, offsets, *options, *shapes)
-            self._bind(bindings, entry, launch)
+            kind.bind(launch, self._bindings(threads, hint, offsets, *options, *shapes))
 
-    def _matches_for(self, tensors: Sequence[Any], options: Sequence[Any], hint: Any) -> list[Any]:
-        kinds = (type(hint), *map(type, tensors))
-        return self._matches(get_num_threads(), tensors[0].shape[1:], kinds, *options)
 
-    @staticmethod
-    def _bind(bindings: list[Any], entry: tuple[Any, ...], launch: Launch) -> None:
+class _Kind:
+    """What the calls that differ only in their lengths have in common."""
+
+    def __init__(self, launch: Launch, tensors: Values) -> None:
+        self.call = call = launch.call
+        self.types = tuple(map(type, tensors))  # The allow-list: these were found to be plain.
+        present = [index for index, tensor in enumerate(launch.tensors) if tensor is not None]
+        self.pick_given, self.pick_present = _picker(call.given), _picker(present)
+        self.pick_written = _picker([index for index in call.written if index in present])
+        self._header = (mask(present), mask(call.written), False, False)
+        match: Any = getattr(launch.plan.launcher, "match", None)
+        header = (mask(call.given), mask(call.written), call.any_length, False)
+        self.fits = match and match(*header, *map(handle_of, self.pick_given(tensors)), tensors[0])
+
+    def bind(self, launch: Launch, bindings: list[Any]) -> None:
         if not launch.staged:
-            call, _, pick_given, pick_written, header = entry
-            bound = launch.plan.launcher.bind(*header, False, False, *launch.arguments)  # type: ignore[attr-defined]
-            results = launch.plan.allocations[: len(call.results)]
-            _put_first(bindings, (bound, pick_given, pick_written, results))
+            handles = map(handle_of, self.pick_present(launch.tensors))
+            bound = vars(launch.plan.launcher)["bind"](*self._header, *handles, *launch.arguments)
+            _put_first(bindings, (bound, launch.plan.allocations[: len(self.call.results)], self))
 
 
-def _put_first(entries: list[Any], entry: tuple[Any, ...]) -> None:
+def _put_first(entries: list[Any], entry: object) -> None:
     entries[:] = [entry, *entries[: MOST_FOR_A_KEY - 1]]  # Another thread may be reading it.

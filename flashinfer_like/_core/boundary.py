@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import (
     DispatchKey,
+    _are_functorch_transforms_active,
     _dispatch_tls_is_dispatch_key_included,
     _functorch,
     _is_torch_function_mode_enabled,
@@ -22,17 +23,16 @@ from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-# The allow-list of the quick path. It gains the subclasses that `is_plain` has accepted.
-PLAIN_TYPES: set[type] = {Tensor, torch.nn.Parameter}
 _DISPATCHED = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
 
 
 def is_traced() -> bool:
-    """Whether something records or intercepts torch's operators, and would miss a bare launch."""
+    """Whether something records or transforms torch's operators, and would miss a bare launch."""
     return bool(
         is_dynamo_compiling()
         or _len_torch_dispatch_stack()
         or _is_tracing()
+        or _are_functorch_transforms_active()
         or (
             _is_torch_function_mode_enabled()
             and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
@@ -75,7 +75,6 @@ def is_plain(name: str, tensor: object) -> bool:
                 f"{name} needs {start + needed} bytes of storage, and has {held}; "
                 "it has been freed or resized"
             )
-    PLAIN_TYPES.add(kind)
     return True
 
 

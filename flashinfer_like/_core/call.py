@@ -11,6 +11,7 @@ from flashinfer_like._core.layout import Layout
 from flashinfer_like._core.signature import Signature
 
 Sizes = Mapping[str, int]
+Values = Sequence[Any]
 _LONGEST = 2**31
 
 
@@ -43,11 +44,11 @@ class Call:
     scalars: tuple[Any, ...]
 
     def __init__(
-        self, signature: Signature, tensors: Sequence[Any], options: Sequence[Any]
+        self, signature: Signature, planner: "Planner", tensors: Values, options: Values
     ) -> None:
         checks.check_formats(signature, tensors)
         given = {i: x for i, x in enumerate(signature.tensors) if tensors[i] is not None}
-        self.signature, self.given = signature, list(given)
+        self.signature, self._planner, self.given = signature, planner, list(given)
         self.written = [index for index, x in enumerate(signature.tensors) if x.written]
         self.options = {x.name: value for x, value in zip(signature.options, options, strict=True)}
         self.layouts = layouts = {x.name: Layout.of(tensors[index]) for index, x in given.items()}
@@ -100,9 +101,11 @@ class Call:
             if tensor.name in names and tensor.name in self.layouts:
                 raise ValueError(f"{tensor.label} was given; it must be None without {without}")
 
-    def staged(self, tensors: Sequence[Any]) -> dict[int, torch.dtype]:
+    def staged(self, tensors: Values) -> dict[int, torch.dtype]:
         """The tensors that need a staging copy, and its dtype."""
         found, declared = self._unsuitable, self.signature.tensors
+        if not found and not self._misplaced:
+            return {}
         if self._misplaced:
             found = found | staging.misplaced(self.signature, self.layouts, tensors, self._cuda)
         return {
@@ -110,9 +113,7 @@ class Call:
             for i in found
         }
 
-    def plan(
-        self, planner: "Planner", tensors: Sequence[Any], hint: int | None, offsets: Summary | None
-    ) -> CallPlan:
+    def plan(self, tensors: Values, hint: int | None, offsets: Summary | None) -> CallPlan:
         """Plan for these tensors' lengths."""
         sizes = self._fixed.copy()
         for index, name in self._leading:
@@ -123,7 +124,7 @@ class Call:
                 sizes["sequences"] = length - 1
         if (latest := self._latest) and latest[0] == (sizes, hint, offsets):
             return latest[1]
-        plan = planner(self, sizes, None if hint is None else int(hint), offsets)
+        plan = self._planner(self, sizes, None if hint is None else int(hint), offsets)
         made = [(i, [sizes[name] for name in names], dtype) for i, names, dtype in self.results]
         trailing = (*self.scalars, *plan.launch_args)
         if workspace := self.signature.workspace:

@@ -1,19 +1,20 @@
 """From a plan and the caller's tensors to a launch: allocations and staging copies."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch._C import _increment_version
 
-from flashinfer_like._core.call import Call, CallPlan
+from flashinfer_like._core.call import Call, Values
+from flashinfer_like._core.host_offsets import Summary
 
 
 class Launch:
     """A launcher with all its arguments. `tensors` are the caller's, with the results filled in."""
 
-    def __init__(self, call: Call, plan: CallPlan, tensors: Sequence[Any]) -> None:
-        self.call, self.plan = call, plan
+    def __init__(
+        self, call: Call, tensors: Values, hint: int | None, offsets: Summary | None
+    ) -> None:
+        self.call = call
+        self.plan = plan = call.plan(tensors, hint, offsets)
         self.arguments = arguments = [*tensors, *plan.trailing]
         for index, shape, dtype in plan.allocations:
             arguments[index] = tensors[0].new_empty(*shape, dtype=dtype)  # A list parses slowly.

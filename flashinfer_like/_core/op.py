@@ -1,6 +1,6 @@
 """Runs an operation: the one path from a public function to a launcher."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -11,14 +11,12 @@ from torch.compiler import is_dynamo_compiling
 from flashinfer_like._core import boundary, checks
 from flashinfer_like._core.bindings import Bindings
 from flashinfer_like._core.boundary import is_traced
-from flashinfer_like._core.call import Call, Planner
+from flashinfer_like._core.call import Call, Planner, Values
 from flashinfer_like._core.host_offsets import HostOffsets, Summary, summarise
 from flashinfer_like._core.launch import Launch
 from flashinfer_like._core.operators import Operator
 from flashinfer_like._core.signature import Signature
 from flashinfer_like.jit.settings import check_mode
-
-Values = Sequence[Any]
 
 
 class Op:
@@ -42,7 +40,7 @@ class Op:
     ) -> None:
         self.signature = signature
         self._check, self._plan, self._contents, self._adapt = check, plan, check_contents, adapt
-        self._bindings = Bindings(signature, plan)
+        self._bindings = Bindings(signature)
         self.operator = Operator(signature, self.run)
         self.differentiable = False  # See _core/autograd.py.
         self.checked_calls = 0  # that left the quick path
@@ -109,9 +107,9 @@ class Op:
         """Check, plan and allocate for plain tensors, and stop there."""
         self.checked_calls += 1
         summary = None if offsets is None else summarise(offsets)
-        call = Call(self.signature, tensors, self._checked_options(options, hint))
+        call = Call(self.signature, self._plan, tensors, self._checked_options(options, hint))
         call.scalars = self._check(call)
-        return Launch(call, call.plan(self._plan, tensors, hint, summary), tensors), summary
+        return Launch(call, tensors, hint, summary), summary
 
     def check_contents(self, launch: Launch, offsets: HostOffsets | None) -> None:
         """Check mode. It synchronises, so nothing is checked during graph capture."""

@@ -1,5 +1,6 @@
 """A call that is checked, planned and allocated once, and then run many times."""
 
+from torch import Tensor
 from torch._C import _increment_version, _is_tracing, _TorchDispatchModeKey
 from torch._ops import _get_dispatch_mode_pre_dispatch
 from torch.autograd import forward_ad
@@ -9,8 +10,9 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from flashinfer_like._core import boundary, checks
 from flashinfer_like._core.bindings import handle_of, mask
 from flashinfer_like._core.boundary import is_traced
+from flashinfer_like._core.call import Values
 from flashinfer_like._core.host_offsets import HostOffsets
-from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.op import Op
 from flashinfer_like.jit.settings import check_mode
 
 
@@ -38,14 +40,13 @@ class Prepared:
             )
         self._op, self._offsets = op, offsets
         self._launch = launch = op.launch(tensors, options, hint, offsets)[0]
-        count = len(tensors) + bool(op.signature.workspace)
-        lent = {i: x for i, x in enumerate(launch.arguments[:count]) if x is not None}
-        # These keep the handles valid, and torch lends a tensor faster while they exist.
-        self._references = [to_dlpack(tensor) for tensor in lent.values()]
-        self._operands = (*launch.arguments[:count], *map(handle_of, lent.values()))
+        lent = {i: x for i, x in enumerate(launch.arguments) if isinstance(x, Tensor)}
+        self._references = [to_dlpack(x) for x in lent.values()]  # They keep the handles valid.
+        handles = [*map(handle_of, lent.values())]
+        self._operands = (*handles, launch.arguments[0])
         bind = getattr(launch.plan.launcher, "bind", None)
-        header = (count, mask(launch.call.written), mask(list(lent)), False, True)
-        self._repeat = bind and bind(*header, *launch.arguments)
+        header = (mask(list(lent)), mask(launch.call.written), False, True)
+        self._repeat = bind and bind(*header, *handles, *launch.arguments)
 
     def _start(self) -> None:
         launch = self._launch

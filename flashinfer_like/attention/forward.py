@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from flashinfer_like._core import debug_checks, operators
-from flashinfer_like._core.call import Call, Sizes
-from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.call import Call, Sizes, Values
+from flashinfer_like._core.op import Op
 from flashinfer_like.attention import signatures
 from flashinfer_like.dispatch.attention import AttentionPlan, AttentionShape, plan_attention
 

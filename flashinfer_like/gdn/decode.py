@@ -3,8 +3,8 @@
 from typing import Any
 
 from flashinfer_like._core import operators
-from flashinfer_like._core.call import Call, Sizes
-from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.call import Call, Sizes, Values
+from flashinfer_like._core.op import Op
 from flashinfer_like.delta.debug_checks import Slots, Tensors
 from flashinfer_like.delta.prefill import scale
 from flashinfer_like.dispatch import DecodePlan, DecodeShape, plan_decode

@@ -2,8 +2,8 @@
 
 from flashinfer_like._core import operators
 from flashinfer_like._core.autograd import Differentiable
-from flashinfer_like._core.call import Call, Sizes
-from flashinfer_like._core.op import Op, Values
+from flashinfer_like._core.call import Call, Sizes, Values
+from flashinfer_like._core.op import Op
 from flashinfer_like._core.signature import Signature
 from flashinfer_like.dispatch.residuals import ResidualsPlan, ResidualsShape, plan_residuals
 from flashinfer_like.residuals import signatures

@@ -81,6 +81,7 @@ def test_a_module_lists_what_it_includes_and_no_more(project):
         "host/binding.h",
         "host/ffi.h",
         "host/pattern.h",
+        "host/torch_tensor.h",
         "toy/attach.h",
         "toy/kernel.cu",
     ]

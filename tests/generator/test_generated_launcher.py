@@ -156,22 +156,19 @@ def test_cuda_module_gets_its_cubin_and_checks_alignment(load, project, monkeypa
 
 
 def lend(tensor):
-    """The toy's four tensors, and the handle of the first."""
-    return tensor, None, None, None, tensor._cdata
+    return tensor._cdata, tensor
 
 
 def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
     library = load("toy_cpu", "small", "cpu")
     first, second, third = torch.zeros(3, len(REPORT_FIELDS), dtype=torch.int64)
-    header = (4, 0b1, 0b1, False, False)
+    header = (0b1, 0b1, False, False, first._cdata)
     repeat = library.bind(*header, first, None, None, None, 5, 0.5, True)
     assert repeat(*lend(third)) is True
     assert third.tolist() == list(call(library, number=5, factor=0.5, flag=True).values())
     for unlike in (second[1:], second.view(torch.float64), second[None], second[:1]):
         assert repeat(*lend(unlike)) is False
-    for other in (None, 3):
-        assert repeat(other, *lend(second)[1:]) is False
-    assert repeat(second, second, None, None, second._cdata) is repeat(second) is False
+    assert repeat(None, second) is repeat(second._cdata, *lend(second)) is repeat(second) is False
     assert not first.any() and not second.any()
     with pytest.raises(TypeError, match="flag must be a bool"):
         library.bind(*header, first, None, None, None, 5, 0.5, None)
@@ -180,7 +177,7 @@ def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
 @pytest.mark.parametrize("any_length", [False, True])
 def test_a_match_takes_other_lengths_only_if_asked_and_only_plain_storage(load, any_length):
     library = load("toy_cpu", "small", "cpu")
-    fits = library.match(4, 0, 0b1, any_length, False, torch.zeros(8), None, None, None)
+    fits = library.match(0b1, 0, any_length, False, *lend(torch.zeros(8)))
     assert fits(*lend(torch.zeros(12)[4:])) is True
     assert fits(*lend(torch.zeros(9))) is any_length
     assert fits(*lend(torch._neg_view(torch.zeros(8)))) is False

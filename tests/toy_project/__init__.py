@@ -34,7 +34,7 @@ REPORT_FIELDS = (
 _BORROWED = (
     *(".gitattributes", "jit", "tools/generate_payload.py", "tools/generator"),
     *("tools/specs/__init__.py", "tools/kernels/common/tensor.h", "tools/kernels/host/ffi.h"),
-    *("tools/kernels/host/binding.h", "tools/kernels/host/pattern.h"),
+    *(f"tools/kernels/host/{name}.h" for name in ("binding", "pattern", "torch_tensor")),
 )
 
 
