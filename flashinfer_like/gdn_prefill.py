@@ -131,7 +131,7 @@ def _refuse_extras(split: object, split_count: object, train_states: object) -> 
         raise TypeError("train_states is not offered; state_checkpoints can hold such states")
 
 
-class PreparedPrefill(Prepared):
+class PreparedPrefill(Prepared[Result]):
     """A checked and planned prefill that owns its workspace. See `prepare_gdn_prefill`."""
 
     def __init__(
@@ -140,17 +140,12 @@ class PreparedPrefill(Prepared):
         super().__init__(PREFILL, tensors, options, hint, offsets)
         output, state = self._launch.tensors[OUTPUT], self._launch.tensors[OUTPUT_STATE]
         final_state = self._launch.call.options["output_final_state"]
-        self._result: Result = (output, state) if final_state else output
+        self._result = (output, state) if final_state else output
 
     @property
     def plan(self) -> PrefillPlan:
         """The route, stages and workspace size that dispatch chose."""
         return cast(PrefillPlan, self._launch.plan.plan)
-
-    def run(self) -> Result:
-        """Launch on the current stream with the tensors' current contents. Allocates nothing."""
-        self._start()
-        return self._result
 
 
 _SIGNATURE = inspect.signature(chunk_gated_delta_rule)

@@ -4,6 +4,7 @@
 modes:
   speed       time per call: on a GPU a CUDA graph with L2 flushed, on the CPU the wall clock
   host        host time per eager and per prepared call
+  new-shapes  host time per eager call whose token and sequence counts were never seen before
   first-call  the first call of a fresh process, on a cold and on a warm cache
   accuracy    error against a float64 recurrence in five cases
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
@@ -37,7 +38,7 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, attention, decode, kda, latency, peers, residuals
+from benchmark import accuracy, attention, decode, kda, latency, new_shapes, peers, residuals
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
@@ -91,6 +92,17 @@ def run_host(options: Namespace, contenders: Sequence[Contender], failures: Fail
         times = latency.host_times(contenders, shape, inputs, options.repeats, failures)
         rows.append((str(shape), *(cell(times.get(name), ".1f", "-") for name in names)))
     print(table(rows))
+
+
+def run_new_shapes(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
+    names = [contender.name for contender in contenders]
+    for shape in options.shapes:
+        rows = [(f"host microseconds, up to {shape}", *names)]
+        for label, times in new_shapes.rows(
+            shape, contenders, options.device, options.repeats, failures
+        ):
+            rows.append((label, *(cell(times.get(name), ".1f", "-") for name in names)))
+        print(table(rows), end="\n\n")
 
 
 def run_first_call(options: Namespace) -> None:
@@ -177,6 +189,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         agreed = run_speed(options, contenders, failures)
     elif options.mode == "host":
         run_host(options, contenders, failures)
+    elif options.mode == "new-shapes":
+        run_new_shapes(options, contenders, failures)
     else:
         run_accuracy(options, contenders, failures)
     return int(not agreed or any(contender in failures for contender in ours))

@@ -24,7 +24,7 @@ from flashinfer_like._core.signature import Signature
 
 MOST_KEYS, MOST_FOR_A_KEY = 512, 8
 handle_of = attrgetter("_cdata")  # lets native code ask torch about a tensor's storage
-_SHAPE, _NONE = repeat("shape"), repeat(None)
+_BYTES, _NONE = repeat("nbytes"), repeat(None)
 
 
 def mask(positions: Sequence[int]) -> int:
@@ -62,9 +62,9 @@ class Bindings:
 
         An argument of the wrong kind may raise any error, which the full checks can then name.
         """
-        shapes = map(getattr, self._leaders(tensors), _SHAPE, _NONE)
-        bindings = self._bindings(get_num_threads(), hint, offsets, *options, *shapes)
-        types, first = tuple(map(type, tensors)), tensors[0]
+        sizes = map(getattr, self._leaders(tensors), _BYTES, _NONE)
+        bindings = self._bindings(get_num_threads(), hint, offsets, *options, *sizes)
+        types, first = [*map(type, tensors)], tensors[0]
         for launch, results, kind in bindings:
             if types != kind.types:
                 continue
@@ -77,7 +77,7 @@ class Bindings:
             if launch(*map(handle_of, present), first):
                 _increment_version(kind.pick_written(filled))
                 return filled  # type: ignore[no-any-return]
-        for kind in self._kinds(get_num_threads(), first.shape[1:], types, type(hint), *options):
+        for kind in self._kinds_like(tensors, types, options, hint):
             given = kind.pick_given(tensors)
             if is_grad_enabled() and _any_requires_grad(*given):
                 return None
@@ -92,12 +92,14 @@ class Bindings:
         self, launch: Launch, tensors: Values, options: Values, hint: Any, offsets: Summary | None
     ) -> None:
         """Remember a launch that has passed the full checks, and run."""
-        kind, threads = _Kind(launch, tensors), get_num_threads()
-        if kind.fits:
-            key = (threads, tensors[0].shape[1:], kind.types, type(hint), *options)
-            _put_first(self._kinds(*key), kind)
-            shapes = map(getattr, self._leaders(tensors), _SHAPE, _NONE)
-            kind.bind(launch, self._bindings(threads, hint, offsets, *options, *shapes))
+        if (kind := _Kind(launch, tensors)).fits:
+            _put_first(self._kinds_like(tensors, kind.types, options, hint), kind)
+            sizes = map(getattr, self._leaders(tensors), _BYTES, _NONE)
+            kind.bind(launch, self._bindings(get_num_threads(), hint, offsets, *options, *sizes))
+
+    def _kinds_like(self, tensors: Values, types: Values, options: Values, hint: Any) -> list[Any]:
+        head = tensors[0].shape[1:]
+        return self._kinds(get_num_threads(), head, tuple(types), type(hint), *options)
 
 
 class _Kind:
@@ -105,7 +107,7 @@ class _Kind:
 
     def __init__(self, launch: Launch, tensors: Values) -> None:
         self.call = call = launch.call
-        self.types = tuple(map(type, tensors))  # The allow-list: these were found to be plain.
+        self.types = [*map(type, tensors)]  # The allow-list: these were found to be plain.
         present = [index for index, tensor in enumerate(launch.tensors) if tensor is not None]
         self.pick_given, self.pick_present = _picker(call.given), _picker(present)
         self.pick_written = _picker([index for index in call.written if index in present])

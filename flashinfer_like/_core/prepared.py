@@ -1,5 +1,7 @@
 """A call that is checked, planned and allocated once, and then run many times."""
 
+from typing import Generic, TypeVar
+
 from torch import Tensor
 from torch._C import _increment_version, _is_tracing, _TorchDispatchModeKey
 from torch._ops import _get_dispatch_mode_pre_dispatch
@@ -15,9 +17,13 @@ from flashinfer_like._core.host_offsets import HostOffsets
 from flashinfer_like._core.op import Op
 from flashinfer_like.jit.settings import check_mode
 
+Result = TypeVar("Result")
 
-class Prepared:
+
+class Prepared(Generic[Result]):
     """It owns its results and its workspace, and refuses tensors that no longer fit the checks."""
+
+    _result: Result  # A subclass picks it from `_launch.tensors`.
 
     def __init__(
         self,
@@ -48,7 +54,8 @@ class Prepared:
         header = (mask(list(lent)), mask(launch.call.written), False, True)
         self._repeat = bind and bind(*header, *handles, *launch.arguments)
 
-    def _start(self) -> None:
+    def run(self) -> Result:
+        """Launch on the current stream with the tensors' current contents. Allocates nothing."""
         launch = self._launch
         if launch.staged or check_mode() or is_traced() or forward_ad._current_level >= 0:
             _refuse_recording()
@@ -67,6 +74,7 @@ class Prepared:
         if launch.staged:
             launch.copy(inward=False)
         _increment_version(launch.written)
+        return self._result
 
     def _refuse_unreadable(self) -> None:
         for declared, tensor in zip(self._op.signature.tensors, self._launch.tensors, strict=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from . import accuracy, decode, peers
+from . import accuracy, decode, new_shapes, peers
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
@@ -16,6 +16,7 @@ from .shapes import LAYOUTS, SETS, Shape, cross, parse_head_sizes, parse_heads
 _DEFAULT_ROUTES = {
     "speed": ["auto"],
     "host": ["auto", "plain", "cp", "fused", "prepared"],
+    "new-shapes": ["auto"],
     "first-call": ["auto"],
     "accuracy": ["plain", "cp"],
     "decode": ["auto"],
@@ -52,6 +53,8 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
             return [accuracy.SHAPE]
         if options.mode == "decode":
             options.lengths = decode.BATCHES
+        elif options.mode == "new-shapes":
+            options.lengths = ["16384" if on_gpu else "1024"]
         elif options.mode == "layer":
             options.lengths = ["8192" if on_gpu else "2048"]
         elif options.mode == "speed" and on_gpu:
@@ -103,6 +106,15 @@ def _resolve(options: argparse.Namespace) -> None:
         if any(len(set(shape.lengths)) > 1 for shape in options.shapes):
             raise ValueError("the layer mode needs sequences of one length, such as 2048x4")
     options.ours = list(dict.fromkeys(options.ours or _DEFAULT_ROUTES[options.mode]))
+    if options.mode == "new-shapes":
+        if options.ours != ["auto"]:
+            raise ValueError("the new-shapes mode takes no --ours")
+        if min(s.tokens for s in options.shapes) < (
+            n := 3 * new_shapes.shapes_needed(options.repeats)
+        ):
+            raise ValueError(
+                f"for these --repeats, --lengths must allow {n} different token counts"
+            )
     if options.mode == "decode":
         _resolve_decode(options)
     elif options.states:
