@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "279754229ab742833389afd4450f2c5cccfc57b9d1cb03dd9026366a86b05f08"
+MANIFEST_SHA256 = "6bc387351afa675810b40d8bb2ad48c43bfb947650c83ac29438f0e322eee21e"
