@@ -33,7 +33,8 @@ def require(engine):
     if os.environ.get("FLASHINFER_LIKE_TEST_ENGINE") != engine:
         pytest.skip(f"needs {engine}: see docs/engines.md", allow_module_level=True)
     if not ON_GPU:
-        os.environ["TRITON_INTERPRET"] = "1"  # The engines' own kernels then run on the CPU.
+        # The engines' own Triton kernels then run on the CPU.
+        os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
 
 
 def interpretable_exp(module):

@@ -47,9 +47,12 @@ def loaded():
 @pytest.fixture(scope="module")
 def config(loaded, tmp_path_factory):
     from transformers import Qwen3NextConfig
-    from vllm import config, distributed
+    from vllm import ModelRegistry, config, distributed
+    from vllm.model_executor.models.qwen3_next import Qwen3NextForCausalLM
     from vllm.v1.worker.workspace import init_workspace_manager
 
+    # Or vLLM would import itself again in a child process, to inspect this class.
+    ModelRegistry.register_model("Qwen3NextForCausalLM", Qwen3NextForCausalLM)
     folder = tmp_path_factory.mktemp("model")
     Qwen3NextConfig(
         architectures=["Qwen3NextForCausalLM"],
