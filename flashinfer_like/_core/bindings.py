@@ -3,6 +3,7 @@
 Reading layouts in Python would be most of a call's host time. So a checked call leaves two native
 functions (payload/host/binding.h). A binding launches again on tensors of the same shapes. A match
 says that tensors of other lengths would pass the same checks, so that only the plan is made anew.
+Both take a tensor's `_cdata`, the handle by which they ask torch about it.
 
 A key holds every argument that is not a tensor, with its type. Of the tensors it holds just enough
 to make a good guess; a wrong guess costs only time.
@@ -10,20 +11,19 @@ to make a good guess; a wrong guess costs only time.
 
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any
 
-from torch import get_num_threads, is_grad_enabled
-from torch._C import _any_requires_grad, _increment_version
+from torch import get_num_threads
+from torch._C import _increment_version
 
 from flashinfer_like._core import runtime
-from flashinfer_like._core.call import Values
+from flashinfer_like._core.call import CallPlan, Values
 from flashinfer_like._core.host_offsets import Summary
 from flashinfer_like._core.launch import Launch
 from flashinfer_like._core.signature import Signature
 
 MOST_KEYS, MOST_FOR_A_KEY = 512, 8
-handle_of = attrgetter("_cdata")  # lets native code ask torch about a tensor's storage
 _BYTES, _NONE = repeat("nbytes"), repeat(None)
 
 
@@ -65,37 +65,41 @@ class Bindings:
         sizes = map(getattr, self._leaders(tensors), _BYTES, _NONE)
         bindings = self._bindings(get_num_threads(), hint, offsets, *options, *sizes)
         types, first = [*map(type, tensors)], tensors[0]
-        for launch, results, kind in bindings:
-            if types != kind.types:
-                continue
-            filled: Any = list(tensors) if results else tensors
-            for index, shape, dtype in results:
-                filled[index] = first.new_empty(*shape, dtype=dtype)
-            present = kind.pick_present(filled)
-            if is_grad_enabled() and _any_requires_grad(*present):
-                return None
-            if launch(*map(handle_of, present), first):
-                _increment_version(kind.pick_written(filled))
-                return filled  # type: ignore[no-any-return]
+        for launch, plan, kind in bindings:
+            if types == kind.types:
+                filled: Values = plan.fill(tensors) if plan.results else tensors
+                if launch(*[x._cdata for x in kind.pick_present(filled)], first):
+                    _increment_version(kind.pick_written(filled))
+                    return filled
         for kind in self._kinds_like(tensors, types, options, hint):
-            given = kind.pick_given(tensors)
-            if is_grad_enabled() and _any_requires_grad(*given):
-                return None
-            if kind.fits(*map(handle_of, given), first):
-                started = Launch(kind.call, tensors, hint, offsets)
-                started.run()
-                kind.bind(started, bindings)
-                return started.tensors
+            handles = [x._cdata for x in kind.pick_given(tensors)]
+            if not kind.fits(*handles, first):
+                continue
+            if kind.call.stages:
+                if kind.call.staged(tensors):
+                    return Launch(kind.call, tensors, hint, offsets).run()
+                continue  # These lie better than the checked ones, and deserve a binding.
+            plan = kind.call.plan(tensors, hint, offsets)
+            filled = plan.fill(tensors)
+            if plan.results:
+                handles = [x._cdata for x in kind.pick_present(filled)]
+            if kind.bind(plan, handles, first, bindings)(*handles, first):
+                _increment_version(kind.pick_written(filled))
+                return filled
         return None
 
     def keep(
         self, launch: Launch, tensors: Values, options: Values, hint: Any, offsets: Summary | None
     ) -> None:
         """Remember a launch that has passed the full checks, and run."""
-        if (kind := _Kind(launch, tensors)).fits:
-            _put_first(self._kinds_like(tensors, kind.types, options, hint), kind)
+        if not (kind := _Kind(launch, tensors)).fits:
+            return
+        _put_first(self._kinds_like(tensors, kind.types, options, hint), kind)
+        if not launch.staged:
             sizes = map(getattr, self._leaders(tensors), _BYTES, _NONE)
-            kind.bind(launch, self._bindings(get_num_threads(), hint, offsets, *options, *sizes))
+            bindings = self._bindings(get_num_threads(), hint, offsets, *options, *sizes)
+            handles = [x._cdata for x in kind.pick_present(launch.tensors)]
+            kind.bind(launch.plan, handles, tensors[0], bindings)
 
     def _kinds_like(self, tensors: Values, types: Values, options: Values, hint: Any) -> list[Any]:
         head = tensors[0].shape[1:]
@@ -114,13 +118,13 @@ class _Kind:
         self._header = (mask(present), mask(call.written), False, False)
         match: Any = getattr(launch.plan.launcher, "match", None)
         header = (mask(call.given), mask(call.written), call.any_length, False)
-        self.fits = match and match(*header, *map(handle_of, self.pick_given(tensors)), tensors[0])
+        self.fits = match and match(*header, *[tensors[i]._cdata for i in call.given], tensors[0])
 
-    def bind(self, launch: Launch, bindings: list[Any]) -> None:
-        if not launch.staged:
-            handles = map(handle_of, self.pick_present(launch.tensors))
-            bound = vars(launch.plan.launcher)["bind"](*self._header, *handles, *launch.arguments)
-            _put_first(bindings, (bound, launch.plan.allocations[: len(self.call.results)], self))
+    def bind(self, plan: CallPlan, handles: list[int], first: Any, bindings: list[Any]) -> Any:
+        bind = vars(plan.launcher)["bind"]
+        launch = bind(*self._header, *handles, first, plan.workspace, *plan.numbers)
+        _put_first(bindings, (launch, plan, self))
+        return launch
 
 
 def _put_first(entries: list[Any], entry: object) -> None:

@@ -8,7 +8,7 @@ import torch
 from flashinfer_like._core import checks, runtime, staging
 from flashinfer_like._core.host_offsets import Summary
 from flashinfer_like._core.layout import Layout
-from flashinfer_like._core.signature import Signature
+from flashinfer_like._core.signature import WORKSPACE, Signature
 
 Sizes = Mapping[str, int]
 Values = Sequence[Any]
@@ -33,8 +33,16 @@ class CallPlan(NamedTuple):
 
     plan: Plan
     launcher: runtime.Launcher
-    allocations: list[tuple[int, list[int], torch.dtype]]  # by position: results, then workspace
-    trailing: tuple[Any, ...]  # the launcher's arguments after the tensors
+    results: list[tuple[int, list[int], torch.dtype]]  # to allocate: position, shape and dtype
+    workspace: int  # its length
+    numbers: tuple[Any, ...]  # the launcher's arguments after the tensors
+
+    def fill(self, tensors: Values) -> list[Any]:
+        """The tensors, with the results allocated."""
+        filled = list(tensors)
+        for index, shape, dtype in self.results:
+            filled[index] = tensors[0].new_empty(*shape, dtype=dtype)  # A list parses slowly.
+        return filled
 
 
 class Call:
@@ -57,6 +65,7 @@ class Call:
         self.device = runtime.describe(tensors[0].device)
         self.dtype = checks.DTYPE_NAMES[first := tensors[0].dtype]
         self._cuda = cuda = self.device.arch != "cpu"
+        self.workspace_dtype = checks.native_dtype(signature.workspace or WORKSPACE, first, 0)
         self._latest: tuple[Any, CallPlan] | None = None
 
         names = {index: x.dimensions(layouts) for index, x in given.items()}
@@ -88,6 +97,7 @@ class Call:
                 self.any_length = False
         self._misplaced = bool(staging.misplaced(signature, layouts, tensors, cuda))
         self.any_length &= not self._misplaced
+        self.stages = bool(self._unsuitable) or self._misplaced
 
     def require(self, cause: str, *names: str) -> None:
         """For an operation's own rules: `cause` needs these tensors."""
@@ -104,8 +114,6 @@ class Call:
     def staged(self, tensors: Values) -> dict[int, torch.dtype]:
         """The tensors that need a staging copy, and its dtype."""
         found, declared = self._unsuitable, self.signature.tensors
-        if not found and not self._misplaced:
-            return {}
         if self._misplaced:
             found = found | staging.misplaced(self.signature, self.layouts, tensors, self._cuda)
         return {
@@ -126,14 +134,10 @@ class Call:
             return latest[1]
         plan = self._planner(self, sizes, None if hint is None else int(hint), offsets)
         made = [(i, [sizes[name] for name in names], dtype) for i, names, dtype in self.results]
-        trailing = (*self.scalars, *plan.launch_args)
-        if workspace := self.signature.workspace:
-            trailing = (None, *trailing)
-            if plan.workspace_bytes:
-                dtype = getattr(torch, workspace.dtypes.native[0])
-                made.append((len(tensors), [plan.workspace_bytes // dtype.itemsize], dtype))
+        workspace = plan.workspace_bytes // self.workspace_dtype.itemsize
         launcher = runtime.launcher(plan.module, plan.variant, self.device.arch)
-        self._latest = (sizes, hint, offsets), (found := CallPlan(plan, launcher, made, trailing))
+        found = CallPlan(plan, launcher, made, workspace, self.scalars + plan.launch_args)
+        self._latest = (sizes, hint, offsets), found
         return found
 
 

@@ -15,23 +15,25 @@ class Launch:
     ) -> None:
         self.call = call
         self.plan = plan = call.plan(tensors, hint, offsets)
-        self.arguments = arguments = [*tensors, *plan.trailing]
-        for index, shape, dtype in plan.allocations:
-            arguments[index] = tensors[0].new_empty(*shape, dtype=dtype)  # A list parses slowly.
-        self.tensors = arguments[: len(tensors)]
+        self.tensors, first = plan.fill(tensors), tensors[0]
+        self.arguments = arguments = [*self.tensors, *plan.numbers]
+        if call.signature.workspace:
+            size, dtype = plan.workspace, call.workspace_dtype
+            arguments.insert(len(tensors), first.new_empty(size, dtype=dtype) if size else None)
         self.written = [arguments[i] for i in call.written if arguments[i] is not None]
         self.staged = call.staged(tensors)
         for index, dtype in self.staged.items():
             arguments[index] = tensors[index].new_empty(tensors[index].shape, dtype=dtype)
 
-    def run(self) -> None:
-        """Launch on the current stream."""
+    def run(self) -> Values:
+        """Launch on the current stream, and return `tensors`."""
         if self.staged:
             self.copy(inward=True)
         self.plan.launcher(*self.arguments)
         if self.staged:
             self.copy(inward=False)
         _increment_version(self.written)
+        return self.tensors
 
     @torch.inference_mode()
     def copy(self, inward: bool) -> None:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from flashinfer_like._core import boundary, checks
-from flashinfer_like._core.bindings import handle_of, mask
+from flashinfer_like._core.bindings import mask
 from flashinfer_like._core.boundary import is_traced
 from flashinfer_like._core.call import Values
 from flashinfer_like._core.host_offsets import HostOffsets
@@ -48,11 +48,11 @@ class Prepared(Generic[Result]):
         self._launch = launch = op.launch(tensors, options, hint, offsets)[0]
         lent = {i: x for i, x in enumerate(launch.arguments) if isinstance(x, Tensor)}
         self._references = [to_dlpack(x) for x in lent.values()]  # They keep the handles valid.
-        handles = [*map(handle_of, lent.values())]
+        handles = [x._cdata for x in lent.values()]
         self._operands = (*handles, launch.arguments[0])
         bind = getattr(launch.plan.launcher, "bind", None)
         header = (mask(list(lent)), mask(launch.call.written), False, True)
-        self._repeat = bind and bind(*header, *handles, *launch.arguments)
+        self._repeat = bind and bind(*header, *self._operands, 0, *launch.plan.numbers)
 
     def run(self) -> Result:
         """Launch on the current stream with the tensors' current contents. Allocates nothing."""

@@ -32,13 +32,13 @@ def describe(device: torch.device) -> Device:
 def _stream_processors(device: torch.device) -> int:
     """A green context has only some of a card's SMs. 0 if the driver cannot tell."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.cdll["libcuda.so.1"]  # It is opened once.
         get_resource = driver.cuCtxGetDevResource
     except (OSError, AttributeError):
         return 0
     context, resource = ctypes.c_void_p(), (ctypes.c_uint32 * 64)()
     with torch.cuda.device(device):
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        stream = ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()))
         if driver.cuStreamGetCtx(stream, ctypes.byref(context)) == 0:
             get_resource(context, resource, 1)  # CU_DEV_RESOURCE_TYPE_SM
     return int(resource[24])  # CUdevResource.sm.smCount

@@ -67,6 +67,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = attention::Args;
+  static constexpr int kTensors = 8;
+  static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {

@@ -76,6 +76,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = gdn::decode_step::Args;
+  static constexpr int kTensors = 11;
+  static constexpr DType kLastDType = DType::kInt32;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {

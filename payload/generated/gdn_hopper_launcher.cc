@@ -132,6 +132,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = gdn::Args;
+  static constexpr int kTensors = 19;
+  static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {

@@ -100,6 +100,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = kda::Args;
+  static constexpr int kTensors = 13;
+  static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {

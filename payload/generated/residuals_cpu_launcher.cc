@@ -77,6 +77,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = residuals::Args;
+  static constexpr int kTensors = 13;
+  static constexpr DType kLastDType = DType::kFloat32;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {

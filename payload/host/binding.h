@@ -1,12 +1,13 @@
 // Generated from tools/kernels/host/binding.h. Do not edit.
 // Spares a call the checks that Python has made on a call like it.
 //
-//   repeat = bind(*header, *handles, *arguments);   launched = repeat(*handles, first_tensor)
-//   fits = match(*header, *handles, first_tensor);  would_pass = fits(*handles, first_tensor)
+//   repeat = bind(*header, *handles, first, scratch, *numbers);  launched = repeat(*handles, first)
+//   fits = match(*header, *handles, first);                      would_pass = fits(*handles, first)
 //
-// host/pattern.h describes the header and the handles. `arguments` are those of the module's `run`.
-// Its numbers are stored. One tensor that has no handle may be scratch space, a vector that each
-// repeat allocates anew. Under a torch that cannot be read this way, `bind` and `match` return None.
+// host/pattern.h describes the header, the handles and `first`. `numbers` are the arguments of the
+// module's `run` after its tensors, and are stored. Unless `scratch` is 0, the last tensor is a vector
+// of that length, which each repeat allocates anew. Under a torch that cannot be read this way,
+// `bind` and `match` return None.
 //
 // Both functions hold values only and never change, so they keep no tensor alive and need no lock.
 #pragma once
@@ -24,10 +25,9 @@ struct Release {
 };
 using Owned = std::unique_ptr<DLManagedTensorVersioned, Release>;
 
-// A vector from the caller's allocator, or null.
-inline Owned allocate(DLDevice device, DLDataType dtype, int64_t length) {
+// A dense tensor from the caller's allocator, or null.
+inline Owned allocate(DLTensor prototype) {
   const auto allocator = TVMFFIEnvGetDLPackManagedTensorAllocator();
-  DLTensor prototype{nullptr, device, 1, dtype, &length, nullptr, 0};
   DLManagedTensorVersioned* tensor = nullptr;
   const auto ignore_error = [](void*, const char*, const char*) {};
   if (!allocator || allocator(&prototype, &tensor, nullptr, ignore_error) != 0) return nullptr;
@@ -56,17 +56,22 @@ class Binding {
     require(!pattern_.any_length(), "a binding holds one shape");
     values += pattern_.arguments_read();
     count -= pattern_.arguments_read();
-    device_ = Module::read(values, count, args_);
-    for (int i = 0, handle = 0; i < count; ++i) {
-      if (handle < pattern_.size() && pattern_.position(handle) == i) {
-        ++handle;
-      } else if (const DLTensor* tensor = as_tensor(values[i])) {
-        require(!scratch_length_ && tensor->ndim == 1, "only one vector can be scratch space");
-        scratch_position_ = i;
-        scratch_dtype_ = tensor->dtype;
-        scratch_length_ = tensor->shape[0];
-      }
+    scratch_length_ = Unpacker(values, std::min(count, 1), 1).integer("scratch");
+    std::vector<TVMFFIAny> arguments(Module::kTensors);  // None
+    arguments.insert(arguments.end(), values + 1, values + count);
+    DLTensor tensors[Module::kTensors];
+    const auto pass = [&](int position, const DLTensor& tensor) {
+      require(position < Module::kTensors, "argument ", position, " is not a tensor");
+      arguments[position].type_index = kTVMFFIDLTensorPtr;
+      arguments[position].v_ptr = &(tensors[position] = tensor);
+    };
+    for (int i = 0; i < pattern_.size(); ++i) pass(pattern_.position(i), pattern_.tensor(i));
+    if (scratch_length_) {
+      DLTensor scratch = this->scratch();
+      scratch.data = reinterpret_cast<void*>(256);  // It stands for an allocation's address.
+      pass(kScratch, scratch);
     }
+    device_ = Module::read(arguments.data(), arguments.size(), args_);
   }
 
   // False if nothing was launched, and the caller must take the long way. That also holds when the
@@ -80,9 +85,9 @@ class Binding {
     }
     Owned scratch;
     if (scratch_length_) {
-      scratch = allocate(device_, scratch_dtype_, scratch_length_);
+      scratch = allocate(this->scratch());
       if (!scratch || !scratch->dl_tensor.data) return false;
-      Module::address(args, scratch_position_) =
+      Module::address(args, kScratch) =
           static_cast<char*>(scratch->dl_tensor.data) + scratch->dl_tensor.byte_offset;
     }
     Module::start(args, device_);
@@ -90,12 +95,18 @@ class Binding {
   }
 
  private:
+  static constexpr int kScratch = Module::kTensors - 1;
+
+  DLTensor scratch() const {
+    const DTypeInfo& dtype = info(Module::kLastDType);
+    int64_t* const shape = const_cast<int64_t*>(&scratch_length_);
+    return {nullptr, pattern_.device(), 1, {dtype.code, dtype.bits, 1}, shape};
+  }
+
   Pattern pattern_;
   typename Module::Args args_;
   DLDevice device_;
-  int scratch_position_ = 0;
-  DLDataType scratch_dtype_{};
-  int64_t scratch_length_ = 0;
+  int64_t scratch_length_;
 };
 
 // The body of a module's exported `bind` or `match`: returns a `Function` to Python.

@@ -1,11 +1,13 @@
 // Generated from tools/kernels/host/torch_tensor.h. Do not edit.
 // Reads a tensor from torch itself. That is quicker than DLPack, and shows what DLPack leaves out:
-// whether the storage is still there and long enough, and whether torch negates it lazily.
+// whether the storage is still there and long enough, a lazy negation, and autograd's flag.
 #pragma once
 
 #include <dlfcn.h>
 
-#include <cstdint>
+#include <iterator>
+
+#include "host/ffi.h"
 
 namespace ffi {
 
@@ -15,7 +17,7 @@ struct TorchTensor {
   int64_t address, offset, storage_bytes;  // The offset is in elements.
 };
 
-// All but `is_neg` belong to torch's stable C interface.
+// The functions with plain names belong to torch's stable C interface.
 class Torch {
  public:
   Torch() {
@@ -36,6 +38,13 @@ class Torch {
     find(offset_, "aoti_torch_get_storage_offset");
     find(storage_bytes_, "aoti_torch_get_storage_size");
     find(is_negated_, "_ZN2at6native6is_negERKNS_6TensorE");
+    find(requires_grad_, "_ZNK3c1010TensorImpl13requires_gradEv");
+    find(grad_enabled, "aoti_torch_grad_mode_is_enabled");
+    for (size_t i = 0; i < std::size(kDTypes); ++i) {
+      int32_t (*number)();
+      find(number, (std::string("aoti_torch_dtype_") + kDTypes[i].name).c_str());
+      dtypes_[i] = number ? number() : -1;
+    }
   }
 
   // `handle` is the tensor's `_cdata`, which is all that an at::Tensor holds. False unless it is
@@ -51,7 +60,18 @@ class Torch {
            !storage_bytes_(tensor, &out.storage_bytes);
   }
 
+  bool requires_grad(int64_t handle) const { return requires_grad_(handle); }
+
+  // One that no launcher takes has no bits.
+  DLDataType dlpack_dtype(int32_t dtype) const {
+    for (size_t i = 0; i < std::size(kDTypes); ++i) {
+      if (dtypes_[i] == dtype) return {kDTypes[i].code, kDTypes[i].bits, 1};
+    }
+    return {};
+  }
+
   bool found = true;
+  bool (*grad_enabled)();
   size_t (*element_size)(int32_t dtype);
 
  private:
@@ -62,6 +82,8 @@ class Torch {
   Getter<int64_t> rank_, address_, offset_, storage_bytes_;
   Getter<int64_t*> shape_, strides_;
   bool (*is_negated_)(const void*);
+  bool (*requires_grad_)(int64_t handle);
+  int32_t dtypes_[std::size(kDTypes)];
 };
 
 inline const Torch& torch() {

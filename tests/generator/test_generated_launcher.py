@@ -163,7 +163,7 @@ def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
     library = load("toy_cpu", "small", "cpu")
     first, second, third = torch.zeros(3, len(REPORT_FIELDS), dtype=torch.int64)
     header = (0b1, 0b1, False, False, first._cdata)
-    repeat = library.bind(*header, first, None, None, None, 5, 0.5, True)
+    repeat = library.bind(*header, first, 0, 5, 0.5, True)
     assert repeat(*lend(third)) is True
     assert third.tolist() == list(call(library, number=5, factor=0.5, flag=True).values())
     for unlike in (second[1:], second.view(torch.float64), second[None], second[:1]):
@@ -171,7 +171,7 @@ def test_a_binding_keeps_its_numbers_and_takes_only_tensors_like_its_own(load):
     assert repeat(None, second) is repeat(second._cdata, *lend(second)) is repeat(second) is False
     assert not first.any() and not second.any()
     with pytest.raises(TypeError, match="flag must be a bool"):
-        library.bind(*header, first, None, None, None, 5, 0.5, None)
+        library.bind(*header, first, 0, 5, 0.5, None)
 
 
 @pytest.mark.parametrize("any_length", [False, True])

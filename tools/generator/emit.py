@@ -80,6 +80,8 @@ def launcher_source(spec: ModuleSpec, args_path: str) -> str:
         "",
         "struct BoundModule {",
         f"  using Args = {spec.namespace}::Args;",
+        f"  static constexpr int kTensors = {len(spec.tensors)};",
+        f"  static constexpr DType kLastDType = DType::{spec.tensors[-1].dtypes[0].value};",
         "  static constexpr auto read = read_call;",
         "  static void start(Args& args, DLDevice device) { launch(args, device); }",
         "  static void*& address(Args& args, int position) {",

@@ -14,14 +14,15 @@ class Pattern {
  public:
   static constexpr int kMostTensors = 63;
 
-  // Reads `present, written, any_length, any_context`, a handle for each tensor that is present,
+  // Reads `present, written, any_length, prepared`, a handle for each tensor that is present,
   // and the first tensor itself. The first two have a bit for each argument of the launcher. With
-  // `any_length` first dimensions may change, and Python checks that they fit each other.
+  // `any_length` first dimensions may change, and Python checks that they fit each other. A
+  // `prepared` call keeps its plan in any context, and pays no heed to autograd.
   Pattern(const TVMFFIAny* values, int32_t count) {
     Unpacker header(values, std::min(count, kHeader), kHeader);
     const int64_t present = header.integer("present"), written = header.integer("written");
     any_length_ = header.boolean("any_length");
-    const bool any_context = header.boolean("any_context");
+    prepared_ = header.boolean("prepared");
     const int handles = __builtin_popcountll(present);
     require(present > 0 && count > kHeader + handles && as_tensor(values[kHeader + handles]),
             "a binding needs its tensors' handles, and then a tensor");
@@ -36,14 +37,21 @@ class Pattern {
       known_.emplace_back(tensor, position, written >> position & 1);
     }
     device_ = as_tensor(values[kHeader + handles])->device;
-    one_context_ = !any_context && current_context;
-    context_ = one_context_ ? current_context(device_) : 0;
+    context_ = context();
   }
 
   int size() const { return known_.size(); }
   int position(int index) const { return known_[index].position; }
-  int arguments_read() const { return kHeader + size(); }  // before the first tensor
+  int arguments_read() const { return kHeader + size() + 1; }
+  DLDevice device() const { return device_; }
   bool any_length() const { return any_length_; }
+
+  // A checked tensor, as a launcher reads it.
+  DLTensor tensor(int index) const {
+    Known& known = const_cast<Known&>(known_[index]);
+    return {reinterpret_cast<void*>(known.address), device_,     known.rank,
+            torch().dlpack_dtype(known.dtype),      known.shape, known.strides};
+  }
 
   // `values` are the handles, and the first tensor, from which tvm-ffi finds the caller's stream and
   // allocator. If they would pass the same checks, their addresses have been stored.
@@ -51,11 +59,13 @@ class Pattern {
     if (count != size() + 1) return false;
     TorchTensor tensors[kMostTensors];
     int64_t spans[kMostTensors];
+    const bool tracked = !prepared_ && torch().grad_enabled();
     for (int i = 0; i < size(); ++i) {
       const Known& known = known_[i];
       TorchTensor& tensor = tensors[i];
       if (values[i].type_index != kTVMFFIInt || !torch().read(values[i].v_int64, tensor) ||
-          !known.describes(tensor, any_length_)) {
+          !known.describes(tensor, any_length_) ||
+          (tracked && torch().requires_grad(values[i].v_int64))) {
         return false;
       }
       addresses[i] = tensor.address;
@@ -75,7 +85,7 @@ class Pattern {
         if (meet && !met_alike(known_[i], known_[j], tensors[i], tensors[j])) return false;
       }
     }
-    return !one_context_ || context_ == current_context(device_);
+    return context_ == context();
   }
 
  private:
@@ -135,10 +145,12 @@ class Pattern {
             (distance == 0 && a.strides[0] == b.strides[0]));
   }
 
+  uint64_t context() const { return current_context && !prepared_ ? current_context(device_) : 0; }
+
   std::vector<Known> known_;
   DLDevice device_;
   uint64_t context_;
-  bool any_length_, one_context_;
+  bool any_length_, prepared_;
 };
 
 }  // namespace ffi
