@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "28c0caea65d463641e50b01cec8bc5a9660a4289293f0bfc8a7917dd6549b226"
+MANIFEST_SHA256 = "d730a342e6867ab273b5f7b4e33303af93a3f2ab1df8b165fe2ac670df4e87f3"
