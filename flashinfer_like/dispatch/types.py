@@ -1,5 +1,6 @@
 """What goes into planning and what comes out. All are immutable and hashable."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -58,9 +59,23 @@ class Device(NamedTuple):
     @property
     def tuning(self) -> Tuning:
         """The card's own figures, else its architecture's."""
-        table = TABLES[self.arch]
+        table = TABLES[self.planned_arch()]
         own = (table.cards[word] for word in self.card.split() if word in table.cards)
         return self.figures or next(own, table.default)
+
+    def planned_arch(self) -> str:
+        """The architecture whose limits and figures a GPU gets. Refuses one that has no kernel.
+
+        An unlisted card gets those of the one with the least shared memory that launches alike.
+        """
+        if self.arch in TABLES:
+            return self.arch
+        if not re.fullmatch(r"sm_(8|9|1[012])\d", self.arch) or f"{self.arch}a" in TABLES:
+            raise ValueError(
+                f"the device is {self.arch}; the supported ones are {', '.join(TABLES)}, "
+                "other cards from sm_80 to sm_129, and cpu"
+            )
+        return "sm_86" if self.arch.startswith("sm_8") else "sm_120"
 
 
 class CpuArgs(NamedTuple):
