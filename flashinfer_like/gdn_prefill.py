@@ -105,8 +105,14 @@ def chunk_gated_delta_rule(
     """
     if use_affine_split or _affine_split_count is not None or train_states is not None:
         _refuse_extras(use_affine_split, _affine_split_count, train_states)
-    if batch_invariant is True and output_state is None and state_indices is not None:
-        warn("output_state is None, so the pool is not updated; pass it as output_state too")
+    if (
+        batch_invariant is True
+        and output_state is None
+        and initial_state is not None
+        and output_final_state is False
+    ):
+        # FlashInfer would update it in place.
+        warn("output_state is None, so initial_state is not updated; pass it as both")
     # In the order of gdn.signatures.PREFILL.
     tensors = (
         q, k, v, output, g, beta, A_log, dt_bias,

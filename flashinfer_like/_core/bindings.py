@@ -79,11 +79,11 @@ class Bindings:
                 if kind.call.staged(tensors):
                     return Launch(kind.call, tensors, hint, offsets).run()
                 continue  # These lie better than the checked ones, and deserve a binding.
-            plan = kind.call.plan(tensors, hint, offsets)
-            filled = plan.fill(tensors)
-            if plan.results:
+            planned: CallPlan = kind.call.plan(tensors, hint, offsets)
+            filled = planned.fill(tensors)
+            if planned.results:
                 handles = [x._cdata for x in kind.pick_present(filled)]
-            if kind.bind(plan, handles, first, bindings)(*handles, first):
+            if kind.bind(planned, handles, first, bindings)(*handles, first):
                 _increment_version(kind.pick_written(filled))
                 return filled
         return None

@@ -93,9 +93,10 @@ def _describe_class(name, cls):
     ):
         surface |= _describe_parameters(name, cls)
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    foreign = [base for base in cls.__mro__ if not base.__module__.startswith("flashinfer_like")]
     for member in sorted({*dir(cls), *(field.name for field in fields)}):
         value = getattr(cls, member, None)
-        if member.startswith("_") or hasattr(cls.__base__, member):
+        if member.startswith("_") or any(hasattr(base, member) for base in foreign):
             continue
         if inspect.isroutine(value):
             surface |= describe(f"{name}.{member}", value)
