@@ -4,6 +4,8 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["harness.fixture"]
+
 # On a busy machine, spinning OpenMP threads slow the many small reference operations severalfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 

@@ -4,15 +4,16 @@ import pytest
 import torch
 
 import flashinfer_like
-from attention.kernels import expected, on
 from flashinfer_like import runtime, varlen_attention
+from harness.attention import expected
+from harness.targets import on
 
 pytestmark = on("cpu", "model", "cuda")
 
 
-def test_views_of_a_fused_buffer_are_read_in_place(kernel):
-    problem = kernel.problem([70, 9])
-    wanted, _ = kernel.call(problem | {"output": None})
+def test_views_of_a_fused_buffer_are_read_in_place(target):
+    problem = target.problem([70, 9])
+    wanted, _ = target.call(problem | {"output": None})
     fused = torch.cat([problem[name] for name in ("q", "k", "v", "output")], 1)
     q, k, v, output = fused.split([2, 1, 1, 2], 1)
     offsets = torch.stack([problem["cu_seqlens_q"].long()] * 2, 1)[:, 1]
@@ -30,32 +31,32 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_gives_the_same_bits(kernel, layout):
-    problem = kernel.problem([40, 9], heads=(2, 2))
-    wanted, _ = kernel.call(problem | {"output": None})
+def test_any_layout_gives_the_same_bits(target, layout):
+    problem = target.problem([40, 9], heads=(2, 2))
+    wanted, _ = target.call(problem | {"output": None})
     changed = {name: LAYOUTS[layout](problem[name]) for name in ("q", "k", "v", "output")}
-    kernel.call(problem | changed | {"cu_seqlens_q": problem["cu_seqlens_q"].to(torch.int16)})
+    target.call(problem | changed | {"cu_seqlens_q": problem["cu_seqlens_q"].to(torch.int16)})
     assert torch.equal(changed["output"], wanted)
 
 
 @pytest.mark.parametrize("name", ["q", "k"])
-def test_the_output_may_overwrite_an_input(kernel, name):
-    problem = kernel.problem([200], heads=(1, 1))
-    wanted, _ = kernel.call(problem)
-    assert torch.equal(kernel.call(problem | {"output": problem[name]})[0], wanted)
+def test_the_output_may_overwrite_an_input(target, name):
+    problem = target.problem([200], heads=(1, 1))
+    wanted, _ = target.call(problem)
+    assert torch.equal(target.call(problem | {"output": problem[name]})[0], wanted)
 
 
-def test_repeated_calls_follow_their_arguments(kernel):
-    problem = kernel.problem([30, 20])
-    keys = {"cu_seqlens_k": kernel.offsets([10, 40])}
+def test_repeated_calls_follow_their_arguments(target):
+    problem = target.problem([30, 20])
+    keys = {"cu_seqlens_k": target.offsets([10, 40])}
     for change in 2 * [{}, {"causal": False}, keys, {"scale": 0.2}, {"scale": -0.2}]:
-        problem["v"] = kernel.normal(*problem["v"].shape, dtype=torch.bfloat16)
-        kernel.verify(problem | change)
+        problem["v"] = target.normal(*problem["v"].shape, dtype=torch.bfloat16)
+        target.verify(problem | change)
 
 
 @pytest.mark.parametrize("hint", [-1, 1, 10**30])
-def test_the_hint_changes_nothing(kernel, hint):
-    problem = kernel.problem([70, 1]) | {"output": None}
+def test_the_hint_changes_nothing(target, hint):
+    problem = target.problem([70, 1]) | {"output": None}
     assert torch.equal(varlen_attention(**problem, max_seqlen=hint), varlen_attention(**problem))
 
 
@@ -83,9 +84,9 @@ MISTAKES = [
 ]
 
 
-def test_mistakes_are_named_before_anything_is_written(kernel):
+def test_mistakes_are_named_before_anything_is_written(target):
     for names, spoil, error, message in MISTAKES:
-        problem = kernel.problem([6], heads=(4, 2), size=64)
+        problem = target.problem([6], heads=(4, 2), size=64)
         varlen_attention(**problem)  # Or a remembered call might let the mistake through.
         problem["output"].fill_(7)
         spoiled = {n: spoil(problem.get(n)) for n in (names if names == "kv" else [names])}
@@ -94,39 +95,39 @@ def test_mistakes_are_named_before_anything_is_written(kernel):
         assert (problem["output"] == 7).all()
 
 
-def test_offsets_for_the_keys_must_match_those_for_the_queries(kernel):
-    problem = kernel.problem([2, 4], [3, 3])
+def test_offsets_for_the_keys_must_match_those_for_the_queries(target):
+    problem = target.problem([2, 4], [3, 3])
     with pytest.raises(ValueError, match=r"cu_seqlens_k has shape \[2\]; it must be \[offsets=3\]"):
-        kernel.call(problem | {"cu_seqlens_k": kernel.offsets([6])})
+        target.call(problem | {"cu_seqlens_k": target.offsets([6])})
     with pytest.raises(ValueError, match="cu_seqlens_q is None; cu_seqlens_k needs it"):
-        kernel.call(problem | {"cu_seqlens_q": None})
+        target.call(problem | {"cu_seqlens_q": None})
 
 
 @pytest.mark.parametrize("name", ["cu_seqlens_q", "cu_seqlens_k"])
-def test_check_mode_names_a_bad_offset(kernel, monkeypatch, name):
-    problem = kernel.problem([2, 4], [3, 3])
-    kernel.verify(problem)
+def test_check_mode_names_a_bad_offset(target, monkeypatch, name):
+    problem = target.problem([2, 4], [3, 3])
+    target.verify(problem)
     monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
-    kernel.verify(problem)
+    target.verify(problem)
     problem[name][2] = 7
     with pytest.raises(ValueError, match=rf"{name}\[2\] is 7"):
-        kernel.call(problem)
+        target.call(problem)
 
 
-def test_compiles_into_one_graph(kernel):
+def test_compiles_into_one_graph(target):
     def layer(q, k, v, offsets):
         output, lse = varlen_attention(q, k, v, offsets, max_seqlen=len(q), return_lse=True)
         return -output, lse
 
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager", dynamic=True)
     for lengths in ([20, 9], [3, 40, 5]):
-        problem = kernel.problem(lengths)
+        problem = target.problem(lengths)
         output, lse = compiled(*(problem[name] for name in ("q", "k", "v", "cu_seqlens_q")))
-        kernel.compare(-output, expected(problem)[0])
-        assert torch.equal(lse, kernel.call(problem)[1])
+        target.compare(-output, expected(problem)[0])
+        assert torch.equal(lse, target.call(problem)[1])
 
 
-def test_warmup_loads_the_module_that_later_calls_use(kernel):
+def test_warmup_loads_the_module_that_later_calls_use(target):
     loaded, launcher = [], runtime.launcher
 
     def record(module, *rest):
@@ -135,7 +136,7 @@ def test_warmup_loads_the_module_that_later_calls_use(kernel):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runtime, "launcher", record)
-        flashinfer_like.warmup(kernel.device, decode=False, attention_dim=96)
+        flashinfer_like.warmup(target.device, decode=False, attention_dim=96)
         warmed = set(loaded)
-        kernel.verify(kernel.problem([50, 3], heads=(6, 2), size=96))
+        target.verify(target.problem([50, 3], heads=(6, 2), size=96))
     assert loaded[-1][0].startswith("attention") and set(loaded) == warmed

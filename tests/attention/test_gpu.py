@@ -3,31 +3,32 @@
 import pytest
 import torch
 
-from attention.kernels import ON_THE_GPU, expected, on
 from benchmark import attention as benchmark
 from benchmark.shapes import Shape
 from flashinfer_like import varlen_attention
+from harness.attention import ON_THE_GPU, expected
+from harness.targets import on
 
 
 @on(*ON_THE_GPU)
-def test_a_graph_follows_offsets_that_are_rewritten(kernel):
-    problem = kernel.problem([1500, 0, 500], heads=(8, 2))
+def test_a_graph_follows_offsets_that_are_rewritten(target):
+    problem = target.problem([1500, 0, 500], heads=(8, 2))
     varlen_attention(**problem)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         varlen_attention(**problem)
     for lengths in ([1, 1998, 1], [0, 0, 0], [700, 64, 1000]):
-        problem["cu_seqlens_q"].copy_(kernel.offsets(lengths))
+        problem["cu_seqlens_q"].copy_(target.offsets(lengths))
         problem["output"].fill_(torch.nan)
         graph.replay()
-        kernel.compare(problem["output"], expected(problem)[0])
+        target.compare(problem["output"], expected(problem)[0])
 
 
 @on(*ON_THE_GPU)
 @pytest.mark.parametrize("size", [64, 128, 256])
-def test_two_streams_repeat_the_same_bits(kernel, size):
-    problem = kernel.problem([512, *[6] * 48, 1238, 129], heads=(12, 4), size=size)
-    wanted, _ = kernel.verify(problem)
+def test_two_streams_repeat_the_same_bits(target, size):
+    problem = target.problem([512, *[6] * 48, 1238, 129], heads=(12, 4), size=size)
+    wanted, _ = target.verify(problem)
     streams = [torch.cuda.Stream() for _ in range(2)]
     differences = torch.zeros(2, dtype=torch.bool, device="cuda")
     torch.cuda.synchronize()
@@ -41,8 +42,8 @@ def test_two_streams_repeat_the_same_bits(kernel, size):
 
 
 @on(*ON_THE_GPU)
-def test_no_call_synchronises(kernel):
-    problem = kernel.problem([100, 30])
+def test_no_call_synchronises(target):
+    problem = target.problem([100, 30])
     varlen_attention(**problem)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -50,21 +51,21 @@ def test_no_call_synchronises(kernel):
             output = varlen_attention(**problem, causal=False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    kernel.compare(output, expected(problem | {"causal": False})[0])
+    target.compare(output, expected(problem | {"causal": False})[0])
 
 
 @on(*ON_THE_GPU)
 @pytest.mark.heavy
-def test_70000_sequences_past_2_to_the_31_elements(kernel):
+def test_70000_sequences_past_2_to_the_31_elements(target):
     sequences, length = 70_000, 8
-    q, k, v = (kernel.normal(sequences * length, 32, 128, dtype=torch.bfloat16) for _ in range(3))
-    output, _ = kernel.call(
-        {"q": q, "k": k, "v": v, "cu_seqlens_q": kernel.offsets([length] * sequences)}
+    q, k, v = (target.normal(sequences * length, 32, 128, dtype=torch.bfloat16) for _ in range(3))
+    output, _ = target.call(
+        {"q": q, "k": k, "v": v, "cu_seqlens_q": target.offsets([length] * sequences)}
     )
     assert not output.isnan().any()
     for rows in (slice(80), slice(-80, None)):
-        part = {"q": q[rows], "k": k[rows], "v": v[rows], "cu_seqlens_q": kernel.offsets([8] * 10)}
-        kernel.compare(output[rows], expected(part)[0])
+        part = {"q": q[rows], "k": k[rows], "v": v[rows], "cu_seqlens_q": target.offsets([8] * 10)}
+        target.compare(output[rows], expected(part)[0])
 
 
 def fail(name, error):

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from flashinfer_like.reference import relative_error
-from gdn import oracle
-from gdn.targets import DTYPES, GPU_ROUTES, on, unit
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import DTYPES, on, unit
 
 # FlashInfer 0.7.8's relative L2 error of output and final state in bf16, on its better route, from
 # `tools/bench.py accuracy`. On 4001 + 95 tokens:

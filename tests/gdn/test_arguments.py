@@ -13,7 +13,7 @@ import torch
 import flashinfer_like
 from flashinfer_like import dispatch, runtime
 from flashinfer_like.gdn.arguments import TENSORS
-from gdn.targets import Target
+from harness.gdn import GdnTarget
 
 ENTRY_POINTS = [flashinfer_like.chunk_gated_delta_rule, flashinfer_like.prepare_gdn_prefill]
 
@@ -28,11 +28,11 @@ def launches(monkeypatch):
 
 def plain():
     """10 tokens, 2 sequences, 2/4 heads, K = 16, V = 8."""
-    return Target("cpu", 0).problem([7, 3], heads=(2, 4), sizes=(16, 8))
+    return GdnTarget("cpu", 0).problem([7, 3], heads=(2, 4), sizes=(16, 8))
 
 
 def everything():
-    return Target("cpu", 0).engine_step([7, 3], heads=(2, 4))
+    return GdnTarget("cpu", 0).engine_step([7, 3], heads=(2, 4))
 
 
 def half(*shape):
@@ -206,7 +206,7 @@ def test_cuda_refuses_what_only_the_cpu_serves(launches, monkeypatch):
     assert_refused(
         plain(), ValueError, "head sizes 16 and 8; CUDA supports the multiples", launches
     )
-    fp32 = Target("cpu", 0).problem([3], dtype=torch.float32)
+    fp32 = GdnTarget("cpu", 0).problem([3], dtype=torch.float32)
     assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
 
 
@@ -241,7 +241,7 @@ def test_host_offsets_rewritten_in_place_are_read_again(launches):
 
 
 def test_both_entry_points_pass_the_same_arguments_to_the_launcher(launches):
-    problem = Target("cpu", 0).engine_step() | {"scale": 0.5}
+    problem = GdnTarget("cpu", 0).engine_step() | {"scale": 0.5}
     problem |= {name: problem[name].clone() for name in TENSORS}
     flashinfer_like.chunk_gated_delta_rule(**problem)
     flashinfer_like.prepare_gdn_prefill(**problem).run()

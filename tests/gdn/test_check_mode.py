@@ -5,8 +5,8 @@ import re
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import on
+from harness import oracle
+from harness.targets import on
 
 pytestmark = on("cpu", "cuda")
 

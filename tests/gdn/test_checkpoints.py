@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import PORTABLE_EXACT, on
+from harness import oracle
+from harness.gdn import PORTABLE_EXACT
+from harness.targets import on
 
 
 def checkpointed(target, lengths, every, prefixes=None, dtype=torch.float32, heads=None):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import flashinfer_like
-from gdn.targets import on
+from harness.targets import on
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import flashinfer_like
-from gdn import oracle
-from gdn.targets import GPU_ROUTES, MODEL_ROUTES, on
+from harness import oracle
+from harness.gdn import GPU_ROUTES, MODEL_ROUTES
+from harness.targets import on
 
 
 def test_a_repeated_call_gives_the_same_bits(target):

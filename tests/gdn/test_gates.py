@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import DTYPES, on
+from harness import oracle
+from harness.targets import DTYPES, on
 
 
 @pytest.mark.parametrize("absent", [("g",), ("beta",), ("g", "beta")], ids="+".join)

@@ -11,8 +11,9 @@ from flashinfer_like.dispatch.portable import LaunchArgs
 from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.jit import manifest
-from gdn import oracle
-from gdn.targets import PORTABLE_GPU_ROUTES, PORTABLE_MODEL, Target, on
+from harness import oracle
+from harness.gdn import PORTABLE_GPU_ROUTES, PORTABLE_MODEL, GdnTarget
+from harness.targets import on
 
 EVERY_PAIR = list(product(limits.CUDA_HEAD_SIZES, repeat=2))
 H100 = Device("sm_90a", 132)
@@ -64,7 +65,7 @@ def test_transposed_states(target, dtype):
 @pytest.mark.parametrize("sizes", [(32, 160), (160, 32)], ids=str)
 @pytest.mark.parametrize("route", ["plain", "cp"])
 def test_blocks_that_share_a_head_hand_their_rows_over(sizes, route):
-    target = Target(f"model-{route}", seed=0)
+    target = GdnTarget(f"model-{route}", seed=0)
     problem = target.problem([1200] if route == "cp" else [380] * 5, (1, 1), sizes=sizes)
     problem["_cp_chunk_len"] = 384
     sm_count = 4 if sizes[0] < sizes[1] else 2 if route == "plain" else 8

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import EVERY_BACKEND, GPU_ROUTES, on
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import EVERY_BACKEND, on
 
 
 @pytest.mark.parametrize("heads", [(3, 3), (2, 4), (2, 6), (1, 5), (4, 2), (3, 1)], ids=str)

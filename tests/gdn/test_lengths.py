@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import DTYPES, GPU_ROUTES, on
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import DTYPES, on
 
 
 def test_one_chunk(target):

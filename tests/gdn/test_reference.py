@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashinfer_like.reference import gated_delta_rule, relative_error
-from gdn import oracle
-from gdn.targets import Target, on
+from harness import oracle
+from harness.gdn import GdnTarget
+from harness.targets import on
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -39,7 +40,7 @@ def test_two_tokens_by_hand(chunked):
     zeros=st.sampled_from([0, 0.03, 1]),
 )
 def test_the_chunked_form_is_the_recurrence(lengths, heads, zeros):
-    target = Target("cpu", len(lengths))
+    target = GdnTarget("cpu", len(lengths))
     problem = target.problem(lengths, heads, torch.float64, padding=3, sizes=(12, 5))
     problem["g"][target.uniform(*problem["g"].shape) < zeros] = 0
     problem["beta"] *= 2
@@ -50,7 +51,7 @@ def test_the_chunked_form_is_the_recurrence(lengths, heads, zeros):
 
 
 def test_a_batch_equals_its_sequences_alone_with_heads_repeated():
-    problem = Target("cpu", 0).problem([70, 3, 66], (2, 4), sizes=(8, 8))
+    problem = GdnTarget("cpu", 0).problem([70, 3, 66], (2, 4), sizes=(8, 8))
     output, states = oracle.solve(problem)
     for sequence, (start, end) in enumerate([(0, 70), (70, 73), (73, 139)]):
         alone = oracle.tokens(problem, start, end)
@@ -61,7 +62,7 @@ def test_a_batch_equals_its_sequences_alone_with_heads_repeated():
 
 
 def test_the_fused_options_equal_their_formulas():
-    target = Target("cpu", 0)
+    target = GdnTarget("cpu", 0)
     problem = target.problem(dtype=torch.float64, sizes=(8, 8))
     raw = target.raw_gates(problem)
     log_g = -raw["A_log"].double().exp() * torch.nn.functional.softplus(raw["g"] + raw["dt_bias"])

@@ -14,8 +14,9 @@ import flashinfer_like
 from flashinfer_like import runtime, shortcuts
 from flashinfer_like.gdn import call as prefill_call
 from flashinfer_like.gdn.arguments import TENSORS, WRITTEN
-from gdn import oracle
-from gdn.targets import EVERY_BACKEND, Target, on
+from harness import oracle
+from harness.gdn import GdnTarget
+from harness.targets import EVERY_BACKEND, on
 
 
 def count_checks():
@@ -117,7 +118,7 @@ def test_lazily_negated_tensors_are_refused(target):
 @settings(max_examples=150)
 @given(st.lists(st.tuples(*[st.integers(0, 5)] * 4), min_size=2, max_size=2))
 def test_overlaps_end_alike_with_and_without_an_earlier_call(placements):
-    problem = Target("cpu", 0).problem([1, 1], heads=(1, 1), sizes=(2, 2), dtype=torch.float32)
+    problem = GdnTarget("cpu", 0).problem([1, 1], heads=(1, 1), sizes=(2, 2), dtype=torch.float32)
 
     def outcome(placement):
         memory = torch.linspace(0, 1, 32)

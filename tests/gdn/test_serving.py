@@ -10,8 +10,9 @@ from torch.overrides import TorchFunctionMode
 
 import flashinfer_like
 from flashinfer_like import runtime
-from gdn import oracle
-from gdn.targets import EVERY_BACKEND, GPU_ROUTES, on
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import EVERY_BACKEND, on
 
 
 def needing_copies(target, problem):

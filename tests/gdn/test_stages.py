@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from flashinfer_like import runtime
 from flashinfer_like.dispatch import CHUNK, PrefillShape, cost, hopper, portable
 from flashinfer_like.gdn.arguments import TENSORS
-from gdn import oracle
-from gdn.targets import DTYPES, on, unit
+from harness import oracle
+from harness.targets import DTYPES, on, unit
 
 SIZE = 128
 # Two that need a fix-up, one with a single cut, and some with none between them.

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import EVERY_BACKEND, GPU_ROUTES, on, poison
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import EVERY_BACKEND, on, poison
 
 STATE_DTYPES = [
     torch.float32,

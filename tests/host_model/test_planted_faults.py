@@ -4,20 +4,19 @@ import dataclasses
 import re
 
 import pytest
-import torch
 
 import host_model
 from flashinfer_like.jit import manifest
-from gdn import test_lengths
-from gdn.targets import PORTABLE_MODEL, Target
+from harness.gdn import PORTABLE_MODEL, GdnTarget
 from host_model import test_schedules
 
 pytestmark = pytest.mark.host_model
 
 
 def ragged_batch():
+    target = GdnTarget("model-plain", seed=0)
     with host_model.installed():
-        test_lengths.test_ragged_batch(Target("model-plain", seed=0), torch.bfloat16)
+        target.verify(target.problem())
 
 
 def hand_overs():

@@ -3,15 +3,15 @@
 import pytest
 
 import host_model
-from gdn import oracle
-from gdn.targets import MODEL_ROUTES, Target
+from harness import oracle
+from harness.gdn import MODEL_ROUTES, GdnTarget
 
 pytestmark = pytest.mark.host_model
 
 
 @pytest.mark.parametrize("route", MODEL_ROUTES)
 def test_every_schedule_gives_the_same_bits(route):
-    target = Target(route, seed=0)
+    target = GdnTarget(route, seed=0)
     # Five equal jobs divide among neither four blocks nor two pairs, so states are handed over.
     problem = target.problem([380] * 5, heads=(1, 1))
     problem |= target.raw_gates(problem)

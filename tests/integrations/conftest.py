@@ -1,9 +1,5 @@
 import pytest
 
-from gdn.conftest import target
-
-__all__ = ["adapter", "target"]
-
 
 @pytest.fixture
 def adapter():

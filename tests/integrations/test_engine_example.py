@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from examples import engine_loop
-from gdn.targets import EVERY_BACKEND, on
+from harness.targets import EVERY_BACKEND, on
 
 
 @on(*EVERY_BACKEND)

@@ -5,7 +5,7 @@ from torch.nn.functional import normalize, softplus
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations.fla import chunk_gated_delta_rule
 from flashinfer_like.reference import relative_error
-from gdn.targets import EVERY_BACKEND, Target, on
+from harness.targets import EVERY_BACKEND, Target, on
 
 
 def problem(target, batch=2, length=70, sizes=(128, 128), dtype=torch.bfloat16):

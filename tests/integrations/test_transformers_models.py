@@ -12,7 +12,7 @@ import torch
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla
 from flashinfer_like.reference import relative_error
-from gdn.targets import on
+from harness.targets import on
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("fla") is not None,

@@ -11,9 +11,9 @@ import flashinfer_like
 from flashinfer_like import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, limits
 from flashinfer_like.dispatch.kda import KEY_DIMS, VALUE_DIMS, likely_longest, plan_kda
-from gdn import oracle
-from gdn.targets import on
-from kda.problems import GPU, RULES, function_for
+from harness import oracle
+from harness.kda import GPU, RULES, function_for
+from harness.targets import on
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
 MISTAKES = [

@@ -6,9 +6,9 @@ import torch
 from benchmark import kda as benchmark
 from benchmark.shapes import Shape
 from flashinfer_like.reference import relative_error
-from gdn import oracle
-from gdn.targets import on, unit
-from kda.problems import GPU, RULES, function_for, solve
+from harness import oracle
+from harness.kda import GPU, RULES, function_for, solve
+from harness.targets import on, unit
 
 
 @on(GPU)

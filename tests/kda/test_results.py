@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from benchmark.kda import block_rows
 from flashinfer_like import chunk_gated_delta_rule, reference, runtime
 from flashinfer_like.dispatch.kda import BLOCK_ROWS, LaunchArgs
-from gdn import oracle
-from gdn.targets import DTYPES, on, poison, unit
-from kda.problems import GPU, PER_TOKEN, RULES, solve
+from harness import oracle
+from harness.kda import GPU, PER_TOKEN, RULES, solve
+from harness.targets import DTYPES, on, poison, unit
 
 
 @RULES

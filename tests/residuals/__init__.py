@@ -1,5 +1,1 @@
 """The correctness suite of attention residuals."""
-
-import pytest
-
-pytest.register_assert_rewrite("residuals.backends")

@@ -14,7 +14,8 @@ import flashinfer_like
 from flashinfer_like import runtime, shortcuts
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.residuals import custom_op, recipe, reference
-from residuals.backends import PHASES, Problem, on
+from harness.residuals import PHASES, Problem
+from harness.targets import on
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -35,8 +36,8 @@ LAYOUTS = {
 
 @PHASES
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_gives_the_same_bits(backend, phase, layout):
-    problem = backend.problem(phase, (2, 3))
+def test_any_layout_gives_the_same_bits(target, phase, layout):
+    problem = target.problem(phase, (2, 3))
     change = LAYOUTS[layout]
     inputs, grads = [*map(change, problem.inputs)], [*map(change, problem.grads)]
     wanted = reference.with_gradients(problem.function, problem.inputs, problem.grads)
@@ -49,17 +50,17 @@ def test_any_layout_gives_the_same_bits(backend, phase, layout):
 
 
 @PHASES
-def test_a_repeated_call_reads_its_own_tensors(backend, phase):
+def test_a_repeated_call_reads_its_own_tensors(target, phase):
     for eps in (1e-6, 1e-6, 0.5):
-        problem = backend.problem(phase)
+        problem = target.problem(phase)
         function = functools.partial(problem.function, eps=eps)
         problem.verify(eps, reference.with_gradients(function, problem.inputs, problem.grads))
 
 
 @pytest.mark.parametrize("result", [0, 1], ids=["out", "lse"])
-def test_the_sum_of_one_result_as_the_loss(backend, result):
+def test_the_sum_of_one_result_as_the_loss(target, result):
     """Its gradient is broadcast, and the other result has none."""
-    problem = backend.problem("attend", dtype=torch.float32)
+    problem = target.problem("attend", dtype=torch.float32)
     Problem(
         lambda *tensors, eps: attend_blocks(*tensors, eps)[result],
         lambda *tensors, eps: reference.attend_blocks(*tensors, eps)[result],
@@ -69,8 +70,8 @@ def test_the_sum_of_one_result_as_the_loss(backend, result):
 
 
 @on("cpu")
-def test_autograd_rules(backend):
-    partial, query, out, lse = backend.problem("merge", dtype=torch.float32).inputs
+def test_autograd_rules(target):
+    partial, query, out, lse = target.problem("merge", dtype=torch.float32).inputs
     merged = merge_partial(partial, query.requires_grad_(), out, lse).mul_(2)
     (gradient,) = torch.autograd.grad(merged.square().sum(), query, create_graph=True)
     with pytest.raises(RuntimeError, match="no second derivative"):
@@ -88,12 +89,12 @@ def two_layers(blocks, queries, eps, functions=flashinfer_like.attention_residua
 
 
 @on("cpu", "cuda")
-def test_one_compiled_graph_trains_at_every_length(backend):
+def test_one_compiled_graph_trains_at_every_length(target):
     torch.compiler.reset()
-    compiler = backend.pick("aot_eager", cuda="inductor")
+    compiler = target.pick("aot_eager", cuda="inductor")
     compiled = torch.compile(two_layers, fullgraph=True, dynamic=True, backend=compiler)
     for turn, tokens in enumerate([(5, 7), (6, 11)]):
-        problem = backend.problem("attend", tokens, dtype=torch.float32)
+        problem = target.problem("attend", tokens, dtype=torch.float32)
         inputs, grads = problem.inputs, [problem.grads[0][0]]
         with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
             found = reference.with_gradients(lambda *x: compiled(*x, 1e-6), inputs, grads)
@@ -102,8 +103,8 @@ def test_one_compiled_graph_trains_at_every_length(backend):
 
 
 @on("cpu")
-def test_the_operators_are_registered_soundly(backend):
-    partial, query, out, lse = (x[None].requires_grad_() for x in backend.problem("merge").inputs)
+def test_the_operators_are_registered_soundly(target):
+    partial, query, out, lse = (x[None].requires_grad_() for x in target.problem("merge").inputs)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     torch.library.opcheck(custom_op.attend, (partial, query, 1e-6), test_utils=checks)
     torch.library.opcheck(custom_op.merge, (partial, query, out, lse, 1e-6), test_utils=checks)
@@ -111,8 +112,8 @@ def test_the_operators_are_registered_soundly(backend):
 
 @on("cuda")
 @PHASES
-def test_a_captured_step_reads_new_contents(backend, phase):
-    problem, later = backend.problem(phase), backend.problem(phase)
+def test_a_captured_step_reads_new_contents(target, phase):
+    problem, later = target.problem(phase), target.problem(phase)
     reference.with_gradients(problem.function, problem.inputs, problem.grads)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -124,15 +125,15 @@ def test_a_captured_step_reads_new_contents(backend, phase):
 
 
 @on("cpu", "cuda")
-def test_warmup_loads_the_module_that_later_calls_use(backend):
+def test_warmup_loads_the_module_that_later_calls_use(target):
     def modules(action):
         shortcuts.clear()
         with mock.patch.object(runtime, "launcher", wraps=runtime.launcher) as launcher:
             action()
         return {call.args for call in launcher.call_args_list}
 
-    warmed = modules(lambda: flashinfer_like.warmup(backend.device, decode=False, residuals=True))
-    used = modules(backend.problem("attend").run) | modules(backend.problem("merge").run)
+    warmed = modules(lambda: flashinfer_like.warmup(target.device, decode=False, residuals=True))
+    used = modules(target.problem("attend").run) | modules(target.problem("merge").run)
     assert used and used <= warmed
 
 
@@ -200,7 +201,7 @@ def test_a_mistake_is_named(function, changes, error, message):
         (-1, 16, "the plan counts on 16 bytes"),
     ],
 )
-def test_the_launcher_refuses_a_wrong_plan(backend, position, value, message):
+def test_the_launcher_refuses_a_wrong_plan(target, position, value, message):
     real = runtime.launcher
 
     def launcher(*module):
@@ -213,7 +214,7 @@ def test_the_launcher_refuses_a_wrong_plan(backend, position, value, message):
         return run
 
     with mock.patch.object(runtime, "launcher", launcher), pytest.raises(ValueError, match=message):
-        backend.problem("merge", (2,), 1024).run()
+        target.problem("merge", (2,), 1024).run()
 
 
 def test_the_manual_s_example_trains():

@@ -16,7 +16,8 @@ from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.dispatch.residuals import ResidualsShape, choose, plan_residuals
 from flashinfer_like.jit import manifest
-from residuals.backends import PHASES, on
+from harness.residuals import PHASES
+from harness.targets import on
 
 SMALL = ["residuals", "--device", "cpu", "--tokens", "300", "--width", "16", "--repeats", "1"]
 
@@ -51,11 +52,11 @@ def test_an_unknown_card_is_refused():
 
 @on("model")
 @PHASES
-def test_the_plan_for_a_card_with_little_shared_memory(backend, phase):
+def test_the_plan_for_a_card_with_little_shared_memory(target, phase):
     import host_model
 
     with host_model.installed(sm_count=2, arch="sm_86"):
-        backend.problem(phase, (3,), 8192, torch.float32, sources=4).verify()
+        target.problem(phase, (3,), 8192, torch.float32, sources=4).verify()
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
@@ -88,8 +89,8 @@ def test_minimal_bytes_are_those_of_the_tensors():
 
 
 @on("model")
-def test_the_sweep_runs_different_plans(backend):
+def test_the_sweep_runs_different_plans(target):
     for shape in residuals.SHAPES[:2]:
-        problem = residuals.Problem(replace(shape, tokens=2, width=128), backend.device)
-        rows = list(residuals.sweep(problem, 2, WallTimer(backend.device, 1), rate=1.0))
+        problem = residuals.Problem(replace(shape, tokens=2, width=128), target.device)
+        rows = list(residuals.sweep(problem, 2, WallTimer(target.device, 1), rate=1.0))
         assert len({row[1:-2] for row in rows}) == len(rows) >= 10

@@ -12,15 +12,16 @@ from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.dispatch.residuals import Choice
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference
-from residuals.backends import EVERY_DTYPE, PHASES, TOLERANCES, Problem, on
+from harness.residuals import EVERY_DTYPE, PHASES, TOLERANCES, Problem
+from harness.targets import on
 
 
 @EVERY_DTYPE
 @PHASES
 @pytest.mark.parametrize("width", [8, 72, 1024, 2056, 8192])
-def test_each_dtype_and_width(backend, phase, dtype, width):
-    tokens = backend.pick((37,), model=(27 if width < 100 else 3,), cuda=(2500,))
-    backend.problem(phase, tokens, width, dtype).verify()
+def test_each_dtype_and_width(target, phase, dtype, width):
+    tokens = target.pick((37,), model=(27 if width < 100 else 3,), cuda=(2500,))
+    target.problem(phase, tokens, width, dtype).verify()
 
 
 @pytest.mark.parametrize(
@@ -35,14 +36,14 @@ def test_each_dtype_and_width(backend, phase, dtype, width):
         (9, 9, 7168, torch.bfloat16),  # Its backward pass cannot hold a token on the chip.
     ],
 )
-def test_any_number_of_sources_and_queries(backend, sources, queries, width, dtype):
-    tokens = backend.pick((9,), model=(3,), cuda=(1100,))
-    backend.problem("attend", tokens, width, dtype, sources, queries).verify()
+def test_any_number_of_sources_and_queries(target, sources, queries, width, dtype):
+    tokens = target.pick((9,), model=(3,), cuda=(1100,))
+    target.problem("attend", tokens, width, dtype, sources, queries).verify()
 
 
 @on("cpu", "cuda")
-def test_the_largest_call(backend):
-    backend.problem("attend", (3,), 8192, torch.float32, 64, 128).verify()
+def test_the_largest_call(target):
+    target.problem("attend", (3,), 8192, torch.float32, 64, 128).verify()
 
 
 @on("model", "cuda")
@@ -60,14 +61,14 @@ def test_the_largest_call(backend):
     ],
     ids=str,
 )
-def test_every_kind_of_plan_gives_the_same_bits_each_time(backend, phase, choice):
+def test_every_kind_of_plan_gives_the_same_bits_each_time(target, phase, choice):
     """There are enough tokens for each team to go round its stages."""
-    rounds = backend.pick(2 * choice.teams * choice.blocks, cuda=1000)
+    rounds = target.pick(2 * choice.teams * choice.blocks, cuda=1000)
     tokens = (rounds * (choice.stages + 1) + 1,)
-    problem = backend.problem(phase, tokens, 408, torch.float16, sources=9, queries=9)
+    problem = target.problem(phase, tokens, 408, torch.float16, sources=9, queries=9)
     with forced(choice):
         first = problem.verify()
-        for _ in range(backend.pick(1, cuda=20)):
+        for _ in range(target.pick(1, cuda=20)):
             assert all(map(torch.equal, problem.run(), first))
 
 
@@ -79,25 +80,25 @@ def test_every_kind_of_plan_gives_the_same_bits_each_time(backend, phase, choice
     counts=st.tuples(st.integers(1, 18), st.integers(1, 18)),
     eps=st.sampled_from([0.0, 1e-6, 0.5]),
 )
-def test_random_shapes(backend, phase, tokens, width, counts, eps):
-    backend.problem(phase, (4, *tokens), width, torch.bfloat16, *counts).verify(eps)
+def test_random_shapes(target, phase, tokens, width, counts, eps):
+    target.problem(phase, (4, *tokens), width, torch.bfloat16, *counts).verify(eps)
 
 
 @PHASES
-def test_one_token_with_no_dimension_of_its_own(backend, phase):
-    backend.problem(phase, ()).verify()
+def test_one_token_with_no_dimension_of_its_own(target, phase):
+    target.problem(phase, ()).verify()
 
 
 @PHASES
-def test_no_tokens(backend, phase):
-    problem = backend.problem(phase, (2, 0))
+def test_no_tokens(target, phase):
+    problem = target.problem(phase, (2, 0))
     found = problem.run()
     assert [x.shape for x in found] == [x.shape for x in (*problem.grads, *problem.inputs)]
     assert not found[len(problem.grads) + 1].any()
 
 
-def test_both_phases_make_one_softmax(backend):
-    problem = backend.problem("attend", dtype=torch.float32, sources=4, queries=1)
+def test_both_phases_make_one_softmax(target):
+    problem = target.problem("attend", dtype=torch.float32, sources=4, queries=1)
 
     def in_two_phases(blocks, queries, eps):
         out, lse = attend_blocks(blocks[:3], queries, eps)
@@ -109,14 +110,14 @@ def test_both_phases_make_one_softmax(backend):
     Problem(in_two_phases, at_once, problem.inputs, [problem.grads[0][0]]).verify()
 
 
-def test_one_source_comes_through_exactly(backend):
-    blocks, queries = backend.problem("attend", sources=1).inputs
+def test_one_source_comes_through_exactly(target):
+    blocks, queries = target.problem("attend", sources=1).inputs
     assert torch.equal(attend_blocks(blocks, queries)[0], blocks.expand(2, -1, -1))
 
 
 @PHASES
-def test_logits_far_past_the_range_of_exp(backend, phase):
-    problem = backend.problem(phase)
+def test_logits_far_past_the_range_of_exp(target, phase):
+    problem = target.problem(phase)
     problem.inputs[1].mul_(1024)
     found = problem.run()
     assert all(x.isfinite().all() for x in found)
@@ -128,8 +129,8 @@ def test_logits_far_past_the_range_of_exp(backend, phase):
     ("dtype", "scale", "grad_scale"),
     [(torch.float16, 2**12, 2**-12), (torch.bfloat16, 2**40, 2**-60), (torch.bfloat16, 2**-30, 1)],
 )
-def test_no_intermediate_has_the_range_of_fp16(backend, phase, dtype, scale, grad_scale):
-    problem = backend.problem(phase, dtype=dtype)
+def test_no_intermediate_has_the_range_of_fp16(target, phase, dtype, scale, grad_scale):
+    problem = target.problem(phase, dtype=dtype)
     for rows in problem.inputs[::2]:
         rows.mul_(scale)
     problem.grads[0].mul_(grad_scale)
@@ -137,26 +138,26 @@ def test_no_intermediate_has_the_range_of_fp16(backend, phase, dtype, scale, gra
 
 
 @PHASES
-def test_rows_of_zeros_and_queries_of_zeros(backend, phase):
-    problem = backend.problem(phase)
+def test_rows_of_zeros_and_queries_of_zeros(target, phase):
+    problem = target.problem(phase)
     problem.inputs[0][..., 1, :] = 0
     problem.verify()
     problem.inputs[1].zero_()  # as at the start of training
     problem.verify()
 
 
-def test_an_infinite_lse_selects_one_side(backend):
-    problem = backend.problem("merge", (4,))
+def test_an_infinite_lse_selects_one_side(target):
+    problem = target.problem("merge", (4,))
     partial, _, out, lse = problem.inputs
-    lse[:2] = backend.tensor([-math.inf, math.inf], torch.float32)
+    lse[:2] = target.tensor([-math.inf, math.inf], torch.float32)
     merged = problem.verify()[0]
     assert torch.equal(merged[0], partial[0]) and torch.equal(merged[1], out[1])
 
 
 @PHASES
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_a_bad_token_shows_and_spoils_no_other(backend, phase, value):
-    problem = backend.problem(phase, (5,))
+def test_a_bad_token_shows_and_spoils_no_other(target, phase, value):
+    problem = target.problem(phase, (5,))
     clean = problem.run()
     rows = problem.inputs[0]
     (rows if phase == "merge" else rows[1])[2, -1] = value
@@ -167,8 +168,8 @@ def test_a_bad_token_shows_and_spoils_no_other(backend, phase, value):
 
 
 @PHASES
-def test_a_token_has_the_same_bits_in_any_batch(backend, phase):
-    problem = backend.problem(phase, width=1032)
+def test_a_token_has_the_same_bits_in_any_batch(target, phase):
+    problem = target.problem(phase, width=1032)
     rows, queries, *others = problem.inputs
     few = problem._replace(
         inputs=[rows[..., 3:5, :], queries, *(tensor[3:5] for tensor in others)],
@@ -181,18 +182,18 @@ def test_a_token_has_the_same_bits_in_any_batch(backend, phase):
 
 @on("cpu", "cuda")
 @PHASES
-def test_the_query_gradient_of_many_tokens(backend, phase):
-    tokens = backend.pick((40_000,), cuda=(1_000_000,))
-    backend.problem(phase, tokens, 16, torch.float32).verify()
+def test_the_query_gradient_of_many_tokens(target, phase):
+    tokens = target.pick((40_000,), cuda=(1_000_000,))
+    target.problem(phase, tokens, 16, torch.float32).verify()
 
 
 @on("cuda")
 @pytest.mark.heavy
 @PHASES
-def test_more_than_2_to_the_31_elements(backend, phase):
+def test_more_than_2_to_the_31_elements(target, phase):
     """A short problem is repeated, so every token is checked and each source alone passes 2^31."""
     period, repeats = 1021, 2056
-    problem = backend.problem(phase, (1, period), 1024, sources=2, queries=2)
+    problem = target.problem(phase, (1, period), 1024, sources=2, queries=2)
     assert period * repeats * 1024 > 2**31
     axis = 0 if phase == "merge" else 1
 

@@ -16,7 +16,7 @@ from flashinfer_like import cli, runtime, tuning_file
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
 from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.dispatch.winners import tuned_choice, tuning_key
-from gdn.targets import Target
+from harness.gdn import GdnTarget
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
 SHAPE = PrefillShape(8192, 1, 8192, 4, 4, 16, 128, 128, "bf16", 8)
@@ -127,7 +127,7 @@ def test_a_winner_that_cannot_run_is_ignored(winner):
 @settings(max_examples=12)
 @given(st.builds(Winner, st.integers(1, 6), st.booleans(), st.integers(1, 5)), st.integers(2, 13))
 def test_any_winner_gives_the_right_result(winner, sm_count):
-    target = Target("model", seed=0)
+    target = GdnTarget("model", seed=0)
     problem = target.problem([260, 70], heads=(2, 6))
     shape = PrefillShape(330, 2, 330, 2, 2, 6, 128, 128, "bf16", 8)
     device = tuned(winner, shape, Device("sm_90a", sm_count))

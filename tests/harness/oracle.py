@@ -1,4 +1,4 @@
-"""What any valid call must do, worked out from the float64 reference and the rules on slots."""
+"""What a delta rule's call must do, from its float64 reference and the rules on slots."""
 
 from itertools import pairwise
 
@@ -95,9 +95,9 @@ def _assert_below(squared_error, tolerance, what):
 class Expectation:
     """Made before a call, from the arguments' contents at that time."""
 
-    def __init__(self, problem, tolerance):
+    def __init__(self, problem, tolerance, solve=solve):
         self._given = given = {name: x for name, x in problem.items() if x is not None}
-        self._tolerance = tolerance
+        self._tolerance, self._solve = tolerance, solve
         count = len(given["q"])
         self._offsets = []
         for offset in self._list("cu_seqlens", [0, count]):
@@ -190,6 +190,6 @@ class Expectation:
             cuts = range(start + every - max(prefixes[sequence], 0) % every, end + 1, every)
             for entry, piece in enumerate(pairwise([start, *cuts]), firsts[sequence]):
                 carried = {"initial_state": state, "cu_seqlens": None}
-                _, state = solve(given | tokens(given, *piece) | carried)
+                _, state = self._solve(given | tokens(given, *piece) | carried)
                 if 0 <= entry < len(slots) and 0 <= slots[entry] < size:
                     yield slots[entry], state[0]

@@ -12,7 +12,7 @@ from flashinfer_like import launch
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference
-from gdn.targets import Target, parameters, poison
+from harness.targets import Target, poison
 
 EVERY_DTYPE = pytest.mark.parametrize(
     "dtype", [torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"]
@@ -21,11 +21,6 @@ PHASES = pytest.mark.parametrize("phase", ["attend", "merge"])
 # Relative L2 error, by the result's dtype. A 16-bit result is rounded once, by at most this much.
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float16: 2**-11, torch.float32: 1e-5}
 _GUARD = 64  # elements
-
-
-def on(*names):
-    """Run a test on these backends alone."""
-    return pytest.mark.parametrize("backend", parameters(*names), indirect=True)
 
 
 class Problem(NamedTuple):
@@ -80,7 +75,7 @@ def guarded_allocations():
     assert all(b[:_GUARD].isnan().all() and b[-_GUARD:].isnan().all() for b in buffers)
 
 
-class Backend(Target):
+class ResidualsTarget(Target):
     def problem(self, phase, tokens=None, width=264, dtype=torch.bfloat16, sources=3, queries=2):
         """Logits spread by 2, and rows of unequal norms, so that neither hides a mistake."""
         tokens = self.pick((53,), model=(7,), cuda=(3001,)) if tokens is None else tokens

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from unittest import mock
 
 import torch
 import tvm_ffi
@@ -22,8 +23,11 @@ def _launcher(module, variant, real_arch):
     return run
 
 
-def pretend(monkeypatch):
+def installed():
     describe = runtime.describe
     real_arch = describe(torch.device("cuda", 0)).arch
-    monkeypatch.setattr(runtime, "describe", lambda on: describe(on)._replace(arch="sm_86"))
-    monkeypatch.setattr(runtime, "launcher", lambda *name: _launcher(*name[:2], real_arch))
+    return mock.patch.multiple(
+        runtime,
+        describe=lambda on: describe(on)._replace(arch="sm_86"),
+        launcher=lambda *name: _launcher(*name[:2], real_arch),
+    )

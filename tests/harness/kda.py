@@ -5,11 +5,11 @@ import torch
 
 import flashinfer_like
 from flashinfer_like.kda import reference
-from gdn import targets
+from harness.gdn import GdnTarget
+from harness.targets import DirtyMemory
 
 # The one CUDA kernel is portable, which lets its tests run on any card.
 GPU = "cuda-portable"
-EVERY_TARGET = ("cpu", "model", GPU)
 RULES = pytest.mark.parametrize("rule", ["gdn2", "kda"])
 PER_TOKEN = ("q", "k", "v", "g", "beta", "w")
 
@@ -27,7 +27,11 @@ def solve(problem):
     return reference.gated_delta_rule2(**given)
 
 
-class Target(targets.Target):
+class KdaTarget(GdnTarget):
+    NAMES = ("cpu", "model", GPU)
+    OLD_ARCHS = ("sm_86",)
+    solve = staticmethod(solve)
+
     def problem(self, rule="gdn2", lengths=None, heads=None, **options):
         """Neighbouring channels decay at rates from 0 to 1 a token."""
         lengths = self.pick([83, 1, 30], cuda=[600, 1, 143]) if lengths is None else lengths
@@ -41,5 +45,5 @@ class Target(targets.Target):
         return problem
 
     def call(self, problem):
-        with targets.DirtyMemory():
+        with DirtyMemory():
             return function_for(problem)(**problem)

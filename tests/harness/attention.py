@@ -1,41 +1,52 @@
 """The attention kernels under test, the problems posed to them, and the check of their results."""
 
+import contextlib
+from dataclasses import replace
 from itertools import pairwise
+from unittest import mock
 
-import pytest
 import torch
 
 from flashinfer_like import varlen_attention
 from flashinfer_like.attention import reference
+from flashinfer_like.attention.recipe import make_recipe
+from flashinfer_like.dispatch import tuning
 from flashinfer_like.reference import relative_error
-from gdn.targets import DirtyMemory, Target, parameters
+from harness.targets import DirtyMemory, Target
 
 # "generic" takes the Hopper tiles out of the table, so that the other cards' kernel runs.
-CUDA_KERNELS = ("model", "model-generic", "cuda", "cuda-generic")
-EVERY_KERNEL = ("cpu", *CUDA_KERNELS)
 ON_THE_GPU = ("cuda", "cuda-generic")
+_NO_MATHS = ("output", "max_seqlen", "return_lse")
 # Rounding the weights and the output each costs up to half an ulp: 2^-8 in bf16, 2^-11 in fp16.
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float16: 2**-11, torch.float32: 1e-5}
 # Relative, and absolute near 0. Tensor cores truncate as they sum a score.
 LSE_TOLERANCES = {torch.bfloat16: 5e-5, torch.float16: 5e-5, torch.float32: 1e-5}
 
-__all__ = ["CUDA_KERNELS", "EVERY_KERNEL", "ON_THE_GPU", "Kernel", "expected", "on", "parameters"]
-
-
-def on(*names):
-    """Run a test on these kernels alone."""
-    return pytest.mark.parametrize("kernel", parameters(*names), indirect=True)
-
 
 def expected(problem):
-    return reference.attention(**{name: x for name, x in problem.items() if name != "output"})
+    return reference.attention(**{name: x for name, x in problem.items() if name not in _NO_MATHS})
 
 
-class Kernel(Target):
-    def __init__(self, name, seed):
-        backend, _, kind = name.partition("-")
-        super().__init__(backend, seed)
-        self.generic = kind == "generic"
+class AttentionTarget(Target):
+    NAMES = ("cpu", "model", "model-generic", *ON_THE_GPU)
+    PROCESSORS = (1, 2, 3)
+
+    @property
+    def generic(self):
+        return "generic" in self.words
+
+    @contextlib.contextmanager
+    def installed(self):
+        table = tuning.TABLES["sm_90a"].default
+        figures = replace(table.attention, tiles=()) if self.generic else table.attention
+        if self.backend == "model":
+            # Small enough that these sequences have several sections, of unequal sizes too.
+            figures = replace(figures, section_bytes=1 << 17)
+        changed = tuning.Table(replace(table, attention=figures), {})
+        with super().installed(), mock.patch.dict(tuning.TABLES, sm_90a=changed):
+            make_recipe.cache_clear()
+            yield
+        make_recipe.cache_clear()
 
     def problem(self, lengths, keys=None, heads=(2, 1), size=128, dtype=torch.bfloat16, padding=0):
         """Keywords for a call. `keys` are the sequences' key counts, where those differ."""
@@ -55,10 +66,10 @@ class Kernel(Target):
         with DirtyMemory():
             return varlen_attention(**problem, return_lse=True)
 
-    def verify(self, problem):
-        """Make the call, and check each row, the log-sum-exp and the output's canaries."""
+    def verify(self, problem, run=None):
+        """Make the call, or `run` it, and check each row, the log-sum-exp and the canaries."""
         wanted, wanted_lse = expected(problem)
-        output, lse = self.call(problem)
+        output, lse = run() if run else self.call(problem)
         assert problem["output"] is None or output is problem["output"]
         self.compare(output, wanted)
         allowed = LSE_TOLERANCES[output.dtype]

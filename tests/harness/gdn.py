@@ -1,14 +1,12 @@
-"""The backends and routes under test, and the problems posed to them."""
+"""The routes of GDN prefill, and the problems posed to them."""
 
 import math
-from itertools import accumulate
 
-import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
 import flashinfer_like
-from gdn import oracle
+from harness import oracle
+from harness.targets import DirtyMemory, Target, unit
 
 # "cut" is the context-parallel route with a forced segment length. A bare name leaves it on auto.
 # "portable" is that kernel, and "old" its code and shared memory for an Ampere card. It is slow on
@@ -19,50 +17,22 @@ MODEL_ROUTES = ("model-plain", "model-cp", "model-cut", PORTABLE_MODEL)
 GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cp", "cuda-cut", *PORTABLE_GPU_ROUTES)
 EVERY_ROUTE = ("cpu", *MODEL_ROUTES, *GPU_ROUTES)
 PORTABLE_EXACT = (PORTABLE_MODEL, *PORTABLE_GPU_ROUTES[:2])  # cut at fixed places, if at all
-# For what happens above the kernel, where the route makes no difference.
-EVERY_BACKEND = ("cpu", "model", "cuda")
-
-DTYPES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
-_MARKS = {"cpu": (), "model": pytest.mark.host_model, "cuda": pytest.mark.cuda}
 # Mean log decay per token, head by head. Fast decay alone would hide every error in carried state.
 _RATES = (0.01, 0.0, 1.0, 0.1, 0.001)
 
 
-def parameters(*names):
-    return [pytest.param(name, marks=_MARKS[name.partition("-")[0]]) for name in names]
+class GdnTarget(Target):
+    NAMES = EVERY_ROUTE
+    PROCESSORS = (2, 3, 5, 8)
+    OLD_ARCHS = ("sm_80", "sm_86")
+    solve = staticmethod(oracle.solve)
 
-
-def on(*names):
-    """Run a test on these targets alone."""
-    return pytest.mark.parametrize("target", parameters(*names), indirect=True)
-
-
-def poison(tensor):
-    """Set every bit: a NaN in each float format, and one that arithmetic does not produce."""
-    oracle.storage(tensor).fill_(0xFF)
-    return tensor
-
-
-def unit(rows):
-    return torch.nn.functional.normalize(rows.float(), dim=-1).to(rows.dtype)
-
-
-class DirtyMemory(TorchFunctionMode):
-    """Poisons what the library allocates, which might otherwise hold an earlier right answer."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        return poison(result) if "empty" in function.__name__ else result
-
-
-class Target:
     def __init__(self, name, seed):
-        self.backend, *words = name.split("-")
-        self.portable, self.old = "portable" in words, "old" in words
-        route = "".join(word for word in words if word not in ("portable", "old"))
+        super().__init__(name, seed)
+        self.portable = "portable" in self.words
+        route = "".join(word for word in self.words if word not in ("portable", "old"))
         if route == "either":
             route = ("plain", "cut")[seed // 8 % 2]
-        self.device = torch.device("cuda" if self.backend == "cuda" else "cpu")
         self.route = {
             "": {},
             "plain": {"use_cp": False},
@@ -71,35 +41,6 @@ class Target:
         }[route]
         if self.portable:
             self.route["backend"] = "portable"
-        self.seed(seed)
-
-    def seed(self, seed):
-        self._generator = torch.Generator(self.device).manual_seed(seed)
-
-    def pick(self, default, **by_backend):
-        """A size for this backend: the model is slow, and a GPU takes a lot to fill."""
-        return by_backend.get(self.backend, default)
-
-    def synchronize(self):
-        if self.backend == "cuda":
-            torch.cuda.synchronize()
-
-    def normal(self, *shape, dtype=torch.float32):
-        return torch.randn(shape, dtype=dtype, device=self.device, generator=self._generator)
-
-    def uniform(self, *shape):
-        return torch.rand(shape, device=self.device, generator=self._generator)
-
-    def tensor(self, values, dtype=torch.int32):
-        return torch.tensor(values, dtype=dtype, device=self.device)
-
-    def offsets(self, lengths):
-        return self.tensor([0, *accumulate(lengths)])
-
-    def blank(self, *shape, dtype=torch.float32):
-        """A poisoned buffer with canaries of two rows before and after it."""
-        buffer = torch.empty((shape[0] + 4, *shape[1:]), dtype=dtype, device=self.device)
-        return poison(buffer)[2:-2]
 
     def pool(self, problem, slots, dtype=torch.float32):
         """Random states that suit a problem, with canaries."""
@@ -152,7 +93,7 @@ class Target:
         pool = self.pool(problem, 3 * sequences)
         slots = self.tensor(range(3 * sequences)).view(sequences, 3)
         entries = len(problem["q"]) // 64 + 1
-        table = self.tensor([[-1] * entries] * sequences)
+        table = self.tensor([[-1] * entries] * sequences).view(sequences, entries)
         table[:, 0] = slots[:, 2]
         return (
             problem
@@ -183,7 +124,7 @@ class Target:
 
     def verify(self, problem, run=None):
         """Make the call, or `run` it, and check all that it must write and must leave alone."""
-        expectation = oracle.Expectation(problem, self.tolerance(problem["q"].dtype))
+        expectation = oracle.Expectation(problem, self.tolerance(problem["q"].dtype), self.solve)
         result = run() if run else self.call(problem)
         expectation.check(result)
         return result

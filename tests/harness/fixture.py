@@ -1,0 +1,39 @@
+"""The `target` fixture, which tests/conftest.py loads as a plugin."""
+
+import zlib
+
+import pytest
+
+from flashinfer_like import shortcuts
+from harness.attention import AttentionTarget
+from harness.gdn import GdnTarget
+from harness.kda import KdaTarget
+from harness.residuals import ResidualsTarget
+from harness.targets import parameters
+
+_BY_FOLDER = {"attention": AttentionTarget, "kda": KdaTarget, "residuals": ResidualsTarget}
+
+
+def _family(test):
+    return _BY_FOLDER.get(test.path.parent.name, GdnTarget)
+
+
+def pytest_generate_tests(metafunc):
+    """A test that names no targets runs on all those of its folder's family."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
+        names = _family(metafunc.definition).NAMES
+        metafunc.parametrize("target", parameters(*names), indirect=True)
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    """Where the kernels run. The test's name seeds its inputs and the model's size and schedule."""
+    monkeypatch.delenv("FLASHINFER_LIKE_CHECK", raising=False)
+    shortcuts.clear()  # A repeated call allocates its workspace where DirtyMemory cannot see.
+    operation = request.node.callspec.params.get("operation")
+    family = operation.family if operation else _family(request.node)
+    chosen = family(request.param, zlib.crc32(request.node.name.encode()))
+    with chosen.installed():
+        yield chosen
+        monkeypatch.undo()

@@ -1,0 +1,105 @@
+"""Where a test's kernels run, and the tensors that it makes there."""
+
+import contextlib
+from itertools import accumulate
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import host_model
+from harness import old_card, oracle
+
+# For what happens above the kernel, where the route makes no difference.
+EVERY_BACKEND = ("cpu", "model", "cuda")
+
+DTYPES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
+_MARKS = {"cpu": (), "model": pytest.mark.host_model, "cuda": pytest.mark.cuda}
+
+
+def parameters(*names):
+    return [pytest.param(name, marks=_MARKS[name.partition("-")[0]]) for name in names]
+
+
+def on(*names):
+    """Run a test on these targets alone."""
+    return pytest.mark.parametrize("target", parameters(*names), indirect=True)
+
+
+def poison(tensor):
+    """Set every bit: a NaN in each float format, and one that arithmetic does not produce."""
+    oracle.storage(tensor).fill_(0xFF)
+    return tensor
+
+
+def unit(rows):
+    return torch.nn.functional.normalize(rows.float(), dim=-1).to(rows.dtype)
+
+
+class DirtyMemory(TorchFunctionMode):
+    """Poisons what the library allocates, which might otherwise hold an earlier right answer."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return poison(result) if "empty" in function.__name__ else result
+
+
+class Target:
+    """A backend, then words that choose among its kernels: "model-portable-old-cut".
+
+    Each family's subclass poses its problems and checks their results.
+    """
+
+    NAMES = EVERY_BACKEND  # where a test runs unless it says otherwise
+    # The seed picks the model's SM count from these, and its architecture for an "old" target.
+    PROCESSORS = (1, 2)
+    OLD_ARCHS = ("sm_86",)
+
+    def __init__(self, name, seed):
+        self.backend, *self.words = name.split("-")
+        self.old = "old" in self.words
+        self.device = torch.device("cuda" if self.backend == "cuda" else "cpu")
+        self._first_seed = seed
+        self.seed(seed)
+
+    @contextlib.contextmanager
+    def installed(self):
+        """Inside, calls run on this target."""
+        seed, place = self._first_seed, contextlib.nullcontext()
+        if self.backend == "model":
+            sm_count = self.PROCESSORS[seed % len(self.PROCESSORS)]
+            arch = self.OLD_ARCHS[seed // 4 % len(self.OLD_ARCHS)] if self.old else "sm_90a"
+            print(f"host model: {arch}, {sm_count} SMs, seed {seed}")
+            place = host_model.installed(sm_count=sm_count, seed=seed, arch=arch)
+        elif self.old:
+            place = old_card.installed()
+        with place:
+            yield
+
+    def seed(self, seed):
+        self._generator = torch.Generator(self.device).manual_seed(seed)
+
+    def pick(self, default, **by_backend):
+        """A size for this backend: the model is slow, and a GPU takes a lot to fill."""
+        return by_backend.get(self.backend, default)
+
+    def synchronize(self):
+        if self.backend == "cuda":
+            torch.cuda.synchronize()
+
+    def normal(self, *shape, dtype=torch.float32):
+        return torch.randn(shape, dtype=dtype, device=self.device, generator=self._generator)
+
+    def uniform(self, *shape):
+        return torch.rand(shape, device=self.device, generator=self._generator)
+
+    def tensor(self, values, dtype=torch.int32):
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def offsets(self, lengths):
+        return self.tensor([0, *accumulate(lengths)])
+
+    def blank(self, *shape, dtype=torch.float32):
+        """A poisoned buffer with canaries of two rows before and after it."""
+        buffer = torch.empty((shape[0] + 4, *shape[1:]), dtype=dtype, device=self.device)
+        return poison(buffer)[2:-2]
