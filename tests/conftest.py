@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("harness")
 pytest_plugins = ["harness.fixture"]
 
 # On a busy machine, spinning OpenMP threads slow the many small reference operations severalfold.

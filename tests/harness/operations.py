@@ -1,0 +1,308 @@
+"""The table of operations. Every test of the contract runs on each row that it concerns."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+
+import pytest
+import torch
+
+import flashinfer_like
+from flashinfer_like import attention_residuals, gdn_decode
+from flashinfer_like.reference import relative_error
+from flashinfer_like.residuals import reference as residuals_reference
+from harness import decode, gdn, kda, residuals
+from harness.attention import AttentionTarget
+from harness.calls import as_tuple
+from harness.targets import DirtyMemory, parameters
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    name: str
+    function: Callable
+    home: str  # the module of its `Op`s
+    family: type  # of its targets
+    targets: tuple  # one for each of its kernels and routes
+    pose: Callable  # (target, lengths, padding, dtype) -> keywords, with every tensor present
+    verify: Callable  # (target, keywords, run) -> checks what `run()` returns and writes
+    per_token: dict  # the tensors that have an axis of tokens, and which axis it is
+    warmup: dict  # the keywords with which `warmup` loads it
+    written: tuple = ()
+    optional: tuple = ()  # changes that leave arguments out, and that may be combined
+    offsets: str | None = None  # None if tokens do not depend on each other
+    one_token: bool = False  # whether that is the length of every sequence
+    pools: tuple = ()
+    slots: tuple = ()  # the indices into the pools, those that are read first
+    hint: bool = False  # whether it takes `max_seqlen`
+    integers: dict = dataclasses.field(default_factory=dict)  # a valid value for each such option
+    extras: dict = dataclasses.field(default_factory=dict)  # of FlashInfer: default, another value
+    differentiable: bool = False
+    prepared: bool = False
+
+    def problem(self, target, lengths=None, padding=0, dtype=torch.bfloat16):
+        return self.pose(target, self.lengths(target, lengths), padding, dtype)
+
+    def lengths(self, target, lengths=None):
+        lengths = target.pick([9, 14, 3], cuda=[1300, 1, 703]) if lengths is None else lengths
+        return [1] * len(lengths) if self.one_token else lengths
+
+    def sequences(self, target):
+        """The tokens of each sequence of the default problem."""
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.lengths(target))])]
+
+    def bare(self, problem):
+        """The problem without all that is optional, so that its results are allocated."""
+        return functools.reduce(dict.__or__, self.optional, problem)
+
+    def call(self, problem):
+        with DirtyMemory():
+            return self.function(**problem)
+
+    def check(self, target, problem, run=None):
+        """Make the call, or `run` it, and compare it with the float64 reference."""
+        self.verify(target, problem, run or functools.partial(self.call, problem))
+
+    def checked_calls(self):
+        """How many calls have left the quick path."""
+        members = vars(importlib.import_module(f"flashinfer_like.{self.home}")).values()
+        counts = [getattr(member, "checked_calls", None) for member in members]
+        return sum(count for count in counts if isinstance(count, int))
+
+
+def _sizes(target):
+    return target.pick((128, 128), cpu=(16, 24))
+
+
+def _pose_prefill(target, lengths, padding, dtype):
+    return target.route | target.engine_step(lengths, None, dtype, padding, sizes=_sizes(target))
+
+
+def _prepare_and_run(**problem):
+    return flashinfer_like.prepare_gdn_prefill(**problem).run()
+
+
+def _pose_decode(target, lengths, padding, dtype):
+    count = len(lengths)
+    problem = decode.step(target, range(count), 2 * count, dtype=dtype, sizes=_sizes(target))
+    return problem | {"output_state_indices": problem["initial_state_indices"] + count}
+
+
+def _pose_decode_without_pool(*given):
+    return decode.without_pool(_pose_decode(*given)) | {"output_state_indices": None}
+
+
+def _pose_channel_gates(rule, target, lengths, padding, dtype):
+    problem = target.problem(rule, lengths, dtype=dtype, padding=padding, sizes=_sizes(target))
+    pool, slots = target.pool(problem, len(lengths) + 1), target.tensor(range(len(lengths), 0, -1))
+    return problem | {"initial_state": pool, "output_state": pool, "state_indices": slots}
+
+
+def _pose_attention(target, lengths, padding, dtype):
+    size = target.pick(96, cpu=16)
+    problem = target.problem(lengths, size=size, dtype=dtype, padding=padding)
+    return problem | {"cu_seqlens_k": target.offsets(lengths), "return_lse": True}
+
+
+def _pose_residuals(phase, names, target, lengths, padding, dtype):
+    inputs = target.problem(phase, (sum(lengths),), target.pick(264, cpu=16), dtype).inputs
+    return dict(zip(names, inputs, strict=True))
+
+
+def _verify_by_target(target, problem, run):
+    target.verify(problem, run)
+
+
+def _verify_residuals(exact, target, problem, run):
+    dtypes = (next(iter(problem.values())).dtype, torch.float32)
+    wanted = as_tuple(exact(**problem))
+    for index, (found, right) in enumerate(zip(as_tuple(run()), wanted, strict=True)):
+        assert (found.shape, found.dtype) == (right.shape, dtypes[index])
+        assert relative_error(found, right) <= residuals.TOLERANCES[found.dtype]
+
+
+def _absent(*names, **options):
+    return dict.fromkeys(names) | options
+
+
+_PREFILL = Operation(
+    "gdn_prefill",
+    flashinfer_like.chunk_gated_delta_rule,
+    "gdn.ops",
+    gdn.GdnTarget,
+    gdn.EVERY_ROUTE,
+    _pose_prefill,
+    _verify_by_target,
+    per_token=dict.fromkeys(("q", "k", "v", "g", "beta", "output"), 0),
+    warmup={"decode": False},
+    written=("output", "output_state", "state_checkpoints"),
+    optional=(
+        _absent("output"),
+        _absent("initial_state", "has_initial_state"),
+        _absent("output_state", "state_indices", "output_state_indices", "initial_state"),
+        _absent(
+            "state_checkpoints",
+            "checkpoint_cu_starts",
+            "checkpoint_state_indices",
+            "prefix_lens",
+            checkpoint_every_n_tokens=0,
+        ),
+        _absent("g", "A_log", "dt_bias", use_gate_in_kernel=False),
+    ),
+    offsets="cu_seqlens",
+    pools=("initial_state", "output_state", "state_checkpoints"),
+    slots=("state_indices", "output_state_indices"),
+    hint=True,
+    integers={
+        "max_seqlen": 8,
+        "checkpoint_every_n_tokens": 64,
+        "_cp_chunk_len": 64,
+        "use_cp": True,
+        "output_final_state": True,
+        "use_qk_l2norm_in_kernel": True,
+        "use_gate_in_kernel": True,
+        "beta_is_logit": True,
+        "batch_invariant": False,
+    },
+    extras={"use_affine_split": (False, True), "train_states": (None, torch.zeros(1))},
+)
+_DECODE = Operation(
+    "gdn_decode_pool",
+    gdn_decode.gated_delta_rule_decode_pretranspose,
+    "gdn.ops",
+    gdn.GdnTarget,
+    ("cpu", "model", "cuda"),
+    _pose_decode,
+    lambda target, problem, run: decode.verify(problem, run),
+    per_token=dict.fromkeys(
+        (*decode.PER_TOKEN, "initial_state_indices", "output_state_indices"), 0
+    ),
+    warmup={},
+    written=("output", "initial_state"),
+    optional=(_absent("output"), _absent("output_state_indices")),
+    one_token=True,
+    pools=("initial_state",),
+    slots=("initial_state_indices", "output_state_indices"),
+    integers={"use_qk_l2norm": True},
+    extras={
+        "intermediate_states_buffer": (None, torch.zeros(1)),
+        "disable_state_update": (False, True),
+    },
+)
+_KDA = Operation(
+    "kda",
+    flashinfer_like.chunk_kda,
+    "kda.ops",
+    kda.KdaTarget,
+    kda.KdaTarget.NAMES,
+    functools.partial(_pose_channel_gates, "kda"),
+    _verify_by_target,
+    per_token=_PREFILL.per_token,
+    warmup={"decode": False, "channel_gates": True},
+    written=("output", "output_state"),
+    optional=(
+        _absent("output"),
+        _absent("initial_state"),
+        _absent("output_state", "state_indices", "initial_state"),
+        _absent("g"),
+    ),
+    offsets="cu_seqlens",
+    pools=("initial_state", "output_state"),
+    slots=("state_indices",),
+    hint=True,
+    integers={"max_seqlen": 8, "output_final_state": True, "use_qk_l2norm_in_kernel": False},
+)
+_ATTEND = Operation(
+    "attend_blocks",
+    attention_residuals.attend_blocks,
+    "residuals.ops",
+    residuals.ResidualsTarget,
+    residuals.ResidualsTarget.NAMES,
+    functools.partial(_pose_residuals, "attend", ("blocks", "queries")),
+    functools.partial(_verify_residuals, residuals_reference.attend_blocks),
+    per_token={"blocks": 1},
+    warmup={"decode": False, "residuals": True},
+    differentiable=True,
+)
+OPERATIONS = (
+    _PREFILL,
+    dataclasses.replace(
+        _PREFILL,
+        name="gdn_prepared",
+        function=_prepare_and_run,
+        targets=("cpu", "model-cut", *gdn.GPU_ROUTES),
+        prepared=True,
+    ),
+    _DECODE,
+    dataclasses.replace(
+        _DECODE,
+        name="gdn_decode_state",
+        pose=_pose_decode_without_pool,
+        per_token=dict.fromkeys((*decode.PER_TOKEN, "state"), 0),
+        written=("output", "state"),
+        optional=(_absent("output"),),
+        pools=("state",),
+        slots=(),
+    ),
+    _KDA,
+    dataclasses.replace(
+        _KDA,
+        name="gdn2",
+        function=flashinfer_like.chunk_gated_delta_rule2,
+        pose=functools.partial(_pose_channel_gates, "gdn2"),
+        per_token=_KDA.per_token | {"w": 0},
+        optional=(*_KDA.optional, _absent("w")),
+        extras={"backend": ("auto", "cudnn")},
+    ),
+    Operation(
+        "attention",
+        flashinfer_like.varlen_attention,
+        "attention.ops",
+        AttentionTarget,
+        AttentionTarget.NAMES,
+        _pose_attention,
+        _verify_by_target,
+        per_token=dict.fromkeys(("q", "k", "v", "output"), 0),
+        warmup={"decode": False, "attention_dim": 96},
+        written=("output",),
+        optional=(_absent("output"), _absent("cu_seqlens_k")),
+        offsets="cu_seqlens_q",
+        hint=True,
+        integers={"max_seqlen": 8, "causal": True, "return_lse": True},
+    ),
+    _ATTEND,
+    dataclasses.replace(
+        _ATTEND,
+        name="merge_partial",
+        function=attention_residuals.merge_partial,
+        pose=functools.partial(_pose_residuals, "merge", ("partial", "query", "out", "lse")),
+        verify=functools.partial(_verify_residuals, residuals_reference.merge_partial),
+        per_token=dict.fromkeys(("partial", "out", "lse"), 0),
+    ),
+)
+
+
+def every_kernel(*backends, having=None, prepared=True):
+    """Run a test on every operation, with each of its kernels and routes on these backends.
+
+    `having` names a column that must be filled.
+    """
+    return _parametrize(backends or ("cpu", "model", "cuda"), None, having, prepared)
+
+
+def every_operation(*backends, having=None, prepared=True):
+    """The same for what happens above the kernels, where one target for a backend is enough."""
+    return _parametrize(backends or ("cpu", "cuda"), 1, having, prepared)
+
+
+def _parametrize(backends, most, having, prepared):
+    cases = [
+        pytest.param(row, *target.values, marks=target.marks, id=f"{row.name}-{target.values[0]}")
+        for row in OPERATIONS
+        if (having is None or getattr(row, having)) and (prepared or not row.prepared)
+        for backend in backends
+        for target in parameters(*(x for x in row.targets if x.startswith(backend)))[:most]
+    ]
+    return pytest.mark.parametrize(("operation", "target"), cases, indirect=["target"])
