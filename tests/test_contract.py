@@ -33,14 +33,14 @@ def random_grads(operation, target, problem):
     return [target.normal(*x.shape, dtype=x.dtype) for x in calls.as_tuple(operation.call(problem))]
 
 
-def next_step(operation, target, problem):
-    """Rewrite the values, offsets and slots in place."""
+def rewrite(operation, target, problem, turn):
+    """Put other values, offsets and slots in the problem's tensors."""
     later = operation.problem(target)
     if operation.offsets:
         offsets = later[operation.offsets]
-        offsets[1:] = (problem[operation.offsets].diff().roll(1) * 7 // 8).cumsum(0)
-    for name in {*operation.slots, "has_initial_state", "prefix_lens"} & tensors(problem).keys():
-        later[name] = problem[name].roll(1)
+        offsets[1:] = (offsets.diff().roll(turn) * (3 - turn) // 3).cumsum(0)
+    for name in {*operation.slots, "has_initial_state", "prefix_lens"} & later.keys():
+        later[name] = later[name].roll(turn)
     for name in operation.slots[:1]:
         later[name][0] = -1
     for name, tensor in tensors(problem).items():
@@ -88,8 +88,8 @@ def test_a_graph_replays_with_other_values_offsets_and_slots(operation, target, 
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = run()
-    for _ in range(3):
-        next_step(operation, target, problem)
+    for turn in range(4):  # The last one leaves no tokens.
+        rewrite(operation, target, problem, turn)
         operation.check(target, problem, lambda: graph.replay() or result)
 
 
@@ -101,7 +101,7 @@ def test_a_graph_replays_the_backward_pass(operation, target):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         found = trained(operation, problem, grads)
-    next_step(operation, target, problem)
+    rewrite(operation, target, problem, 1)
     for grad in grads:
         grad.copy_(target.normal(*grad.shape))
     graph.replay()
@@ -113,7 +113,7 @@ def test_a_graph_replays_the_backward_pass(operation, target):
 def test_a_call_follows_the_current_stream_without_waiting_for_it(operation, target):
     """The sync debug mode sees only torch's own calls; a stream that is still busy covers ours."""
     problem = operation.problem(target)
-    name = next(iter(operation.per_token))
+    name = operation.first
     late = copied(problem | {name: torch.zeros_like(problem[name])})
     stream = torch.cuda.Stream()
     target.synchronize()
@@ -152,13 +152,12 @@ def test_empty_sequences_no_tokens_and_padding(operation, target):
 
 
 @every_kernel()
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_bad_value_stays_in_its_sequence(operation, target, value):
+def test_a_bad_value_stays_in_its_sequence(operation, target):
     """What one spoilt sequence changes, no other does. Spoilt padding changes nothing."""
     problem = operation.problem(target, padding=4)
     inputs = operation.per_token.keys() - {*operation.written, *operation.slots}
 
-    def results(tokens):
+    def results(tokens, value=torch.nan):
         spoilt = copied(problem)
         for name in inputs:
             spoilt[name].movedim(operation.per_token[name], 0)[tokens] = value
@@ -166,6 +165,7 @@ def test_a_bad_value_stays_in_its_sequence(operation, target, value):
 
     clean, sequences = results(slice(0)), operation.sequences(target)
     changed = [results(tokens) != clean for tokens in sequences]
+    changed[1] |= results(sequences[1], torch.inf) != clean
     assert all(mask.any() for mask in changed)
     assert not any((one & other).any() for one, other in combinations(changed, 2))
     assert torch.equal(results(slice(sequences[-1].stop, None)), clean)
@@ -184,9 +184,9 @@ def test_a_pool_may_have_any_strides(operation, target):
 @every_kernel(having="slots")
 def test_a_slot_outside_the_pool_reads_zeros_and_writes_nothing(operation, target):
     for name in operation.slots:
-        problem = operation.problem(target, [3] * 5)
-        outside = [-1, len(problem[operation.pools[0]]), 2**32 + 1, -(2**63)]
-        problem[name] = torch.cat([target.tensor(outside, torch.int64), problem[name][4:]])
+        problem = operation.problem(target, [70, 2, 2, 2, 2, 2])
+        outside = [len(problem[operation.pools[0]]), -1, -2, 2**32 + 1, -(2**63)]
+        problem[name] = torch.cat([target.tensor(outside, torch.int64), problem[name][5:]])
         operation.check(target, problem)
 
 
@@ -216,7 +216,7 @@ def test_the_same_call_gives_the_same_bits(operation, target):
 @pytest.mark.parametrize("repeated", [False, True], ids=["first", "repeated"])
 def test_a_wrong_tensor_is_named_before_any_write(operation, target, repeated):
     problem = operation.problem(target, [5, 2])
-    first = next(iter(problem.keys() & operation.per_token & {"q", "blocks", "partial"}))
+    first = operation.first
     if repeated:
         operation.call(problem)
     with nothing_written(problem):
@@ -225,7 +225,7 @@ def test_a_wrong_tensor_is_named_before_any_write(operation, target, repeated):
                 ([0], TypeError, f"{name} is a list"),
                 (good.double(), TypeError, f"{name} has dtype torch.float64"),
                 (good.float().to_sparse(), TypeError, f"{name} is sparse"),
-                (good.to("meta"), ValueError, "is on .*meta|meta.* must be with"),
+                (good.to("meta"), ValueError, "meta"),
                 (good.flatten()[0], ValueError, f"{name} has shape"),
             ]:
                 with pytest.raises(error, match=message):
@@ -278,8 +278,8 @@ def test_check_mode_passes_good_contents_and_names_bad_ones(operation, target, m
     offsets = [name for name in tensors(problem) if name.startswith("cu_seqlens")]
     for name in (*offsets, *operation.slots):
         bad = problem[name].clone()
-        bad[1] = 99
-        with nothing_written(problem), pytest.raises(ValueError, match=rf"^{name}\[1\] .*99"):
+        bad[0] = 99
+        with nothing_written(problem), pytest.raises(ValueError, match=rf"^{name}\[0\] .*99"):
             operation.call(problem | {name: bad})
 
 

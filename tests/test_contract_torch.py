@@ -58,9 +58,12 @@ class Layer(torch.nn.Module):
         self.positions = {name: position[id(x)] for name, x in tensors(problem).items()}
         self.options = {name: x for name, x in problem.items() if name not in self.positions}
         self.function, self.absent = operation.function, operation.bare({})
+        self.hint = operation.hint
 
     def forward(self, *inputs):
         given = self.options | {name: inputs[at] for name, at in self.positions.items()}
+        if self.hint:
+            given["max_seqlen"] = given["q"].shape[0]
         bare = self.function(**given | self.absent)
         return *as_tuple(bare), *as_tuple(self.function(**given))
 
@@ -115,6 +118,10 @@ def test_one_compiled_graph_serves_every_length_and_batch_size(operation, target
     assert_like_eager(layer, traced, first)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_like_eager(layer, traced, second)
+    if not operation.differentiable:
+        second["q"].requires_grad_()
+        with pytest.raises(Exception, match="q requires grad"):
+            traced(*distinct(second))
 
 
 @pytest.mark.heavy
@@ -250,7 +257,7 @@ def test_a_wrapper_of_plain_memory_is_right(operation, target, kind, repeated):
 @every_operation("cpu")
 @FIRST_AND_REPEATED
 def test_the_result_of_a_collective_is_waited_for(operation, target, group, repeated):
-    problem, name = small(operation, target, repeated), next(iter(operation.per_token))
+    problem, name = small(operation, target, repeated), operation.first
     expected = operation.call(copied(problem))
     arriving = funcol.all_to_all_single(problem[name], None, None, group)
     assert isinstance(arriving, funcol.AsyncCollectiveTensor) and not arriving.completed

@@ -3,9 +3,7 @@
 import pytest
 import torch
 
-import flashinfer_like
-from flashinfer_like import runtime, varlen_attention
-from harness.attention import expected
+from flashinfer_like import varlen_attention
 from harness.targets import on
 
 pytestmark = on("cpu", "model", "cuda")
@@ -101,42 +99,3 @@ def test_offsets_for_the_keys_must_match_those_for_the_queries(target):
         target.call(problem | {"cu_seqlens_k": target.offsets([6])})
     with pytest.raises(ValueError, match="cu_seqlens_q is None; cu_seqlens_k needs it"):
         target.call(problem | {"cu_seqlens_q": None})
-
-
-@pytest.mark.parametrize("name", ["cu_seqlens_q", "cu_seqlens_k"])
-def test_check_mode_names_a_bad_offset(target, monkeypatch, name):
-    problem = target.problem([2, 4], [3, 3])
-    target.verify(problem)
-    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
-    target.verify(problem)
-    problem[name][2] = 7
-    with pytest.raises(ValueError, match=rf"{name}\[2\] is 7"):
-        target.call(problem)
-
-
-def test_compiles_into_one_graph(target):
-    def layer(q, k, v, offsets):
-        output, lse = varlen_attention(q, k, v, offsets, max_seqlen=len(q), return_lse=True)
-        return -output, lse
-
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager", dynamic=True)
-    for lengths in ([20, 9], [3, 40, 5]):
-        problem = target.problem(lengths)
-        output, lse = compiled(*(problem[name] for name in ("q", "k", "v", "cu_seqlens_q")))
-        target.compare(-output, expected(problem)[0])
-        assert torch.equal(lse, target.call(problem)[1])
-
-
-def test_warmup_loads_the_module_that_later_calls_use(target):
-    loaded, launcher = [], runtime.launcher
-
-    def record(module, *rest):
-        loaded.append((module, *rest))
-        return launcher(module, *rest) if module.startswith("attention") else lambda *_: None
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runtime, "launcher", record)
-        flashinfer_like.warmup(target.device, decode=False, attention_dim=96)
-        warmed = set(loaded)
-        target.verify(target.problem([50, 3], heads=(6, 2), size=96))
-    assert loaded[-1][0].startswith("attention") and set(loaded) == warmed

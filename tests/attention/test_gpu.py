@@ -1,4 +1,4 @@
-"""What only a GPU shows: graphs, streams, large offsets, and the error beside torch's kernels."""
+"""What only a GPU shows: streams, large offsets, and the error beside torch's kernels."""
 
 import pytest
 import torch
@@ -8,20 +8,6 @@ from benchmark.shapes import Shape
 from flashinfer_like import varlen_attention
 from harness.attention import ON_THE_GPU, expected
 from harness.targets import on
-
-
-@on(*ON_THE_GPU)
-def test_a_graph_follows_offsets_that_are_rewritten(target):
-    problem = target.problem([1500, 0, 500], heads=(8, 2))
-    varlen_attention(**problem)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        varlen_attention(**problem)
-    for lengths in ([1, 1998, 1], [0, 0, 0], [700, 64, 1000]):
-        problem["cu_seqlens_q"].copy_(target.offsets(lengths))
-        problem["output"].fill_(torch.nan)
-        graph.replay()
-        target.compare(problem["output"], expected(problem)[0])
 
 
 @on(*ON_THE_GPU)
@@ -39,19 +25,6 @@ def test_two_streams_repeat_the_same_bits(target, size):
             output.fill_(torch.nan)  # The next call gets this memory.
     torch.cuda.synchronize()
     assert not differences.any()
-
-
-@on(*ON_THE_GPU)
-def test_no_call_synchronises(target):
-    problem = target.problem([100, 30])
-    varlen_attention(**problem)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for _ in range(2):
-            output = varlen_attention(**problem, causal=False)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    target.compare(output, expected(problem | {"causal": False})[0])
 
 
 @on(*ON_THE_GPU)

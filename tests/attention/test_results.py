@@ -121,17 +121,6 @@ def test_no_offsets_mean_one_sequence(target):
     target.verify(target.problem([20], [90]) | {"cu_seqlens_q": None, "cu_seqlens_k": None})
 
 
-@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_a_poisoned_neighbour_changes_no_bit(target, poison):
-    problem = target.problem([5, 39, 30], padding=4)
-    clean = [x[5:44].clone() for x in target.call(problem)]
-    for name in "qkv":
-        problem[name][:5] = problem[name][44:] = poison
-    output, lse = target.call(problem)
-    assert torch.equal(output[5:44], clean[0]) and torch.equal(lse[5:44], clean[1])
-    assert not output[74:].any()
-
-
 def test_a_row_with_no_key_is_zeros_beside_nan_values(target):
     problem = target.problem([10], [4])
     problem["v"][:] = torch.nan

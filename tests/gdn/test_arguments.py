@@ -31,10 +31,6 @@ def plain():
     return GdnTarget("cpu", 0).problem([7, 3], heads=(2, 4), sizes=(16, 8))
 
 
-def everything():
-    return GdnTarget("cpu", 0).engine_step([7, 3], heads=(2, 4))
-
-
 def half(*shape):
     return torch.zeros(shape, dtype=torch.bfloat16)
 
@@ -154,32 +150,6 @@ def test_wrong_values(message, launches):
 @pytest.mark.parametrize("message", WRONG_TYPES)
 def test_wrong_types(message, launches):
     assert_refused(plain() | WRONG_TYPES[message], TypeError, message, launches)
-
-
-@pytest.mark.parametrize("name", TENSORS)
-def test_each_tensor_is_checked_even_after_a_good_call(name, launches):
-    problem = everything()
-    flashinfer_like.chunk_gated_delta_rule(**problem)
-    launches.clear()
-    good = problem[name]
-    elsewhere = "the tensors are on meta" if name == "q" else f"{name} is on meta"
-    for bad, error, message in [
-        ([0], TypeError, f"{name} is a list"),
-        (good.double(), TypeError, f"{name} has dtype torch.float64"),
-        (good[None], ValueError, f"{name} has shape"),
-        (good.to("meta"), ValueError, elsewhere),
-    ]:
-        assert_refused(problem | {name: bad}, error, message, launches)
-
-
-@pytest.mark.parametrize("name", ["q", "g", "A_log", "initial_state", "output"])
-def test_a_tensor_that_requires_grad_is_refused_only_in_grad_mode(name, launches):
-    problem = everything()
-    problem[name].requires_grad_()
-    with torch.no_grad():
-        flashinfer_like.chunk_gated_delta_rule(**problem)
-    assert launches.pop()
-    assert_refused(problem, ValueError, f"{name} requires grad", launches)
 
 
 def test_written_states_may_not_overlap_other_arguments(launches):

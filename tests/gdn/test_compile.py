@@ -45,19 +45,6 @@ def test_results_and_writes_survive_tracing(target, change):
 
 
 @on("cpu")
-def test_one_graph_serves_every_length_and_batch_size(target):
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-
-    def problem(lengths):
-        allocated = {"output": None, "output_state": None, "max_seqlen": max(lengths)}
-        return target.problem(lengths, heads=(2, 4)) | allocated
-
-    verify_compiled(target, problem([70, 3, 9, 1, 5]), compiled)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        verify_compiled(target, problem([20, 100, 8]), compiled)
-
-
-@on("cpu")
 def test_views_of_one_pool_taken_inside_the_graph(target):
     problem = target.engine_step([70, 3])
     states = ("initial_state", "output_state", "state_checkpoints")
@@ -80,24 +67,6 @@ call = torch.compile(
 assert call(torch.ones(1, 1, 4)).tolist() == [[[2.0] * 4]]
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
-
-
-@pytest.mark.heavy
-@on("cpu", "cuda")
-def test_inductor_updates_a_pool_in_place_without_copying_it(target, monkeypatch):
-    problem = target.engine_step([70, 3]) | {"output": None}
-    real, pools = flashinfer_like.runtime.launcher, []
-
-    def spy(*key):
-        def launch(*arguments):
-            pools.extend(x.data_ptr() for x in arguments if getattr(x, "ndim", 0) == 4)
-            real(*key)(*arguments)
-
-        return launch
-
-    monkeypatch.setattr(flashinfer_like.runtime, "launcher", spy)
-    verify_compiled(target, problem, torch.compile(layer, fullgraph=True))
-    assert pools == [problem["initial_state"].data_ptr()] * 3
 
 
 @on("cpu")

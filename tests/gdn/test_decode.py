@@ -7,12 +7,11 @@ import torch
 
 from flashinfer_like import dispatch, runtime, shortcuts
 from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
-from flashinfer_like.gdn.decode import call as decode_call
 from flashinfer_like.gdn.decode import recipe
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 from harness import oracle
 from harness.decode import PER_TOKEN, step, verify, without_pool
-from harness.targets import DTYPES, EVERY_BACKEND, on, poison
+from harness.targets import DTYPES, EVERY_BACKEND, on
 
 everywhere = on(*EVERY_BACKEND)
 STATE_DTYPES = (
@@ -242,24 +241,6 @@ def test_other_head_sizes_in_fp32(target):
     verify(call | gates | {"state": problem["initial_state"], "initial_state_indices": None})
 
 
-@on("cuda")
-def test_a_graph_replays_with_other_slots_and_nothing_synchronises(target):
-    call = step(target, [2, 0, -1], 4)
-    decode(**call)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        decode(**call)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = decode(**call)
-    for slots in ([-1, 3, 1], [0, -1, -1]):
-        call["initial_state_indices"].copy_(target.tensor(slots))
-        poison(call["output"])
-        verify(call, lambda: graph.replay() or result)
-
-
 @pytest.mark.heavy
 @on("cuda")
 def test_a_slot_past_two_to_the_31_elements_and_70000_sequences(target):
@@ -277,42 +258,6 @@ def test_a_slot_past_two_to_the_31_elements_and_70000_sequences(target):
     results = decode(**call | many | {"output": None})
     for ours, expected in zip(results, (verify(call), call["state"]), strict=True):
         assert bool((ours == expected).all())
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@on("cpu")
-def test_one_compiled_graph_serves_every_batch_size(target):
-    torch.compiler.reset()
-    compiled = torch.compile(decode, fullgraph=True, dynamic=True, backend="aot_eager")
-    call = step(target, [2, -1, 0, 5, 6], 7, heads=(2, 4)) | {"output": None}
-    verify(call, lambda: compiled(**call))
-    call = step(target, [1, 8, -1], 9, heads=(2, 4)) | {"output": None}
-    with torch.compiler.set_stance("fail_on_recompile"):
-        verify(call, lambda: compiled(**call))
-    call = without_pool(step(target))
-    verify(call, lambda: compiled(**call))
-    with pytest.raises(Exception, match="a requires grad"):
-        compiled(**call | {"a": call["a"].clone().requires_grad_()})
-
-
-@pytest.mark.heavy
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@on("cpu", "cuda")
-def test_inductor_updates_the_pool_without_copying_it(target, monkeypatch):
-    torch.compiler.reset()
-    call = step(target) | {"output": None}
-    real, seen = runtime.launcher, set()
-
-    def spy(*key):
-        def launch(*arguments):
-            seen.update(x.data_ptr() for x in arguments if isinstance(x, torch.Tensor))
-            real(*key)(*arguments)
-
-        return launch
-
-    monkeypatch.setattr(runtime, "launcher", spy)
-    verify(call, lambda: torch.compile(decode, fullgraph=True)(**call))
-    assert call["initial_state"].data_ptr() in seen
 
 
 def changed(name, change):
@@ -396,19 +341,3 @@ def test_check_mode_names_bad_gates_but_for_skipped_sequences(target, monkeypatc
         call[name][2, 0, 1] = torch.nan
         with pytest.raises(ValueError, match=rf"^{name}\[2, 0, 1\] is nan"):
             decode(**call)
-
-
-@everywhere
-def test_a_repeated_step_is_right_marks_its_writes_and_is_still_checked(target, monkeypatch):
-    checks = mock.Mock(wraps=decode_call.layout_keys)
-    monkeypatch.setattr(decode_call, "layout_keys", checks)
-    for _ in range(2):
-        call = step(target, heads=(1, 2))
-        written = [call[name] for name in ("output", "initial_state")]
-        versions = [tensor._version for tensor in written]
-        verify(call)
-        assert all(x._version > old for x, old in zip(written, versions, strict=True))
-    assert checks.call_count == (2 if target.backend == "cpu" else 1)
-    for change, message in [*MISTAKES, (changed("a", torch._neg_view), "a is a lazily negated")]:
-        with pytest.raises((TypeError, ValueError), match=message):
-            decode(**call | change(call))

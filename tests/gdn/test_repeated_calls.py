@@ -1,9 +1,6 @@
 """A call like an earlier one skips Python's checks, and must behave as if it had not."""
 
 import gc
-import weakref
-from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
@@ -12,39 +9,13 @@ from hypothesis import strategies as st
 
 import flashinfer_like
 from flashinfer_like import runtime, shortcuts
-from flashinfer_like.gdn import call as prefill_call
-from flashinfer_like.gdn.arguments import TENSORS, WRITTEN
 from harness import oracle
 from harness.gdn import GdnTarget
 from harness.targets import EVERY_BACKEND, on
 
 
-def count_checks():
-    return mock.patch.object(prefill_call, "layout_keys", wraps=prefill_call.layout_keys)
-
-
 def small(target):
     return target.problem([5, 2], heads=(1, 2))
-
-
-@pytest.mark.parametrize("results", [{}, {"output": None, "output_state": None}], ids=["in", "new"])
-def test_a_second_layer_takes_the_shortcut_with_its_own_tensors(target, results):
-    first, second = (target.problem() | results for _ in range(2))
-    with count_checks() as checks:
-        earlier = target.call(first)
-        kept = [result.clone() for result in earlier]
-        target.verify(second)
-    assert checks.call_count == 1
-    oracle.assert_same_bits(earlier, kept)
-
-
-@on(*EVERY_BACKEND)
-def test_a_pool_updated_in_place_takes_the_shortcut(target):
-    first, second = (target.engine_step([70, 3]) for _ in range(2))
-    with count_checks() as checks:
-        target.call(first)
-        target.verify(second)
-    assert checks.call_count == 1
 
 
 def shifted(tensor):
@@ -105,16 +76,6 @@ def test_check_mode_applies_to_a_repeated_call(target, monkeypatch):
         target.call(problem | {"g": -problem["g"]})
 
 
-@on("cpu", "cuda")
-def test_lazily_negated_tensors_are_refused(target):
-    problem = target.engine_step([5, 2])
-    target.call(problem)
-    for name in set(TENSORS) - {"has_initial_state"}:
-        for function in (target.call, target.prepare):
-            with pytest.raises(ValueError, match=f"^{name} is a lazily negated view"):
-                function(problem | {name: torch._neg_view(problem[name])})
-
-
 @settings(max_examples=150)
 @given(st.lists(st.tuples(*[st.integers(0, 5)] * 4), min_size=2, max_size=2))
 def test_overlaps_end_alike_with_and_without_an_earlier_call(placements):
@@ -142,40 +103,6 @@ def test_overlaps_end_alike_with_and_without_an_earlier_call(placements):
 
 
 @on(*EVERY_BACKEND)
-@pytest.mark.parametrize("staged", [False, True], ids=["in_place", "staged"])
-def test_every_write_raises_the_version_counter(target, staged):
-    problem = target.engine_step([5, 2])
-    problem |= {name: problem[name].clone() for name in TENSORS}
-    if staged:
-        problem["output"] = problem["v"]
-    written = {id(problem[name]) for name in WRITTEN}
-    for run in (*[lambda: target.call(problem)] * 2, target.prepare(problem).run):
-        before = {name: problem[name]._version for name in TENSORS}
-        run()
-        for name in TENSORS:
-            assert (problem[name]._version > before[name]) == (id(problem[name]) in written), name
-
-
-@on("cpu", "cuda")
-def test_parameters_pass_only_while_grad_mode_is_off(target):
-    problem = target.engine_step([5, 2])
-    problem["A_log"] = torch.nn.Parameter(problem["A_log"])
-    with torch.no_grad():
-        for run in (None, None, target.prepare(problem).run):
-            target.verify(problem, run)
-    with pytest.raises(ValueError, match="A_log requires grad"):
-        target.call(problem)
-
-
-@on("cpu")
-def test_inference_tensors_have_no_version_to_raise(target):
-    with torch.inference_mode():
-        problem = small(target)
-        target.verify(problem)
-    target.verify(problem)
-
-
-@on(*EVERY_BACKEND)
 def test_a_prepared_call_follows_a_moved_tensor_and_refuses_a_changed_one(target):
     problem = small(target)
     prepared = target.prepare(problem)
@@ -199,32 +126,6 @@ def test_views_that_start_at_one_address_get_their_own_tensor_maps(target):
         target.verify(problem | {"v": v})
 
 
-@on(*EVERY_BACKEND)
-def test_shortcuts_keep_no_tensor_alive(target):
-    alive = []
-    for _ in range(2):
-        problem = small(target) | {"output": None}
-        tensors = [x for x in (*problem.values(), *target.call(problem)) if torch.is_tensor(x)]
-        alive += [weakref.ref(x.untyped_storage()) for x in tensors]
-    del problem, tensors
-    gc.collect()
-    assert not any(ref() is not None for ref in alive)
-
-
-@on("cpu", "cuda-cp")
-def test_threads_share_and_replace_shortcuts(target, monkeypatch):
-    monkeypatch.setattr(shortcuts, "_MOST", 2)
-    problems = [
-        target.problem(lengths, heads=(1, 1)) | {"output": None, "output_state": None}
-        for lengths in ([9], [9], [4, 5], [3], [7], [8]) * 20
-    ]
-    expected = [target.prepare(problem).run() for problem in problems]
-    with ThreadPoolExecutor(4) as pool:
-        for found, wanted in zip(pool.map(target.call, problems), expected, strict=True):
-            oracle.assert_same_bits(found, wanted)
-    assert len(shortcuts._known) <= 2
-
-
 @on("cpu")
 def test_a_replaced_launcher_sees_a_call_that_has_a_shortcut(target, monkeypatch):
     problem, seen = small(target), []
@@ -245,18 +146,3 @@ def test_a_repeated_call_takes_its_workspace_from_torch_and_returns_it(target):
     after = torch.cuda.memory_stats()
     for counter in ("allocation.all.allocated", "allocation.all.freed"):
         assert after[counter] == before[counter] + 1
-
-
-@pytest.mark.heavy
-@on("cuda-plain", "cuda-cp")
-def test_a_repeated_call_follows_the_current_stream(target):
-    problem = target.problem()
-    expected = target.results(problem)
-    late_v = torch.zeros_like(problem["v"])
-    target.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        late_v.copy_(problem["v"])
-        result = target.results(problem | {"v": late_v})
-    target.synchronize()
-    oracle.assert_same_bits(result, expected)

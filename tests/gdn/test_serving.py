@@ -1,8 +1,6 @@
-"""What a serving loop relies on: prepared calls, graphs, streams, no sync and no late compile."""
+"""What a serving loop relies on: prepared calls, one launch and no late compile."""
 
-import gc
 import subprocess
-import weakref
 
 import pytest
 import torch
@@ -11,18 +9,9 @@ from torch.overrides import TorchFunctionMode
 import flashinfer_like
 from flashinfer_like import runtime
 from harness import oracle
+from harness.calls import needing_copies
 from harness.gdn import GPU_ROUTES
 from harness.targets import EVERY_BACKEND, on
-
-
-def needing_copies(target, problem):
-    """The same problem, with an input, offsets and an output that the kernel cannot take."""
-    output = problem["output"]
-    return problem | {
-        "v": problem["v"].movedim(0, -1).contiguous().movedim(-1, 0),
-        "cu_seqlens": problem["cu_seqlens"].short(),
-        "output": target.blank(*output.shape, 2, dtype=output.dtype)[..., 0],
-    }
 
 
 def next_step(target, problem):
@@ -43,7 +32,7 @@ def test_every_option_in_one_call(target):
 def test_a_prepared_call_reads_current_contents(target, copies):
     problem = target.engine_step()
     if copies:
-        problem = needing_copies(target, problem)
+        problem = needing_copies(problem)
     written = [oracle.storage(problem[name]) for name in ("output", "output_state")]
     before = [buffer.clone() for buffer in written]
     prepared = target.prepare(problem | {"cu_seqlens_cpu": problem["cu_seqlens"].tolist()})
@@ -71,7 +60,7 @@ def test_a_prepared_run_allocates_nothing(target):
     def gpu_allocations():
         return target.backend == "cuda" and torch.cuda.memory_stats()["allocation.all.allocated"]
 
-    problem = needing_copies(target, target.problem()) | {"output_state": None}
+    problem = needing_copies(target.problem()) | {"output_state": None}
     with NewTensors() as preparing:
         prepared = flashinfer_like.prepare_gdn_prefill(**problem | target.route)
     before = gpu_allocations()
@@ -84,24 +73,12 @@ def test_a_prepared_run_allocates_nothing(target):
 
 @on(*EVERY_BACKEND)
 def test_a_call_prepared_in_inference_mode_runs_outside_it(target):
-    problem = needing_copies(target, target.problem([20]))
+    problem = needing_copies(target.problem([20]))
     problem["v"].requires_grad_()
     with torch.inference_mode():
         prepared = target.prepare(problem)
     output, _ = target.verify(problem, prepared.run)
     assert not output.requires_grad
-
-
-@on(*EVERY_BACKEND)
-def test_nothing_keeps_the_tensors_alive(target):
-    problem = target.engine_step([20, 3])
-    problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu()
-    target.call(problem)
-    target.prepare(problem).run()
-    alive = [weakref.ref(x) for x in problem.values() if isinstance(x, torch.Tensor)]
-    del problem
-    gc.collect()
-    assert [ref() for ref in alive] == [None] * len(alive)
 
 
 def test_a_new_shape_or_option_never_compiles(target, monkeypatch):
@@ -120,73 +97,6 @@ def test_a_new_shape_or_option_never_compiles(target, monkeypatch):
     assert len(loaded) == 1
 
 
-@on(*GPU_ROUTES)
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_no_call_synchronises(target):
-    problem = target.engine_step()
-    problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu()
-    variants = [problem, needing_copies(target, problem), target.problem() | {"output_state": None}]
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for variant in variants:
-            target.call(variant)
-            target.prepare(variant).run()
-        with pytest.raises(RuntimeError, match="synchroniz"):
-            problem["cu_seqlens"].tolist()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@pytest.mark.heavy
-@on(*GPU_ROUTES)
-def test_the_launch_follows_the_current_stream_without_waiting_for_it(target):
-    """The sync debug mode sees only torch's own calls; a stream that is still busy covers ours."""
-    problem = target.problem() | target.route
-    expected = target.results(problem)
-    late_v = torch.zeros_like(problem["v"])
-    prepared = target.prepare(problem | {"v": late_v})
-    target.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        late_v.copy_(problem["v"])
-        slept = torch.cuda.current_stream().record_event()
-        result = prepared.run()
-        returned_early = not slept.query()
-    target.synchronize()
-    oracle.assert_same_bits(result, expected)
-    assert returned_early
-
-
-@on(*GPU_ROUTES)
-@pytest.mark.parametrize("how", ["eager", "repeated", "prepared", "copied"])
-def test_a_graph_replays_with_other_lengths_and_slots(target, how):
-    problem = target.engine_step() | target.route
-    if how == "copied":
-        problem = needing_copies(target, problem)
-    prepared = target.prepare(problem)
-    prepared.run()
-    if how == "repeated":
-        flashinfer_like.chunk_gated_delta_rule(**problem)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        if how == "prepared":
-            result = prepared.run()
-        else:
-            result = flashinfer_like.chunk_gated_delta_rule(**problem)
-    for _ in range(3):
-        next_step(target, problem)
-        target.verify(problem, lambda: graph.replay() or result)
-
-
-@on(*EVERY_BACKEND)
-def test_a_fused_call_runs_no_torch_operation_but_allocation(target):
-    problem = target.engine_step() | target.route | {"output": None}
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        flashinfer_like.chunk_gated_delta_rule(**problem)
-    operations = {event.name for event in profile.events() if event.name.startswith("aten::")}
-    assert operations and all("empty" in name for name in operations)
-
-
 @on("cuda-plain", "cuda-cp")
 def test_a_fused_call_launches_no_kernel_but_ours(target):
     problem = target.engine_step() | target.route | {"output": None}
@@ -198,14 +108,6 @@ def test_a_fused_call_launches_no_kernel_but_ours(target):
     on_gpu = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
     assert len(on_gpu) == 1
     assert set(on_gpu) <= {"gdn_prefill_chunks", "gdn_prefill_direct"}
-
-
-@on("cuda")
-@pytest.mark.parametrize("name", ["k", "cu_seqlens", "output_state"])
-def test_mixed_devices_are_refused(target, name):
-    problem = target.problem([5])
-    with pytest.raises(ValueError, match=f"{name} is on cpu"):
-        target.call(problem | {name: problem[name].cpu()})
 
 
 @on(*GPU_ROUTES)

@@ -119,13 +119,6 @@ def test_slots_from_a_column_of_a_block_table(target):
     target.verify(problem | {"state_indices": table[:, 0]})
 
 
-def test_slots_outside_the_pool_read_zeros_and_write_nothing(target):
-    problem = target.problem([70, 2, 2, 2, 2], heads=(1, 1))
-    problem = in_pool(target, problem, target.pool(problem, 3), [])
-    slots = target.tensor([3, -2, 2**32 + 1, -(2**63), 2], torch.int64)
-    target.verify(problem | {"state_indices": slots})
-
-
 def test_an_empty_sequence_leaves_its_slot_alone(target):
     problem = target.problem([0, 66, 0], heads=(1, 1))
     problem = in_pool(target, problem, target.pool(problem, 4), [0, 1, -1])

@@ -42,6 +42,11 @@ class Operation:
     differentiable: bool = False
     prepared: bool = False
 
+    @property
+    def first(self):
+        """The argument with whose device and shape the others must agree."""
+        return next(iter(self.per_token))
+
     def problem(self, target, lengths=None, padding=0, dtype=torch.bfloat16):
         return self.pose(target, self.lengths(target, lengths), padding, dtype)
 

@@ -98,26 +98,6 @@ def test_repeated_calls_of_both_rules_stay_apart(target):
 
 
 @on("cpu", GPU)
-@RULES
-@pytest.mark.parametrize("states", ["allocated", "pool", "none"])
-def test_torch_compile(target, rule, states):
-    def pose():
-        target.seed(1)
-        problem = target.problem(rule, [9, 12]) | {"output": None, "max_seqlen": 12}
-        if states == "pool":
-            pool, slots = problem["initial_state"], target.tensor([1, 0])
-            return problem | {"output_state": pool, "state_indices": slots}
-        return problem | {"output_state": None, "output_final_state": states != "none"}
-
-    torch.compiler.reset()
-    problem, function = pose(), function_for(pose())
-    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-    oracle.assert_same_bits(compiled(**problem), function(**pose()))
-    if states == "pool":
-        assert not torch.equal(problem["initial_state"], pose()["initial_state"])
-
-
-@on("cpu", GPU)
 def test_warmup_loads_what_later_calls_use(target, monkeypatch):
     launcher, modules = runtime.launcher, []
     monkeypatch.setattr(runtime, "launcher", lambda *key: modules.append(key) or launcher(*key))

@@ -164,11 +164,6 @@ def test_padding_and_neighbours_are_never_read(target, rule):
     target.verify(problem | {"output_state": None})
 
 
-@pytest.mark.parametrize("lengths", [[], [0, 0]], ids=["no sequences", "no tokens"])
-def test_empty_calls(target, lengths):
-    target.verify(target.problem(lengths=lengths) | {"output_state": None})
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn], ids=str)
 def test_a_pool_updated_in_place(target, dtype):
     problem = target.problem(lengths=[17, 4, 0, 20, 3], heads=(1, 1))

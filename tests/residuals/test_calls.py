@@ -1,4 +1,4 @@
-"""Layouts, autograd, torch.compile, graphs and errors."""
+"""Layouts, autograd, compiled training and errors."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import torch
 from torch.autograd import forward_ad
 
 import flashinfer_like
-from flashinfer_like import runtime, shortcuts
+from flashinfer_like import runtime
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.residuals import custom_op, recipe, reference
 from harness.residuals import PHASES, Problem
@@ -108,33 +108,6 @@ def test_the_operators_are_registered_soundly(target):
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     torch.library.opcheck(custom_op.attend, (partial, query, 1e-6), test_utils=checks)
     torch.library.opcheck(custom_op.merge, (partial, query, out, lse, 1e-6), test_utils=checks)
-
-
-@on("cuda")
-@PHASES
-def test_a_captured_step_reads_new_contents(target, phase):
-    problem, later = target.problem(phase), target.problem(phase)
-    reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    for old, new in zip(problem.inputs + problem.grads, later.inputs + later.grads, strict=True):
-        old.copy_(new)
-    graph.replay()
-    later.verify(found=found)
-
-
-@on("cpu", "cuda")
-def test_warmup_loads_the_module_that_later_calls_use(target):
-    def modules(action):
-        shortcuts.clear()
-        with mock.patch.object(runtime, "launcher", wraps=runtime.launcher) as launcher:
-            action()
-        return {call.args for call in launcher.call_args_list}
-
-    warmed = modules(lambda: flashinfer_like.warmup(target.device, decode=False, residuals=True))
-    used = modules(target.problem("attend").run) | modules(target.problem("merge").run)
-    assert used and used <= warmed
 
 
 def zeros(*shape, dtype=torch.bfloat16, **options):
