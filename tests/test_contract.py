@@ -18,6 +18,7 @@ from flashinfer_like.residuals.reference import with_gradients
 from harness import calls, oracle
 from harness.calls import copied, nothing_written, outcome, refused, tensors
 from harness.operations import OPERATIONS, every_kernel, every_operation
+from harness.targets import recorded_modules
 
 
 def trained(operation, problem, grads):
@@ -327,13 +328,10 @@ def test_every_public_function_is_exported_and_has_a_row():
 
 @every_operation()
 def test_after_warmup_no_call_loads_or_compiles(operation, target, monkeypatch):
-    real, loaded = runtime.launcher, set()
-    with runtime.steered(lambda *module: loaded.add(module) or real(*module)):
+    with recorded_modules() as warmed:
         flashinfer_like.warmup(target.device, **operation.warmup)
-        warmed = loaded.copy()
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **_: pytest.fail(f"started {args}"))
-    loaded.clear()
-    with runtime.steered(lambda *module: loaded.add(module) or real(*module)):
+    with recorded_modules() as loaded:
         problem = operation.problem(target)
         grads = random_grads(operation, target, problem)
         operation.call(operation.bare(operation.problem(target, [5, 70])))

@@ -1,6 +1,7 @@
 """The quick path: which calls take it, and that no call's outcome depends on those before it."""
 
 import gc
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -20,18 +21,18 @@ from harness.operations import every_kernel, every_operation
 @pytest.mark.parametrize("bare", [False, True], ids=["full", "bare"])
 def test_another_layer_takes_the_quick_path_with_its_own_tensors(operation, target, bare):
     first, second = ((operation.bare if bare else dict)(operation.problem(target)) for _ in "12")
-    start = operation.checked_calls()
+    start = operation.op.checked_calls
     earlier = as_tuple(operation.call(first))
     kept = [result.clone() for result in earlier]
     operation.check(target, second)
-    assert operation.checked_calls() == start + 1
+    assert operation.op.checked_calls == start + 1
     oracle.assert_same_bits(earlier, kept)
 
 
 def assert_quick_and_like_first_calls(operation, problems):
-    start = operation.checked_calls()
+    start = operation.op.checked_calls
     found = [outcome(operation.call, copied(problem)) for problem in problems]
-    assert operation.checked_calls() == start
+    assert operation.op.checked_calls == start
     for problem, results in zip(problems, found, strict=True):
         runtime.forget()
         oracle.assert_same_bits(results, outcome(operation.call, copied(problem)))
@@ -214,3 +215,32 @@ def test_nothing_keeps_a_tensor_alive(operation, target):
     if any(ref() is not None for ref in alive):
         gc.collect()
     assert not any(ref() is not None for ref in alive)
+
+
+def assert_memory_levels_off(operation, target):
+    """Each round brings 200 new shapes. A leak would hold at least one object for each."""
+    most = 2000
+    lengths, padding = ([5], most) if operation.offsets else ([1] * most, 0)
+    whole = operation.problem(target, lengths, padding)
+    axes = {name: axis for name, axis in operation.per_token.items() if name in tensors(whole)}
+    growth = []
+    for start in range(0, most, 200):
+        before = sys.getallocatedblocks()
+        for count in range(start, start + 200):
+            cut = {name: whole[name].narrow(axis, 0, count) for name, axis in axes.items()}
+            operation.function(**whole | cut)
+        growth.append(sys.getallocatedblocks() - before)
+        if start and abs(growth[-1]) < 100:
+            return
+    pytest.fail(f"objects gained in each round: {growth}")
+
+
+@every_operation("cpu", prepared=False)
+def test_bindings_for_ever_new_shapes_take_bounded_memory(operation, target):
+    assert_memory_levels_off(operation, target)
+
+
+@every_operation("model", having="offsets", prepared=False)
+def test_a_gpu_s_plans_for_ever_new_shapes_take_bounded_memory(operation, target):
+    with runtime.steered(lambda *module: lambda *arguments: None, processors=132):
+        assert_memory_levels_off(operation, target)

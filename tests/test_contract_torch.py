@@ -19,7 +19,7 @@ import flashinfer_like
 from harness import calls, oracle
 from harness.calls import as_tuple, copied, nothing_written, outcome, refused, tensors
 from harness.operations import every_operation
-from harness.targets import on
+from harness.targets import on, recorded_launches
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
@@ -129,20 +129,13 @@ def test_one_compiled_graph_serves_every_length_and_batch_size(operation, target
 def test_inductor_gives_the_same_bits_and_copies_no_pool(operation, target):
     problem = small(operation, target)
     expected = outcome(operation.call, copied(problem))
-    real, seen = runtime.launcher, set()
-
-    def spy(*module):
-        def launch(*arguments):
-            seen.update(x.data_ptr() for x in arguments if isinstance(x, torch.Tensor))
-            real(*module)(*arguments)
-
-        return launch
-
     function = compiled(operation.function, None)
-    with runtime.steered(spy):
+    with recorded_launches() as launches:
         found = outcome(lambda given: function(**given), problem)
     oracle.assert_same_bits(found, expected)
-    assert seen and {problem[name].data_ptr() for name in operation.pools} <= seen
+    (arguments,) = launches
+    seen = {x.data_ptr() for x in arguments if isinstance(x, torch.Tensor)}
+    assert {problem[name].data_ptr() for name in operation.pools} <= seen
 
 
 @every_operation()

@@ -9,21 +9,22 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
+from flashinfer_like._core import runtime
+from flashinfer_like.gdn.signatures import PREFILL
 
 import flashinfer_like
-from flashinfer_like import dispatch, runtime
-from flashinfer_like.gdn.arguments import TENSORS
 from harness.gdn import GdnTarget
 
+TENSORS = [tensor.label for tensor in PREFILL.tensors]
 ENTRY_POINTS = [flashinfer_like.chunk_gated_delta_rule, flashinfer_like.prepare_gdn_prefill]
 
 
 @pytest.fixture
-def launches(monkeypatch):
+def launches():
     """Records launches instead of making them."""
     made = []
-    monkeypatch.setattr(runtime, "launcher", lambda *_: lambda *arguments: made.append(arguments))
-    return made
+    with runtime.steered(lambda *_: lambda *arguments: made.append(arguments)):
+        yield made
 
 
 def plain():
@@ -128,7 +129,7 @@ WRONG_TYPES = {
     "has_initial_state has dtype torch.int32; it must be one of bool": {
         "has_initial_state": ints(0, 1)
     },
-    "scale is a Tensor": {"scale": torch.tensor(1.0)},
+    "scale is a Tensor": {"scale": torch.tensor([1.0, 2.0])},
     "max_seqlen is a Tensor": {"max_seqlen": torch.tensor(7)},
     "max_seqlen is a float": {"max_seqlen": 7.5},
     "_cp_chunk_len is a str": {"_cp_chunk_len": "64"},
@@ -138,7 +139,6 @@ WRONG_TYPES = {
     "batch_invariant is a str": {"batch_invariant": "no"},
     "cu_seqlens_cpu is 10; it must be an integer tensor": {"cu_seqlens_cpu": 10},
     "cu_seqlens_cpu is [0.0, 7.5, 10.0]": {"cu_seqlens_cpu": torch.tensor([0, 7.5, 10])},
-    "use_affine_split": {"use_affine_split": True},
 }
 
 
@@ -171,13 +171,12 @@ def test_written_states_may_not_overlap_other_arguments(launches):
     assert_refused(packed, ValueError, "state_checkpoints overlaps initial_state", launches)
 
 
-def test_cuda_refuses_what_only_the_cpu_serves(launches, monkeypatch):
-    monkeypatch.setattr(runtime, "describe", lambda _: dispatch.Device("sm_90a", 132))
-    assert_refused(
-        plain(), ValueError, "head sizes 16 and 8; CUDA supports the multiples", launches
-    )
+def test_cuda_refuses_what_only_the_cpu_serves(launches):
     fp32 = GdnTarget("cpu", 0).problem([3], dtype=torch.float32)
-    assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
+    with runtime.steered(arch="sm_90a", processors=132):
+        message = "head sizes 16 and 8; CUDA supports the multiples"
+        assert_refused(plain(), ValueError, message, launches)
+        assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
 
 
 def test_too_many_tokens_are_refused_before_anything_is_allocated(launches):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import flashinfer_like
+from harness.calls import mapped
 from harness.targets import on
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -23,7 +24,7 @@ def fresh_compiler():
 
 
 def verify_compiled(target, problem, compiled=None):
-    """Inductor takes seconds to start, so most tests stop at the functional graph."""
+    """Inductor takes seconds to start, so these tests stop at the functional graph."""
     compiled = compiled or torch.compile(layer, fullgraph=True, backend="aot_eager")
     target.verify(problem, lambda: compiled(problem))
 
@@ -80,7 +81,7 @@ def test_the_operator_declares_what_it_does(target):
 
     torch.compile(layer, fullgraph=True, backend=record)(problem | {"output": None})
     ((graph, inputs),) = graphs
-    operator = torch.ops.flashinfer_like.gdn_prefill
+    operator = torch.ops.flashinfer_like.gdn_prefill.call
     (node,) = graph.graph.find_nodes(op="call_function", target=operator)
     values = dict(zip(graph.graph.find_nodes(op="placeholder"), inputs, strict=True))
     arguments = torch.fx.node.map_arg(node.args, values.get)
@@ -102,6 +103,11 @@ def test_mistakes_are_still_refused(target):
 
 
 @on("cpu")
-def test_an_eager_call_bypasses_the_operator(target, monkeypatch):
-    monkeypatch.setattr(torch.ops.flashinfer_like, "gdn_prefill", None)
-    target.verify(target.problem([5]))
+def test_an_eager_call_bypasses_the_operator(target):
+    def uses_it(device):
+        problem = mapped(target.problem([5]), lambda x: x.to(device))
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            layer(problem)
+        return any(event.name.startswith("flashinfer_like::") for event in profile.events())
+
+    assert uses_it("meta") and not uses_it("cpu")

@@ -1,17 +1,16 @@
 """Decode, on every backend: one token for each sequence, with the states updated in place."""
 
-from unittest import mock
-
 import pytest
 import torch
+from flashinfer_like._core import runtime
 
-from flashinfer_like import dispatch, runtime, shortcuts
-from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
-from flashinfer_like.gdn.decode import recipe
+from flashinfer_like import dispatch
+from flashinfer_like.dispatch import DecodeShape, Device, plan_decode
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 from harness import oracle
+from harness.calls import nothing_written
 from harness.decode import PER_TOKEN, step, verify, without_pool
-from harness.targets import DTYPES, EVERY_BACKEND, on
+from harness.targets import DTYPES, EVERY_BACKEND, on, recorded_launches
 
 everywhere = on(*EVERY_BACKEND)
 STATE_DTYPES = (
@@ -137,16 +136,14 @@ def test_pools_of_any_strides(target, layout, state):
 
 
 @everywhere
-def test_views_of_one_buffer_are_used_in_place(target, monkeypatch):
+def test_views_of_one_buffer_are_used_in_place(target):
     call = step(target, heads=(2, 4))
     fused = torch.cat([call[name] for name in ("q", "k", "v", "output")], 2)
     call |= dict(zip(("q", "k", "v", "output"), fused.split([2, 2, 4, 4], 2), strict=True))
-    launch = mock.Mock()
-    verify(call)
-    monkeypatch.setattr(runtime, "launcher", lambda *_: launch)
-    decode(**call)
-    launch.assert_called_once()
-    passed = [tensor.data_ptr() for tensor in launch.call_args.args[:4]]
+    with recorded_launches() as launches:
+        verify(call)
+    (arguments,) = launches
+    passed = [tensor.data_ptr() for tensor in arguments[:4]]
     assert passed == [call[name].data_ptr() for name in ("q", "k", "v", "output")]
 
 
@@ -215,19 +212,14 @@ def test_decode_continues_a_prefill_on_its_pool(target):
 
 
 @on("model", "cuda")
-def test_every_tiling_and_stride_gives_the_same_bits(target, monkeypatch):
+def test_every_tiling_and_stride_gives_the_same_bits(target):
     call = step(target) | {"output": None}
     pool, results = call["initial_state"], []
     for passes in (1, 2):
-        plan = DecodePlan("gdn_decode_cuda", "bf16", (passes,))
-        monkeypatch.setattr(recipe, "plan_decode", lambda *_, plan=plan: plan)
-        recipe.make_recipe.cache_clear()
-        shortcuts.clear()
         copy = pool.clone()
-        results.append((verify(call | {"initial_state": copy}), copy))
-    recipe.make_recipe.cache_clear()
-    shortcuts.clear()
-    monkeypatch.undo()
+        with runtime.steered(pick=lambda _, passes=passes: passes), recorded_launches() as launches:
+            results.append((verify(call | {"initial_state": copy}), copy))
+        assert launches[0][-1] == passes
     results.append(decode(**call | {"initial_state": pool.mT.contiguous().mT}))
     for result in results[1:]:
         oracle.assert_same_bits(result, results[0])
@@ -295,12 +287,13 @@ MISTAKES = [
 
 
 @everywhere
-def test_mistakes_are_named_before_any_launch(target, monkeypatch):
+def test_mistakes_are_named_before_any_write_on_first_and_repeated_calls(target):
     call = step(target, heads=(1, 2))
-    monkeypatch.setattr(runtime, "launcher", lambda *_: pytest.fail("launched"))
-    for change, message in MISTAKES:
-        with pytest.raises((TypeError, ValueError), match=message):
-            decode(**call | change(call))
+    for _ in range(2):
+        for change, message in MISTAKES:
+            with nothing_written(call), pytest.raises((TypeError, ValueError), match=message):
+                decode(**call | change(call))
+        verify(call)
 
 
 @everywhere

@@ -1,16 +1,15 @@
-"""The shortcuts that judge overlap from strides, against listing every byte."""
+"""The rules that judge overlap from strides, against listing every byte."""
 
 from itertools import product
 
 import torch
+from flashinfer_like._core.layout import Layout, interleave
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flashinfer_like.layout import Layout, interleave
-
 
 def layout(shape, stride, dtype=torch.bfloat16):
-    return Layout(tuple(shape), tuple(stride), dtype, torch.device("cpu"), False)
+    return Layout(tuple(shape), tuple(stride), dtype)
 
 
 def addresses(of):

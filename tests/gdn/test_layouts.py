@@ -5,7 +5,7 @@ import torch
 
 from harness import oracle
 from harness.gdn import GPU_ROUTES
-from harness.targets import EVERY_BACKEND, on
+from harness.targets import EVERY_BACKEND, on, recorded_launches
 
 
 @pytest.mark.parametrize("heads", [(3, 3), (2, 4), (2, 6), (1, 5), (4, 2), (3, 1)], ids=str)
@@ -22,10 +22,11 @@ def test_the_head_counts_of_real_models(target, heads):
     target.verify(problem | target.raw_gates(problem))
 
 
-def in_place_only(prepared, problem):
+def in_place_only(target, problem):
     """Whether the launcher gets the caller's own q, k, v and output, with no copy between."""
-    launched = prepared._launch._arguments
-    return all(any(problem[name] is x for x in launched) for name in ("q", "k", "v", "output"))
+    with recorded_launches() as launches:
+        target.call(problem)
+    return all(any(problem[name] is x for x in launches[0]) for name in ("q", "k", "v", "output"))
 
 
 def test_views_of_a_fused_buffer_are_used_in_place(target):
@@ -37,7 +38,7 @@ def test_views_of_a_fused_buffer_are_used_in_place(target):
     gates = torch.cat([problem["g"], problem["beta"]], dim=1)
     problem |= zip(("g", "beta"), gates.chunk(2, dim=1), strict=True)
     oracle.assert_same_bits(target.verify(problem), expected)
-    assert in_place_only(target.prepare(problem), problem)
+    assert in_place_only(target, problem)
 
 
 def heads_first(target, x):
@@ -121,7 +122,7 @@ def test_the_stride_of_a_dimension_of_one_does_not_matter(target):
     }.items():
         problem[name] = problem[name].as_strided((1, 1, 128), strides)
     target.verify(problem)
-    assert in_place_only(target.prepare(problem), problem)
+    assert in_place_only(target, problem)
 
 
 @on(*EVERY_BACKEND)

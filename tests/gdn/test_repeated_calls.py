@@ -4,14 +4,14 @@ import gc
 
 import pytest
 import torch
+from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flashinfer_like
-from flashinfer_like import runtime, shortcuts
 from harness import oracle
 from harness.gdn import GdnTarget
-from harness.targets import EVERY_BACKEND, on
+from harness.targets import EVERY_BACKEND, on, recorded_launches
 
 
 def small(target):
@@ -94,10 +94,10 @@ def test_overlaps_end_alike_with_and_without_an_earlier_call(placements):
             return str(error), memory.tolist()
         return None, memory.tolist()
 
-    shortcuts.clear()
+    runtime.forget()
     alone = outcome(placements[1])
     for earlier in (placements[0], (0, 1, 2, 4), (0, 1, 2, 2)):
-        shortcuts.clear()
+        runtime.forget()
         outcome(earlier)
         assert outcome(placements[1]) == alone
 
@@ -127,13 +127,13 @@ def test_views_that_start_at_one_address_get_their_own_tensor_maps(target):
 
 
 @on("cpu")
-def test_a_replaced_launcher_sees_a_call_that_has_a_shortcut(target, monkeypatch):
-    problem, seen = small(target), []
+def test_a_steered_launcher_sees_a_call_that_has_a_binding(target):
+    problem = small(target)
     target.call(problem)
-    monkeypatch.setattr(runtime, "launcher", lambda *_: lambda *arguments: seen.append(arguments))
-    target.call(problem)
-    target.call(problem)
-    assert len(seen) == 2
+    with recorded_launches() as launches:
+        target.call(problem)
+        target.call(problem)
+    assert len(launches) == 2
 
 
 @on("cuda-cp")

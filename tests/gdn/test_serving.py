@@ -7,11 +7,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import flashinfer_like
-from flashinfer_like import runtime
 from harness import oracle
 from harness.calls import needing_copies
 from harness.gdn import GPU_ROUTES
-from harness.targets import EVERY_BACKEND, on
+from harness.targets import EVERY_BACKEND, on, recorded_modules
 
 
 def next_step(target, problem):
@@ -83,17 +82,11 @@ def test_a_call_prepared_in_inference_mode_runs_outside_it(target):
 
 def test_a_new_shape_or_option_never_compiles(target, monkeypatch):
     target.call(target.problem([1], heads=(1, 1)))
-    loaded = set()
-
-    def launcher(*key, real=runtime.launcher):
-        loaded.add(key)
-        return real(*key)
-
-    monkeypatch.setattr(runtime, "launcher", launcher)
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **_: pytest.fail(f"started {args}"))
-    target.call(target.problem([1], heads=(1, 1)))
-    target.call(target.problem([target.pick(200, cuda=9000)], heads=(3, 1)) | {"g": None})
-    target.call(target.engine_step([5, 70], heads=(1, 3)))
+    with recorded_modules() as loaded:
+        target.call(target.problem([1], heads=(1, 1)))
+        target.call(target.problem([target.pick(200, cuda=9000)], heads=(3, 1)) | {"g": None})
+        target.call(target.engine_step([5, 70], heads=(1, 3)))
     assert len(loaded) == 1
 
 

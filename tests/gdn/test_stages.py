@@ -2,19 +2,18 @@
 
 from itertools import pairwise
 from typing import NamedTuple
-from unittest import mock
 
 import pytest
 import torch
+from flashinfer_like._core import runtime
+from flashinfer_like.gdn.signatures import PREFILL
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flashinfer_like import runtime
 from flashinfer_like.dispatch import CHUNK, PrefillShape
-from flashinfer_like.dispatch.gdn import cost, hopper, portable
-from flashinfer_like.gdn.arguments import TENSORS
+from flashinfer_like.dispatch.gdn import hopper, portable
 from harness import oracle
-from harness.targets import DTYPES, on, unit
+from harness.targets import DTYPES, intercepted, on, position, unit
 
 SIZE = 128
 # Two that need a fix-up, one with a single cut, and some with none between them.
@@ -32,18 +31,14 @@ class Stopped(NamedTuple):
 def run_rounds(rounds, target, problem):
     """Returns the launcher's trailing arguments and the workspace."""
     launch_args = (portable if target.portable else hopper).LaunchArgs
-    real_launcher, count = runtime.launcher, len(launch_args._fields)
-    seen = []
+    count, seen = len(launch_args._fields), []
 
-    def launcher(*module):
-        def run(*arguments):
-            launch = launch_args._make(arguments[-count:])._replace(rounds=rounds)
-            seen.extend((launch, arguments[len(TENSORS)]))
-            real_launcher(*module)(*arguments[:-count], *launch)
+    def stop_early(real, *arguments):
+        launch = launch_args._make(arguments[-count:])._replace(rounds=rounds)
+        seen.extend((launch, arguments[position(PREFILL, "workspace")]))
+        real(*arguments[:-count], *launch)
 
-        return run
-
-    with mock.patch.object(runtime, "launcher", launcher):
+    with intercepted(stop_early):
         target.call(problem)
     return seen
 
@@ -210,8 +205,7 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
     lengths = [37, 64, 900, 1, 37, 850, 60]
     problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": max(lengths)}
     # Enough SMs that the plan, left to choose its own segments, wants to cut.
-    roomy = runtime.describe(target.device)._replace(processors=16, winners=None)
-    with mock.patch.object(runtime, "describe", lambda _: roomy):
+    with runtime.steered(processors=16, winners=None):
         launch, states, _ = stop_after(2, target, problem)
     cuts = expected_cuts(problem, launch)
     assert {lengths[cut.sequence] for cut in cuts} == {900, 850}
@@ -223,12 +217,7 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
 def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
     problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": 900}
     problem["g"].clamp_(min=0.99)
-    # A card of its own keeps this plan out of the other tests' memo.
-    device = runtime.describe(target.device)._replace(processors=6, card="lead", winners=None)
-    with (
-        mock.patch.object(runtime, "describe", lambda _: device),
-        mock.patch.object(cost, "quickest", lambda *given: given[-1][-1]),
-    ):
+    with runtime.steered(processors=6, card="", winners=None, pick=lambda choices: choices[-1]):
         launch, states, _ = stop_after(2, target, problem)
         target.verify(problem)
     assert launch.lead_chunks > 0

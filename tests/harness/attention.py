@@ -3,13 +3,12 @@
 import contextlib
 from dataclasses import replace
 from itertools import pairwise
-from unittest import mock
 
 import torch
+from flashinfer_like._core import runtime
 
 from flashinfer_like import varlen_attention
 from flashinfer_like.attention import reference
-from flashinfer_like.attention.recipe import make_recipe
 from flashinfer_like.dispatch import tuning
 from flashinfer_like.reference import relative_error
 from harness.targets import DirtyMemory, Target
@@ -42,11 +41,8 @@ class AttentionTarget(Target):
         if self.backend == "model":
             # Small enough that these sequences have several sections, of unequal sizes too.
             figures = replace(figures, section_bytes=1 << 17)
-        changed = tuning.Table(replace(table, attention=figures), {})
-        with super().installed(), mock.patch.dict(tuning.TABLES, sm_90a=changed):
-            make_recipe.cache_clear()
+        with super().installed(), runtime.steered(figures=replace(table, attention=figures)):
             yield
-        make_recipe.cache_clear()
 
     def problem(self, lengths, keys=None, heads=(2, 1), size=128, dtype=torch.bfloat16, padding=0):
         """Keywords for a call. `keys` are the sequences' key counts, where those differ."""

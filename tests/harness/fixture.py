@@ -3,8 +3,8 @@
 import zlib
 
 import pytest
+from flashinfer_like._core import runtime
 
-from flashinfer_like import shortcuts
 from harness.attention import AttentionTarget
 from harness.gdn import GdnTarget
 from harness.kda import KdaTarget
@@ -30,10 +30,9 @@ def pytest_generate_tests(metafunc):
 def target(request, monkeypatch):
     """Where the kernels run. The test's name seeds its inputs and the model's size and schedule."""
     monkeypatch.delenv("FLASHINFER_LIKE_CHECK", raising=False)
-    shortcuts.clear()  # A repeated call allocates its workspace where DirtyMemory cannot see.
+    runtime.forget()  # A repeated call allocates its workspace where DirtyMemory cannot see.
     operation = request.node.callspec.params.get("operation")
     family = operation.family if operation else _family(request.node)
     chosen = family(request.param, zlib.crc32(request.node.name.encode()))
     with chosen.installed():
         yield chosen
-        monkeypatch.undo()

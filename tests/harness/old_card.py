@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-from unittest import mock
 
 import torch
 import tvm_ffi
+from flashinfer_like._core import runtime
 
-from flashinfer_like import runtime
 from flashinfer_like.jit import loader, manifest
 
 
@@ -18,16 +17,9 @@ def _launcher(module, variant, real_arch):
     entry = loader.ensure_built(dataclasses.replace(sources, device_flags=flags))
     library = tvm_ffi.load_module(str(entry.library))
     library["attach"](entry.cubin)
-    run = library["run"]
-    vars(run).update(bind=library["bind"], library=library)
-    return run
+    return runtime.entry_point(library)
 
 
 def installed():
-    describe = runtime.describe
-    real_arch = describe(torch.device("cuda", 0)).arch
-    return mock.patch.multiple(
-        runtime,
-        describe=lambda on: describe(on)._replace(arch="sm_86"),
-        launcher=lambda *name: _launcher(*name[:2], real_arch),
-    )
+    real_arch = runtime.describe(torch.device("cuda", 0)).arch
+    return runtime.steered(lambda *name: _launcher(*name[:2], real_arch), arch="sm_86")

@@ -2,16 +2,20 @@
 
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 
 import pytest
 import torch
+from flashinfer_like._core.op import Op
+from flashinfer_like.attention.forward import ATTENTION
 
 import flashinfer_like
-from flashinfer_like import attention_residuals, gdn_decode
+from flashinfer_like.gdn import decode as gdn_decode
+from flashinfer_like.gdn import prefill as gdn_prefill
+from flashinfer_like.kda import prefill as kda_prefill
 from flashinfer_like.reference import relative_error
+from flashinfer_like.residuals import passes
 from flashinfer_like.residuals import reference as residuals_reference
 from harness import decode, gdn, kda, residuals
 from harness.attention import AttentionTarget
@@ -23,7 +27,7 @@ from harness.targets import DirtyMemory, parameters
 class Operation:
     name: str
     function: Callable
-    home: str  # the module of its `Op`s
+    op: Op
     family: type  # of its targets
     targets: tuple  # one for each of its kernels and routes
     pose: Callable  # (target, lengths, padding, dtype) -> keywords, with every tensor present
@@ -69,12 +73,6 @@ class Operation:
     def check(self, target, problem, run=None):
         """Make the call, or `run` it, and compare it with the float64 reference."""
         self.verify(target, problem, run or functools.partial(self.call, problem))
-
-    def checked_calls(self):
-        """How many calls have left the quick path."""
-        members = vars(importlib.import_module(f"flashinfer_like.{self.home}")).values()
-        counts = [getattr(member, "checked_calls", None) for member in members]
-        return sum(count for count in counts if isinstance(count, int))
 
 
 def _sizes(target):
@@ -135,7 +133,7 @@ def _absent(*names, **options):
 _PREFILL = Operation(
     "gdn_prefill",
     flashinfer_like.chunk_gated_delta_rule,
-    "gdn.ops",
+    gdn_prefill.PREFILL,
     gdn.GdnTarget,
     gdn.EVERY_ROUTE,
     _pose_prefill,
@@ -175,8 +173,8 @@ _PREFILL = Operation(
 )
 _DECODE = Operation(
     "gdn_decode_pool",
-    gdn_decode.gated_delta_rule_decode_pretranspose,
-    "gdn.ops",
+    flashinfer_like.gated_delta_rule_decode_pretranspose,
+    gdn_decode.POOL_DECODE,
     gdn.GdnTarget,
     ("cpu", "model", "cuda"),
     _pose_decode,
@@ -199,7 +197,7 @@ _DECODE = Operation(
 _KDA = Operation(
     "kda",
     flashinfer_like.chunk_kda,
-    "kda.ops",
+    kda_prefill.PREFILL,
     kda.KdaTarget,
     kda.KdaTarget.NAMES,
     functools.partial(_pose_channel_gates, "kda"),
@@ -221,8 +219,8 @@ _KDA = Operation(
 )
 _ATTEND = Operation(
     "attend_blocks",
-    attention_residuals.attend_blocks,
-    "residuals.ops",
+    flashinfer_like.attend_blocks,
+    passes.ATTEND.forward,
     residuals.ResidualsTarget,
     residuals.ResidualsTarget.NAMES,
     functools.partial(_pose_residuals, "attend", ("blocks", "queries")),
@@ -244,6 +242,7 @@ OPERATIONS = (
     dataclasses.replace(
         _DECODE,
         name="gdn_decode_state",
+        op=gdn_decode.DECODE,
         pose=_pose_decode_without_pool,
         per_token=dict.fromkeys((*decode.PER_TOKEN, "state"), 0),
         written=("output", "state"),
@@ -264,7 +263,7 @@ OPERATIONS = (
     Operation(
         "attention",
         flashinfer_like.varlen_attention,
-        "attention.ops",
+        ATTENTION,
         AttentionTarget,
         AttentionTarget.NAMES,
         _pose_attention,
@@ -281,7 +280,8 @@ OPERATIONS = (
     dataclasses.replace(
         _ATTEND,
         name="merge_partial",
-        function=attention_residuals.merge_partial,
+        function=flashinfer_like.merge_partial,
+        op=passes.MERGE.forward,
         pose=functools.partial(_pose_residuals, "merge", ("partial", "query", "out", "lse")),
         verify=functools.partial(_verify_residuals, residuals_reference.merge_partial),
         per_token=dict.fromkeys(("partial", "out", "lse"), 0),

@@ -3,16 +3,15 @@
 import contextlib
 import functools
 from typing import NamedTuple
-from unittest import mock
 
 import pytest
 import torch
+from flashinfer_like.residuals.signatures import MODULE
 
-from flashinfer_like import launch
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference
-from harness.targets import Target, poison
+from harness.targets import Target, intercepted, poison
 
 EVERY_DTYPE = pytest.mark.parametrize(
     "dtype", [torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"]
@@ -21,6 +20,7 @@ PHASES = pytest.mark.parametrize("phase", ["attend", "merge"])
 # Relative L2 error, by the result's dtype. A 16-bit result is rounded once, by at most this much.
 TOLERANCES = {torch.bfloat16: 2**-8, torch.float16: 2**-11, torch.float32: 1e-5}
 _GUARD = 64  # elements
+_ALLOCATED = [i for i, x in enumerate(MODULE.tensors) if x.written] + [len(MODULE.tensors)]
 
 
 class Problem(NamedTuple):
@@ -52,27 +52,23 @@ class Problem(NamedTuple):
 def guarded_allocations():
     """Poisons each result and workspace, and checks canaries around them.
 
-    It patches `Launch`, since a torch function mode does not reach autograd's threads.
+    It wraps the launcher, since a torch function mode does not reach autograd's threads.
     """
-    buffers, construct = [], launch.Launch.__init__
+    launches = []
 
-    def guarded(self, launcher, tensors, recipe, stand_ins):
-        arguments = [*tensors, *recipe.trailing]
-        for position, shape, dtype in recipe.allocations:
-            count = torch.Size(shape).numel()
-            buffers.append(poison(tensors[0].new_empty(count + 2 * _GUARD, dtype=dtype)))
-            arguments[position] = buffers[-1][_GUARD:-_GUARD].view(shape).data
-        trailing = tuple(arguments[len(tensors) :])
-        filled = recipe._replace(allocations=(), trailing=trailing)
-        construct(self, launcher, tuple(arguments[: len(tensors)]), filled, stand_ins)
+    def guarded(launch, *arguments):
+        results = {i: arguments[i] for i in _ALLOCATED if arguments[i] is not None}
+        buffers = {i: poison(x.new_empty(x.numel() + 2 * _GUARD)) for i, x in results.items()}
+        inner = {i: buffers[i][_GUARD:-_GUARD].view(x.shape) for i, x in results.items()}
+        launch(*(inner.get(i, x) for i, x in enumerate(arguments)))
+        launches.append(launch)
+        for i, buffer in buffers.items():
+            assert buffer[:_GUARD].isnan().all() and buffer[-_GUARD:].isnan().all()
+            results[i].copy_(inner[i])
 
-    with (
-        mock.patch.object(launch.Launch, "__init__", guarded),
-        mock.patch.multiple("flashinfer_like.shortcuts", take=lambda *_: None, _keep=mock.DEFAULT),
-    ):
+    with intercepted(guarded):
         yield
-    assert buffers
-    assert all(b[:_GUARD].isnan().all() and b[-_GUARD:].isnan().all() for b in buffers)
+    assert launches
 
 
 class ResidualsTarget(Target):

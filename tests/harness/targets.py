@@ -1,10 +1,12 @@
 """Where a test's kernels run, and the tensors that it makes there."""
 
 import contextlib
+import functools
 from itertools import accumulate
 
 import pytest
 import torch
+from flashinfer_like._core import runtime
 from torch.overrides import TorchFunctionMode
 
 import host_model
@@ -30,6 +32,38 @@ def poison(tensor):
     """Set every bit: a NaN in each float format, and one that arithmetic does not produce."""
     oracle.storage(tensor).fill_(0xFF)
     return tensor
+
+
+def intercepted(spy):
+    """Inside, each launch becomes `spy(launch, *arguments)`, and no call takes the quick path."""
+    real = runtime.launcher
+    return runtime.steered(lambda *module: functools.partial(spy, real(*module)))
+
+
+@contextlib.contextmanager
+def recorded_launches():
+    """Gives a list that gains the arguments of each launch."""
+    launches = []
+
+    def record(launch, *arguments):
+        launches.append(arguments)
+        launch(*arguments)
+
+    with intercepted(record):
+        yield launches
+
+
+@contextlib.contextmanager
+def recorded_modules():
+    """Gives a set that gains the (module, variant, arch) of each call."""
+    real, modules = runtime.launcher, set()
+    with runtime.steered(lambda *module: modules.add(module) or real(*module)):
+        yield modules
+
+
+def position(signature, name):
+    """Where a launcher takes this tensor."""
+    return [tensor.name for tensor in (*signature.tensors, signature.workspace)].index(name)
 
 
 def unit(rows):

@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 import pytest
+from flashinfer_like._core import runtime
 
 import host_model
 from flashinfer_like.jit import manifest
@@ -13,18 +14,18 @@ from host_model import test_schedules
 pytestmark = pytest.mark.host_model
 
 
-def ragged_batch():
+def ragged_batch(launcher):
     target = GdnTarget("model-plain", seed=0)
-    with host_model.installed():
+    with host_model.installed(), runtime.steered(launcher):
         target.verify(target.problem())
 
 
-def hand_overs():
-    test_schedules.test_every_schedule_gives_the_same_bits("model-plain")
+def hand_overs(launcher):
+    test_schedules.test_every_schedule_gives_the_same_bits("model-plain", launcher)
 
 
-def cuts():
-    test_schedules.test_every_schedule_gives_the_same_bits("model-cut")
+def cuts(launcher):
+    test_schedules.test_every_schedule_gives_the_same_bits("model-cut", launcher)
 
 
 # A pattern that matches one place in the module's sources, its replacement, and a test to fail.
@@ -51,21 +52,19 @@ def plant(sources, pattern, replacement):
     return dataclasses.replace(sources, files={name: text for name, (text, _) in edits.items()})
 
 
-def test_a_planted_fault_in_the_portable_kernel_fails_the_suite(monkeypatch):
+def test_a_planted_fault_in_the_portable_kernel_fails_the_suite():
     """Its loads overwrite keys that are still in use."""
     sources = manifest.verify().sources("gdn_prefill_portable", "bf16_k128", "sm_86")
     faulty = host_model.load(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
-    monkeypatch.setattr(host_model, "launcher", lambda *_: faulty)
     with pytest.raises((AssertionError, host_model.ModelError)):
-        test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL)
+        test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL, lambda *_: faulty)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_fails_the_suite(fault, monkeypatch):
+def test_a_planted_fault_fails_the_suite(fault):
     pattern, replacement, test = FAULTS[fault]
     sources = manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a")
     faulty = host_model.load(plant(sources, pattern, replacement))
-    test()
-    monkeypatch.setattr(host_model, "launcher", lambda *_: faulty)
+    test(host_model.launcher)
     with pytest.raises((AssertionError, host_model.ModelError)):
-        test()
+        test(lambda *_: faulty)

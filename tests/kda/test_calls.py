@@ -8,12 +8,11 @@ import torch
 
 import bench
 import flashinfer_like
-from flashinfer_like import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, limits
 from flashinfer_like.dispatch.kda import KEY_DIMS, VALUE_DIMS, likely_longest, plan_kda
 from harness import oracle
 from harness.kda import GPU, RULES, function_for
-from harness.targets import on
+from harness.targets import on, recorded_modules
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
 MISTAKES = [
@@ -98,14 +97,13 @@ def test_repeated_calls_of_both_rules_stay_apart(target):
 
 
 @on("cpu", GPU)
-def test_warmup_loads_what_later_calls_use(target, monkeypatch):
-    launcher, modules = runtime.launcher, []
-    monkeypatch.setattr(runtime, "launcher", lambda *key: modules.append(key) or launcher(*key))
-    flashinfer_like.warmup(target.device, key_dim=64, decode=False, channel_gates=True)
-    warmed = set(modules)
-    for rule in ("gdn2", "kda"):
-        target.call(target.problem(rule, sizes=(64, 128)))
-    assert set(modules) == warmed
+def test_warmup_follows_the_key_size(target):
+    with recorded_modules() as warmed:
+        flashinfer_like.warmup(target.device, key_dim=64, decode=False, channel_gates=True)
+    with recorded_modules() as used:
+        for rule in ("gdn2", "kda"):
+            target.call(target.problem(rule, sizes=(64, 128)))
+    assert used and used <= warmed
 
 
 def shape_of(lengths, sizes=(128, 128), dtype="bf16"):

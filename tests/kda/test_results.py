@@ -4,15 +4,20 @@ import math
 
 import pytest
 import torch
+from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmark.kda import block_rows
-from flashinfer_like import chunk_gated_delta_rule, reference, runtime
+from flashinfer_like import chunk_gated_delta_rule, reference
 from flashinfer_like.dispatch.kda import BLOCK_ROWS, LaunchArgs
 from harness import oracle
 from harness.kda import GPU, PER_TOKEN, RULES, solve
-from harness.targets import DTYPES, on, poison, unit
+from harness.targets import DTYPES, on, poison, recorded_launches, unit
+
+
+def block_rows(rows):
+    """Inside, a block keeps this many rows of a state."""
+    return runtime.steered(pick=lambda _: rows)
 
 
 @RULES
@@ -47,22 +52,12 @@ def test_every_split_of_v_gives_the_same_bits(target, rule):
 
 
 @on("model", GPU)
-def test_a_job_that_straddles_two_blocks_hands_its_state_over(target, monkeypatch):
+def test_a_job_that_straddles_two_blocks_hands_its_state_over(target):
     problem = target.problem("kda", [400] * 3, (1, 1), sizes=(64, 64))
-    device, launcher, plans = runtime.describe(target.device), runtime.launcher, []
-
-    def spy(*module):
-        def run(*arguments):
-            plans.append(LaunchArgs(*arguments[-len(LaunchArgs._fields) :]))
-            launcher(*module)(*arguments)
-
-        return run
-
-    with monkeypatch.context() as patch, block_rows(64):
-        patch.setattr(runtime, "describe", lambda _: device._replace(processors=2))
-        patch.setattr(runtime, "launcher", spy)
+    with block_rows(64), runtime.steered(processors=2), recorded_launches() as launches:
         handed_over = target.verify(problem | {"max_seqlen": 400})
         oracle.assert_same_bits(target.results(problem | {"max_seqlen": 1}), handed_over)
+    plans = [LaunchArgs(*arguments[-len(LaunchArgs._fields) :]) for arguments in launches]
     assert [plan.shortest_part > 0 for plan in plans] == [True, False]
 
 

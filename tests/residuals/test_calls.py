@@ -4,18 +4,17 @@ import functools
 import math
 import re
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
+from flashinfer_like.residuals.signatures import MODULE
 from torch.autograd import forward_ad
 
 import flashinfer_like
-from flashinfer_like import runtime
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
-from flashinfer_like.residuals import custom_op, recipe, reference
+from flashinfer_like.residuals import passes, reference
 from harness.residuals import PHASES, Problem
-from harness.targets import on
+from harness.targets import intercepted, on, position
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -41,7 +40,7 @@ def test_any_layout_gives_the_same_bits(target, phase, layout):
     change = LAYOUTS[layout]
     inputs, grads = [*map(change, problem.inputs)], [*map(change, problem.grads)]
     wanted = reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    for _ in range(2):  # The second call may take a shortcut.
+    for _ in range(2):  # The second call may take the quick path.
         found = reference.with_gradients(problem.function, inputs, grads)
         assert all(map(torch.equal, found, wanted))
         with torch.inference_mode():
@@ -106,8 +105,12 @@ def test_one_compiled_graph_trains_at_every_length(target):
 def test_the_operators_are_registered_soundly(target):
     partial, query, out, lse = (x[None].requires_grad_() for x in target.problem("merge").inputs)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(custom_op.attend, (partial, query, 1e-6), test_utils=checks)
-    torch.library.opcheck(custom_op.merge, (partial, query, out, lse, 1e-6), test_utils=checks)
+    torch.library.opcheck(
+        passes.ATTEND.forward.operator.overload, (partial, query, 1e-6), test_utils=checks
+    )
+    torch.library.opcheck(
+        passes.MERGE.forward.operator.overload, (partial, query, out, lse, 1e-6), test_utils=checks
+    )
 
 
 def zeros(*shape, dtype=torch.bfloat16, **options):
@@ -162,11 +165,19 @@ def test_a_mistake_is_named(function, changes, error, message):
 
 @on("model")
 @pytest.mark.parametrize(
-    ("position", "value", "message"),
+    ("index", "value", "message"),
     [
-        (recipe.GRAD_QUERIES, None, "this pass needs grad_queries"),
-        (recipe.QUERIES, zeros(1, 1024, dtype=torch.float16), "queries must be bfloat16"),
-        (recipe.WORKSPACE, zeros(8, dtype=torch.float32), "the workspace has 8 floats"),
+        (position(MODULE, "grad_queries"), None, "this pass needs grad_queries"),
+        (
+            position(MODULE, "queries"),
+            zeros(1, 1024, dtype=torch.float16),
+            "queries must be bfloat16",
+        ),
+        (
+            position(MODULE, "workspace"),
+            zeros(8, dtype=torch.float32),
+            "the workspace has 8 floats",
+        ),
         (-6, 1, "needs more than 1 warps"),
         (-5, 9, "cannot have 9 teams"),
         (-4, 0, "cannot have 0 stages"),
@@ -174,19 +185,14 @@ def test_a_mistake_is_named(function, changes, error, message):
         (-1, 16, "the plan counts on 16 bytes"),
     ],
 )
-def test_the_launcher_refuses_a_wrong_plan(target, position, value, message):
-    real = runtime.launcher
+def test_the_launcher_refuses_a_wrong_plan(target, index, value, message):
+    def spoil(launch, *arguments):
+        arguments = list(arguments)
+        if arguments[position(MODULE, "grad_out")] is not None:
+            arguments[index] = value
+        launch(*arguments)
 
-    def launcher(*module):
-        def run(*arguments):
-            arguments = list(arguments)
-            if arguments[recipe.GRAD_OUT] is not None:
-                arguments[position] = value
-            real(*module)(*arguments)
-
-        return run
-
-    with mock.patch.object(runtime, "launcher", launcher), pytest.raises(ValueError, match=message):
+    with intercepted(spoil), pytest.raises(ValueError, match=message):
         target.problem("merge", (2,), 1024).run()
 
 

@@ -2,16 +2,17 @@
 
 import pytest
 import torch
+from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
 from hypothesis import given
 from hypothesis import strategies as st
 
 import host_model
 import tune
-from flashinfer_like import runtime, tuning_file
+from flashinfer_like import tuning_file
 from flashinfer_like.dispatch import Device, plan_prefill
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
 from flashinfer_like.dispatch.types import Winner, Winners
-from flashinfer_like.gdn.arguments import OUTPUT, OUTPUT_STATE
+from harness.targets import intercepted
 from tuner import buckets
 from tuner.search import Geometry
 
@@ -30,7 +31,7 @@ class Clock:
     def measure(self, calls):
         prepared = {name: run.__self__ for name, run in calls.items()}
         return {
-            name: self.rule(call.plan.launch_args, call._recipe.shape.tokens)
+            name: self.rule(call.plan.launch_args, len(call._launch.tensors[0]))
             for name, call in prepared.items()
         }
 
@@ -97,19 +98,15 @@ def test_a_doubtful_gain_removes_the_old_entry_and_no_other(rehearse, path, rule
 
 @pytest.mark.host_model
 @pytest.mark.parametrize("fault", ["unwritten", "output row", "state"])
-def test_a_wrong_candidate_stops_the_run(rehearse, path, monkeypatch, capsys, fault):
-    def launcher(*module):
-        def run(*arguments):
-            has_cuts = LaunchArgs._make(arguments[-len(LaunchArgs._fields) :]).segment_chunks > 0
-            if not (has_cuts and fault == "unwritten"):
-                host_model.launcher(*module)(*arguments)
-            if has_cuts and fault != "unwritten":
-                arguments[OUTPUT if fault == "output row" else OUTPUT_STATE][-1, 0] *= 1.2
+def test_a_wrong_candidate_stops_the_run(rehearse, path, capsys, fault):
+    def spoil(launch, *arguments):
+        has_cuts = LaunchArgs._make(arguments[-len(LaunchArgs._fields) :]).segment_chunks > 0
+        if not (has_cuts and fault == "unwritten"):
+            launch(*arguments)
+        if has_cuts and fault != "unwritten":
+            arguments[OUTPUT if fault == "output row" else OUTPUT_STATE][-1, 0] *= 1.2
 
-        return run
-
-    with monkeypatch.context() as patch:
-        patch.setattr(runtime, "launcher", launcher)
+    with intercepted(spoil):
         assert rehearse(planted_wins) == 1
     assert "away from the plain route" in capsys.readouterr().err and not path.exists()
 

@@ -4,15 +4,15 @@ import dataclasses
 import json
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 import torch
+from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import host_model
-from flashinfer_like import cli, runtime, tuning_file
+from flashinfer_like import cli, tuning_file
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
 from flashinfer_like.dispatch.gdn.winners import tuned_choice, tuning_key
 from flashinfer_like.dispatch.types import Winner, Winners
@@ -131,7 +131,7 @@ def test_any_winner_gives_the_right_result(winner, sm_count):
     problem = target.problem([260, 70], heads=(2, 6))
     shape = PrefillShape(330, 2, 330, 2, 2, 6, 128, 128, "bf16", 8)
     device = tuned(winner, shape, Device("sm_90a", sm_count))
-    with host_model.installed(), mock.patch.object(runtime, "describe", lambda _: device):
+    with host_model.installed(sm_count), runtime.steered(winners=device.winners):
         assert target.prepare(problem).plan == plan_prefill(shape, device)
         target.verify(problem)
 
@@ -139,8 +139,6 @@ def test_any_winner_gives_the_right_result(winner, sm_count):
 def test_a_gpus_description_has_its_name_and_the_file_as_first_read(path, monkeypatch):
     card = SimpleNamespace(name="NVIDIA H200", major=9, minor=0, multi_processor_count=132)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    # Past the memo, which must not keep a made-up card.
-    monkeypatch.setattr(runtime, "_describe_accelerator", runtime._describe_accelerator.__wrapped__)
     tuning_file.write(path, {KEY: CUT})
     first = runtime.describe(torch.device("cuda:0"))
     path.unlink()
