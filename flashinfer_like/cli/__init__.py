@@ -1,6 +1,8 @@
 """The `flashinfer-like` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +22,28 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if a check or a build failed. Bad usage exits with 2."""
+    try:
+        try:
+            return _run(argv)
+        finally:
+            _flush()
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+def _flush() -> None:
+    """Fails now, and leaves nothing to fail again as Python exits."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _run(argv: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(
         prog="flashinfer-like", description="Gated DeltaNet prefill for inference engines."
     )
