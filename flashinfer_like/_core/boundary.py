@@ -40,6 +40,11 @@ def is_traced() -> bool:
     )
 
 
+def awaited(tensor: Any) -> Any:
+    """For the result of a collective, the plain tensor once it has arrived."""
+    return tensor.wait() if type(tensor).__name__ == "AsyncCollectiveTensor" else tensor
+
+
 def is_plain(name: str, tensor: object) -> bool:
     """True if its memory holds its elements, False if it needs the operator. Otherwise raises."""
     if not isinstance(tensor, Tensor):

@@ -26,6 +26,7 @@ class Prepared:
         offsets: HostOffsets | None,
     ) -> None:
         _refuse_recording()
+        *tensors, offsets = map(boundary.awaited, (*tensors, offsets))
         if not op.inspect(tensors, offsets):
             checks.check_formats(op.signature, tensors)
             named = zip((x.label for x in op.signature.tensors), tensors, strict=True)
