@@ -29,10 +29,10 @@ def test_another_layer_takes_the_quick_path_with_its_own_tensors(operation, targ
     oracle.assert_same_bits(earlier, kept)
 
 
-def assert_quick_and_like_first_calls(operation, problems):
+def assert_like_first_calls(operation, problems, quick=True):
     start = operation.op.checked_calls
     found = [outcome(operation.call, copied(problem)) for problem in problems]
-    assert operation.op.checked_calls == start
+    assert (operation.op.checked_calls == start) == quick
     for problem, results in zip(problems, found, strict=True):
         runtime.forget()
         oracle.assert_same_bits(results, outcome(operation.call, copied(problem)))
@@ -44,7 +44,7 @@ def test_new_counts_of_tokens_and_sequences_take_the_quick_path(operation, targe
     first, *later = (operation.problem(target, lengths) for lengths in batches)
     for form in (dict, operation.bare):
         operation.call(form(copied(first)))
-        assert_quick_and_like_first_calls(operation, [form(problem) for problem in later])
+        assert_like_first_calls(operation, [*map(form, later)], operation.quick_at_any_count)
 
 
 @every_operation("cpu", "model", "cuda", prepared=False)
@@ -56,7 +56,7 @@ def test_calls_that_alternate_all_take_the_quick_path(operation, target):
     forms.append(problem | ({"scale": 0.3} if "q" in problem else {"eps": 0.3}))
     for form in forms:
         operation.call(copied(form))
-    assert_quick_and_like_first_calls(operation, forms)
+    assert_like_first_calls(operation, forms)
 
 
 @every_operation("cpu", "model", "cuda", having="integers")
@@ -217,6 +217,14 @@ def test_nothing_keeps_a_tensor_alive(operation, target):
     assert not any(ref() is not None for ref in alive)
 
 
+def live_objects():
+    """A collection empties Python's free lists. With all objects frozen, it does no more."""
+    gc.freeze()
+    gc.collect()
+    gc.unfreeze()
+    return sys.getallocatedblocks()
+
+
 def assert_memory_levels_off(operation, target):
     """Each round brings 200 new shapes. A leak would hold at least one object for each."""
     most = 2000
@@ -225,11 +233,11 @@ def assert_memory_levels_off(operation, target):
     axes = {name: axis for name, axis in operation.per_token.items() if name in tensors(whole)}
     growth = []
     for start in range(0, most, 200):
-        before = sys.getallocatedblocks()
+        before = live_objects()
         for count in range(start, start + 200):
             cut = {name: whole[name].narrow(axis, 0, count) for name, axis in axes.items()}
             operation.function(**whole | cut)
-        growth.append(sys.getallocatedblocks() - before)
+        growth.append(live_objects() - before)
         if start and abs(growth[-1]) < 100:
             return
     pytest.fail(f"objects gained in each round: {growth}")

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from flashinfer_like._core import runtime
+from torch._C._distributed_c10d import _get_work_registry_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.distributed import _functional_collectives as funcol
@@ -143,6 +144,7 @@ def test_inductor_gives_the_same_bits_and_copies_no_pool(operation, target):
 def test_jit_trace_is_right_or_raises(operation, target, repeated):
     problem = small(operation, target, repeated)
     layer = Layer(operation, problem)
+    layer.hint = False  # This tracer makes a tensor of each size.
     try:
         traced = torch.jit.trace(layer, tuple(distinct(problem)), check_trace=False)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -253,9 +255,9 @@ def test_the_result_of_a_collective_is_waited_for(operation, target, group, repe
     problem, name = small(operation, target, repeated), operation.first
     expected = operation.call(copied(problem))
     arriving = funcol.all_to_all_single(problem[name], None, None, group)
-    assert isinstance(arriving, funcol.AsyncCollectiveTensor) and not arriving.completed
+    assert isinstance(arriving, funcol.AsyncCollectiveTensor) and _get_work_registry_size() == 1
     found = operation.function(**problem | {name: arriving})
-    assert arriving.completed
+    assert _get_work_registry_size() == 0
     oracle.assert_same_bits(as_tuple(found), as_tuple(expected))
 
 

@@ -45,6 +45,7 @@ class Operation:
     extras: dict = dataclasses.field(default_factory=dict)  # of FlashInfer: default, another value
     differentiable: bool = False
     prepared: bool = False
+    quick_at_any_count: bool = True
 
     @property
     def first(self):
@@ -228,6 +229,7 @@ _ATTEND = Operation(
     per_token={"blocks": 1},
     warmup={"decode": False, "residuals": True},
     differentiable=True,
+    quick_at_any_count=False,  # Its token count sets a stride, so each new one is checked in full.
 )
 OPERATIONS = (
     _PREFILL,
