@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "4a1a78fbff6fcf31c62b124c54ee3ffb72876fa4f07ae4787d499625f3184c14"
+MANIFEST_SHA256 = "6bc387351afa675810b40d8bb2ad48c43bfb947650c83ac29438f0e322eee21e"
