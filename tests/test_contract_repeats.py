@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from flashinfer_like._core import runtime
 from harness import calls, oracle
 from harness.calls import as_tuple, copied, nothing_written, outcome, refused, tensors
 from harness.operations import every_kernel, every_operation

@@ -8,7 +8,6 @@ import contextlib
 import pytest
 import torch
 import torch.distributed as dist
-from flashinfer_like._core import runtime
 from torch._C._distributed_c10d import _get_work_registry_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
@@ -17,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 
 import flashinfer_like
+from flashinfer_like._core import runtime
 from harness import calls, oracle
 from harness.calls import as_tuple, copied, nothing_written, outcome, refused, tensors
 from harness.operations import every_operation

@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy
 import pytest
 import torch
 from flashinfer_like._core import runtime
+from flashinfer_like.gdn import prefill
 from flashinfer_like.gdn.signatures import PREFILL
 
 import flashinfer_like
@@ -199,7 +201,9 @@ def test_too_many_tokens_are_refused_before_anything_is_allocated(launches):
     ],
 )
 def test_the_hint_that_dispatch_gets(change, hint, launches):
-    assert flashinfer_like.prepare_gdn_prefill(**plain() | change)._recipe.shape.max_seqlen == hint
+    with mock.patch.object(prefill, "plan_prefill", wraps=prefill.plan_prefill) as spy:
+        flashinfer_like.prepare_gdn_prefill(**plain() | change)
+    assert spy.call_args.args[0].max_seqlen == hint
 
 
 def test_host_offsets_rewritten_in_place_are_read_again(launches):

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 
-from flashinfer_like import dispatch
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import DecodeShape, Device, plan_decode
+from flashinfer_like.dispatch.gdn.decode import MAX_CUDA_STATES
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 from harness import oracle
 from harness.calls import nothing_written
@@ -318,7 +318,7 @@ def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
     chosen = [passes(2**power) for power in range(21)]
     assert chosen == sorted(chosen) and set(chosen) == {1, 2}
     with pytest.raises(ValueError, match="split the batch"):
-        passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
+        passes(MAX_CUDA_STATES // 32 + 1)
     with pytest.raises(ValueError, match="head sizes 48"):
         passes(1, size=48)
 

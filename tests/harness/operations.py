@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
-from flashinfer_like._core.op import Op
-from flashinfer_like.attention.forward import ATTENTION
 
 import flashinfer_like
+from flashinfer_like._core.op import Op
+from flashinfer_like.attention.forward import ATTENTION
 from flashinfer_like.gdn import decode as gdn_decode
 from flashinfer_like.gdn import prefill as gdn_prefill
 from flashinfer_like.kda import prefill as kda_prefill

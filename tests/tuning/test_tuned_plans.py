@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import host_model
 from flashinfer_like import cli, tuning_file
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
 from flashinfer_like.dispatch.gdn.winners import tuned_choice, tuning_key
 from flashinfer_like.dispatch.types import Winner, Winners
