@@ -11,9 +11,9 @@ from itertools import combinations
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 
 import flashinfer_like
+from flashinfer_like._core import runtime
 from flashinfer_like.residuals.reference import with_gradients
 from harness import calls, oracle
 from harness.calls import copied, nothing_written, outcome, refused, tensors
@@ -213,7 +213,7 @@ def test_the_same_call_gives_the_same_bits(operation, target):
 # Errors
 
 
-@every_operation("cpu", "model", "cuda")
+@every_operation()
 @pytest.mark.parametrize("repeated", [False, True], ids=["first", "repeated"])
 def test_a_wrong_tensor_is_named_before_any_write(operation, target, repeated):
     problem = operation.problem(target, [5, 2])

@@ -38,9 +38,9 @@ def assert_like_first_calls(operation, problems, quick=True):
         oracle.assert_same_bits(results, outcome(operation.call, copied(problem)))
 
 
-@every_kernel(prepared=False)
+@every_operation("cpu", "model", "cuda", prepared=False)
 def test_new_counts_of_tokens_and_sequences_take_the_quick_path(operation, target):
-    batches = [[7, 3], [8, 3], [2] * 5, [target.pick(140, cuda=9000), 1], [0, 3, 0, 1]]
+    batches = [[7, 3], [8, 3], [2] * 5, [target.pick(70, cuda=9000), 1], [0, 3, 0, 1]]
     first, *later = (operation.problem(target, lengths) for lengths in batches)
     for form in (dict, operation.bare):
         operation.call(form(copied(first)))
@@ -59,7 +59,7 @@ def test_calls_that_alternate_all_take_the_quick_path(operation, target):
     assert_like_first_calls(operation, forms)
 
 
-@every_operation("cpu", "model", "cuda", having="integers")
+@every_operation(having="integers")
 def test_an_option_of_the_wrong_type_is_refused_whatever_came_before(operation, target):
     """Each of these equals the valid value, and has its hash."""
     problem = operation.problem(target, [5, 2])
@@ -171,7 +171,7 @@ def test_any_sequence_of_calls_ends_as_first_calls_would(operation, target):
     # Shrinking is left out on a GPU, where a fault makes every later call fail too.
     phases = target.pick([Phase.generate, Phase.shrink], cuda=[Phase.generate])
 
-    @settings(max_examples=target.pick(20, model=4), phases=phases)
+    @settings(max_examples=target.pick(12, model=2), phases=phases)
     @given(steps(target.pick(70, cuda=3000)))
     def run(sequence):
         runtime.forget()

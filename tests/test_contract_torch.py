@@ -12,6 +12,7 @@ from torch._C._distributed_c10d import _get_work_registry_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.distributed import _functional_collectives as funcol
+from torch.distributed.tensor import DeviceMesh, DTensor, Replicate
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 
@@ -272,16 +273,8 @@ def with_tangent(call, tensor):
         call(forward_ad.make_dual(tensor, torch.ones_like(tensor)))
 
 
-def distributed(tensor):
-    from torch.distributed.tensor import DeviceMesh, DTensor, Replicate
-
-    mesh = DeviceMesh.from_group(dist.group.WORLD, tensor.device.type)
-    return DTensor.from_local(tensor, mesh, [Replicate()], run_check=False)
-
-
 # Each makes a call, given as a function of one tensor, with that tensor changed.
 REFUSED = {
-    "dtensor": lambda call, x: call(distributed(x)),
     "unknown_wrapper": lambda call, x: call(Wrapper(x)),
     "freed": lambda call, x: call(with_storage_of(0, x)),
     "too_short": lambda call, x: call(with_storage_of(x.nbytes - 1, x)),
@@ -296,22 +289,35 @@ DERIVATIVES = ("grad", "jvp", "tangent")
 @every_operation()
 @FIRST_AND_REPEATED
 @pytest.mark.parametrize("kind", REFUSED)
-def test_any_other_tensor_is_refused_by_name(operation, target, group, kind, repeated):
-    if kind == "dtensor" and target.backend == "cuda":
-        pytest.skip("the process group is for the CPU")
+def test_any_other_tensor_is_refused_by_name(operation, target, kind, repeated):
+    assert_each_is_refused(operation, target, REFUSED[kind], repeated, kind in DERIVATIVES)
+
+
+@every_operation("cpu")
+@FIRST_AND_REPEATED
+def test_a_dtensor_is_refused_by_name(operation, target, group, repeated):
+    mesh = DeviceMesh.from_group(group, "cpu")
+
+    def distributed(call, tensor):
+        call(DTensor.from_local(tensor, mesh, [Replicate()], run_check=False))
+
+    assert_each_is_refused(operation, target, distributed, repeated)
+
+
+def assert_each_is_refused(operation, target, change, repeated, floats_only=False):
     problem = small(operation, target)
     if "prefix_lens" in problem:
         problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu().clone()
     if repeated:
         operation.call(problem)
     for name, tensor in tensors(problem).items():
-        if tensor.is_floating_point() or kind not in DERIVATIVES:
+        if tensor.is_floating_point() or not floats_only:
 
             def call(changed, name=name):
                 return as_tuple(operation.function(**problem | {name: changed}))[0]
 
             with nothing_written(problem), refused(name):
-                REFUSED[kind](call, tensor.clone())
+                change(call, tensor.clone())
 
 
 @on("cpu", "model", "cuda")

@@ -10,11 +10,11 @@ from unittest import mock
 import numpy
 import pytest
 import torch
+
+import flashinfer_like
 from flashinfer_like._core import runtime
 from flashinfer_like.gdn import prefill
 from flashinfer_like.gdn.signatures import PREFILL
-
-import flashinfer_like
 from harness.gdn import GdnTarget
 
 TENSORS = [tensor.label for tensor in PREFILL.tensors]

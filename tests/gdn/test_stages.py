@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
-from flashinfer_like.gdn.signatures import PREFILL
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import CHUNK, PrefillShape
-from flashinfer_like.dispatch.gdn import hopper, portable
+from flashinfer_like.dispatch.gdn import hopper, portable, routes
+from flashinfer_like.gdn.signatures import PREFILL
 from harness import oracle
 from harness.targets import DTYPES, intercepted, on, position, unit
 
@@ -56,7 +56,7 @@ def stop_after(rounds, target, problem):
 
 def most_cuts(tokens, sequences, segment_chunks):
     shape = PrefillShape(tokens, sequences, tokens, 1, 1, 1, SIZE, SIZE, "bf16", 8)
-    return hopper.most_cuts(shape, segment_chunks)
+    return routes.most_cuts(shape, segment_chunks)
 
 
 def cut_positions(length, prefix, segment_chunks, even, lead=0):
@@ -217,7 +217,7 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
 def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
     problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": 900}
     problem["g"].clamp_(min=0.99)
-    with runtime.steered(processors=6, card="", winners=None, pick=lambda choices: choices[-1]):
+    with runtime.steered(processors=6, pick=lambda choices: choices[-1]):
         launch, states, _ = stop_after(2, target, problem)
         target.verify(problem)
     assert launch.lead_chunks > 0
