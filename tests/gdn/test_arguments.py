@@ -5,34 +5,33 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy
 import pytest
 import torch
 
 import flashinfer_like
-from flashinfer_like import dispatch, runtime
-from flashinfer_like.gdn.arguments import TENSORS
-from gdn.targets import Target
+from flashinfer_like._core import runtime
+from flashinfer_like.gdn import prefill
+from flashinfer_like.gdn.signatures import PREFILL
+from harness.gdn import GdnTarget
 
+TENSORS = [tensor.label for tensor in PREFILL.tensors]
 ENTRY_POINTS = [flashinfer_like.chunk_gated_delta_rule, flashinfer_like.prepare_gdn_prefill]
 
 
 @pytest.fixture
-def launches(monkeypatch):
+def launches():
     """Records launches instead of making them."""
     made = []
-    monkeypatch.setattr(runtime, "launcher", lambda *_: lambda *arguments: made.append(arguments))
-    return made
+    with runtime.steered(lambda *_: lambda *arguments: made.append(arguments)):
+        yield made
 
 
 def plain():
     """10 tokens, 2 sequences, 2/4 heads, K = 16, V = 8."""
-    return Target("cpu", 0).problem([7, 3], heads=(2, 4), sizes=(16, 8))
-
-
-def everything():
-    return Target("cpu", 0).engine_step([7, 3], heads=(2, 4))
+    return GdnTarget("cpu", 0).problem([7, 3], heads=(2, 4), sizes=(16, 8))
 
 
 def half(*shape):
@@ -132,7 +131,7 @@ WRONG_TYPES = {
     "has_initial_state has dtype torch.int32; it must be one of bool": {
         "has_initial_state": ints(0, 1)
     },
-    "scale is a Tensor": {"scale": torch.tensor(1.0)},
+    "scale is a Tensor": {"scale": torch.tensor([1.0, 2.0])},
     "max_seqlen is a Tensor": {"max_seqlen": torch.tensor(7)},
     "max_seqlen is a float": {"max_seqlen": 7.5},
     "_cp_chunk_len is a str": {"_cp_chunk_len": "64"},
@@ -142,7 +141,6 @@ WRONG_TYPES = {
     "batch_invariant is a str": {"batch_invariant": "no"},
     "cu_seqlens_cpu is 10; it must be an integer tensor": {"cu_seqlens_cpu": 10},
     "cu_seqlens_cpu is [0.0, 7.5, 10.0]": {"cu_seqlens_cpu": torch.tensor([0, 7.5, 10])},
-    "use_affine_split": {"use_affine_split": True},
 }
 
 
@@ -154,32 +152,6 @@ def test_wrong_values(message, launches):
 @pytest.mark.parametrize("message", WRONG_TYPES)
 def test_wrong_types(message, launches):
     assert_refused(plain() | WRONG_TYPES[message], TypeError, message, launches)
-
-
-@pytest.mark.parametrize("name", TENSORS)
-def test_each_tensor_is_checked_even_after_a_good_call(name, launches):
-    problem = everything()
-    flashinfer_like.chunk_gated_delta_rule(**problem)
-    launches.clear()
-    good = problem[name]
-    elsewhere = "the tensors are on meta" if name == "q" else f"{name} is on meta"
-    for bad, error, message in [
-        ([0], TypeError, f"{name} is a list"),
-        (good.double(), TypeError, f"{name} has dtype torch.float64"),
-        (good[None], ValueError, f"{name} has shape"),
-        (good.to("meta"), ValueError, elsewhere),
-    ]:
-        assert_refused(problem | {name: bad}, error, message, launches)
-
-
-@pytest.mark.parametrize("name", ["q", "g", "A_log", "initial_state", "output"])
-def test_a_tensor_that_requires_grad_is_refused_only_in_grad_mode(name, launches):
-    problem = everything()
-    problem[name].requires_grad_()
-    with torch.no_grad():
-        flashinfer_like.chunk_gated_delta_rule(**problem)
-    assert launches.pop()
-    assert_refused(problem, ValueError, f"{name} requires grad", launches)
 
 
 def test_written_states_may_not_overlap_other_arguments(launches):
@@ -201,13 +173,12 @@ def test_written_states_may_not_overlap_other_arguments(launches):
     assert_refused(packed, ValueError, "state_checkpoints overlaps initial_state", launches)
 
 
-def test_cuda_refuses_what_only_the_cpu_serves(launches, monkeypatch):
-    monkeypatch.setattr(runtime, "describe", lambda _: dispatch.Device("sm_90a", 132))
-    assert_refused(
-        plain(), ValueError, "head sizes 16 and 8; CUDA supports the multiples", launches
-    )
-    fp32 = Target("cpu", 0).problem([3], dtype=torch.float32)
-    assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
+def test_cuda_refuses_what_only_the_cpu_serves(launches):
+    fp32 = GdnTarget("cpu", 0).problem([3], dtype=torch.float32)
+    with runtime.steered(arch="sm_90a", processors=132):
+        message = "head sizes 16 and 8; CUDA supports the multiples"
+        assert_refused(plain(), ValueError, message, launches)
+        assert_refused(fp32, TypeError, "q, k and v are fp32", launches)
 
 
 def test_too_many_tokens_are_refused_before_anything_is_allocated(launches):
@@ -230,7 +201,9 @@ def test_too_many_tokens_are_refused_before_anything_is_allocated(launches):
     ],
 )
 def test_the_hint_that_dispatch_gets(change, hint, launches):
-    assert flashinfer_like.prepare_gdn_prefill(**plain() | change)._recipe.shape.max_seqlen == hint
+    with mock.patch.object(prefill, "plan_prefill", wraps=prefill.plan_prefill) as spy:
+        flashinfer_like.prepare_gdn_prefill(**plain() | change)
+    assert spy.call_args.args[0].max_seqlen == hint
 
 
 def test_host_offsets_rewritten_in_place_are_read_again(launches):
@@ -241,7 +214,7 @@ def test_host_offsets_rewritten_in_place_are_read_again(launches):
 
 
 def test_both_entry_points_pass_the_same_arguments_to_the_launcher(launches):
-    problem = Target("cpu", 0).engine_step() | {"scale": 0.5}
+    problem = GdnTarget("cpu", 0).engine_step() | {"scale": 0.5}
     problem |= {name: problem[name].clone() for name in TENSORS}
     flashinfer_like.chunk_gated_delta_rule(**problem)
     flashinfer_like.prepare_gdn_prefill(**problem).run()

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import flashinfer_like
-from gdn.targets import on
+from harness.calls import mapped
+from harness.targets import on
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -23,7 +24,7 @@ def fresh_compiler():
 
 
 def verify_compiled(target, problem, compiled=None):
-    """Inductor takes seconds to start, so most tests stop at the functional graph."""
+    """Inductor takes seconds to start, so these tests stop at the functional graph."""
     compiled = compiled or torch.compile(layer, fullgraph=True, backend="aot_eager")
     target.verify(problem, lambda: compiled(problem))
 
@@ -42,19 +43,6 @@ def verify_compiled(target, problem, compiled=None):
 )
 def test_results_and_writes_survive_tracing(target, change):
     verify_compiled(target, target.problem([70, 3]) | change)
-
-
-@on("cpu")
-def test_one_graph_serves_every_length_and_batch_size(target):
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-
-    def problem(lengths):
-        allocated = {"output": None, "output_state": None, "max_seqlen": max(lengths)}
-        return target.problem(lengths, heads=(2, 4)) | allocated
-
-    verify_compiled(target, problem([70, 3, 9, 1, 5]), compiled)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        verify_compiled(target, problem([20, 100, 8]), compiled)
 
 
 @on("cpu")
@@ -82,24 +70,6 @@ assert call(torch.ones(1, 1, 4)).tolist() == [[[2.0] * 4]]
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 
-@pytest.mark.heavy
-@on("cpu", "cuda")
-def test_inductor_updates_a_pool_in_place_without_copying_it(target, monkeypatch):
-    problem = target.engine_step([70, 3]) | {"output": None}
-    real, pools = flashinfer_like.runtime.launcher, []
-
-    def spy(*key):
-        def launch(*arguments):
-            pools.extend(x.data_ptr() for x in arguments if getattr(x, "ndim", 0) == 4)
-            real(*key)(*arguments)
-
-        return launch
-
-    monkeypatch.setattr(flashinfer_like.runtime, "launcher", spy)
-    verify_compiled(target, problem, torch.compile(layer, fullgraph=True))
-    assert pools == [problem["initial_state"].data_ptr()] * 3
-
-
 @on("cpu")
 def test_the_operator_declares_what_it_does(target):
     problem = target.engine_step([70, 3])
@@ -111,7 +81,7 @@ def test_the_operator_declares_what_it_does(target):
 
     torch.compile(layer, fullgraph=True, backend=record)(problem | {"output": None})
     ((graph, inputs),) = graphs
-    operator = torch.ops.flashinfer_like.gdn_prefill
+    operator = torch.ops.flashinfer_like.gdn_prefill.call
     (node,) = graph.graph.find_nodes(op="call_function", target=operator)
     values = dict(zip(graph.graph.find_nodes(op="placeholder"), inputs, strict=True))
     arguments = torch.fx.node.map_arg(node.args, values.get)
@@ -133,6 +103,11 @@ def test_mistakes_are_still_refused(target):
 
 
 @on("cpu")
-def test_an_eager_call_bypasses_the_operator(target, monkeypatch):
-    monkeypatch.setattr(torch.ops.flashinfer_like, "gdn_prefill", None)
-    target.verify(target.problem([5]))
+def test_an_eager_call_bypasses_the_operator(target):
+    def uses_it(device):
+        problem = mapped(target.problem([5]), lambda x: x.to(device))
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            layer(problem)
+        return any(event.name.startswith("flashinfer_like::") for event in profile.events())
+
+    assert uses_it("meta") and not uses_it("cpu")

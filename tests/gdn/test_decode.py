@@ -1,93 +1,21 @@
 """Decode, on every backend: one token for each sequence, with the states updated in place."""
 
-from unittest import mock
-
 import pytest
 import torch
 
-from flashinfer_like import dispatch, runtime, shortcuts
-from flashinfer_like.dispatch import DecodePlan, DecodeShape, Device, plan_decode
-from flashinfer_like.gdn.decode import call as decode_call
-from flashinfer_like.gdn.decode import recipe
+from flashinfer_like._core import runtime
+from flashinfer_like.dispatch import DecodeShape, Device, plan_decode
+from flashinfer_like.dispatch.gdn.decode import MAX_CUDA_STATES
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
-from gdn import oracle
-from gdn.targets import DTYPES, EVERY_BACKEND, DirtyMemory, on, poison
+from harness import oracle
+from harness.calls import nothing_written
+from harness.decode import PER_TOKEN, step, verify, without_pool
+from harness.targets import DTYPES, EVERY_BACKEND, on, recorded_launches
 
 everywhere = on(*EVERY_BACKEND)
 STATE_DTYPES = (
     torch.float32, torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2
 )  # fmt: skip
-# Every backend computes in fp32. The oracle adds the rounding of what is stored.
-TOLERANCE = 1e-5
-PER_TOKEN = {"q": "q", "k": "k", "v": "v", "a": "g", "b": "beta", "output": "output"}
-
-
-def step(
-    target, reads=(2, 0), slots=3, heads=None, dtype=torch.bfloat16, state=torch.float32, **more
-):
-    """Keywords for a call on a pool."""
-    problem = target.problem([1] * len(reads), heads, dtype, **more)
-    problem |= target.raw_gates(problem)
-    return {name: problem[theirs][:, None] for name, theirs in PER_TOKEN.items()} | {
-        "state": None,
-        "A_log": problem["A_log"],
-        "dt_bias": problem["dt_bias"],
-        "initial_state": target.pool(problem, slots, state),
-        "initial_state_indices": target.tensor(reads),
-    }
-
-
-def without_pool(call):
-    return call | {
-        "state": call["initial_state"][: len(call["q"])],
-        "initial_state": None,
-        "initial_state_indices": None,
-    }
-
-
-def states_of(call):
-    return call["initial_state"] if call["state"] is None else call["state"]
-
-
-def as_prefill(call):
-    """The same step in prefill's terms, except that prefill computes skipped rows' outputs."""
-    states, count = states_of(call), len(call["q"])
-    reads, writes = call["initial_state_indices"], call.get("output_state_indices")
-    reads = torch.arange(count, device=states.device) if reads is None else reads.long()
-    skipped = (reads < 0) | (reads >= len(states))
-    problem = {
-        theirs: call[name][:, 0] for name, theirs in PER_TOKEN.items() if call[name] is not None
-    }
-    return skipped, problem | {
-        "cu_seqlens": torch.arange(count + 1, device=states.device),
-        "initial_state": states,
-        "output_state": states,
-        "state_indices": reads,
-        "output_state_indices": (reads if writes is None else writes.long()).where(~skipped, -1),
-        "scale": call.get("scale"),
-        "use_qk_l2norm_in_kernel": call.get("use_qk_l2norm", True),
-        "use_gate_in_kernel": True,
-        "A_log": call["A_log"],
-        "dt_bias": call["dt_bias"],
-        "beta_is_logit": True,
-    }
-
-
-def verify(call, run=None):
-    """Make the call, or `run` it, and check all that it must write and must leave alone."""
-    skipped, problem = as_prefill(call)
-    expectation = oracle.Expectation(problem, TOLERANCE)
-    expectation.expect_zero_rows(skipped)
-    if run:
-        output, states = run()
-    else:
-        with DirtyMemory():
-            output, states = decode(**call)
-    assert states is states_of(call) and output.shape == call["v"].shape
-    assert call["output"] is None or output is call["output"]
-    assert not output[skipped].any()
-    expectation.check(problem.get("output", output[:, 0]))
-    return output
 
 
 @everywhere
@@ -208,16 +136,14 @@ def test_pools_of_any_strides(target, layout, state):
 
 
 @everywhere
-def test_views_of_one_buffer_are_used_in_place(target, monkeypatch):
+def test_views_of_one_buffer_are_used_in_place(target):
     call = step(target, heads=(2, 4))
     fused = torch.cat([call[name] for name in ("q", "k", "v", "output")], 2)
     call |= dict(zip(("q", "k", "v", "output"), fused.split([2, 2, 4, 4], 2), strict=True))
-    launch = mock.Mock()
-    verify(call)
-    monkeypatch.setattr(runtime, "launcher", lambda *_: launch)
-    decode(**call)
-    launch.assert_called_once()
-    passed = [tensor.data_ptr() for tensor in launch.call_args.args[:4]]
+    with recorded_launches() as launches:
+        verify(call)
+    (arguments,) = launches
+    passed = [tensor.data_ptr() for tensor in arguments[:4]]
     assert passed == [call[name].data_ptr() for name in ("q", "k", "v", "output")]
 
 
@@ -286,19 +212,14 @@ def test_decode_continues_a_prefill_on_its_pool(target):
 
 
 @on("model", "cuda")
-def test_every_tiling_and_stride_gives_the_same_bits(target, monkeypatch):
+def test_every_tiling_and_stride_gives_the_same_bits(target):
     call = step(target) | {"output": None}
     pool, results = call["initial_state"], []
     for passes in (1, 2):
-        plan = DecodePlan("gdn_decode_cuda", "bf16", (passes,))
-        monkeypatch.setattr(recipe, "plan_decode", lambda *_, plan=plan: plan)
-        recipe.make_recipe.cache_clear()
-        shortcuts.clear()
         copy = pool.clone()
-        results.append((verify(call | {"initial_state": copy}), copy))
-    recipe.make_recipe.cache_clear()
-    shortcuts.clear()
-    monkeypatch.undo()
+        with runtime.steered(pick=lambda _, passes=passes: passes), recorded_launches() as launches:
+            results.append((verify(call | {"initial_state": copy}), copy))
+        assert launches[0][-1] == passes
     results.append(decode(**call | {"initial_state": pool.mT.contiguous().mT}))
     for result in results[1:]:
         oracle.assert_same_bits(result, results[0])
@@ -310,24 +231,6 @@ def test_other_head_sizes_in_fp32(target):
     call = {name: problem[theirs][:, None] for name, theirs in PER_TOKEN.items()}
     gates = {name: target.normal(2) for name in ("A_log", "dt_bias")}
     verify(call | gates | {"state": problem["initial_state"], "initial_state_indices": None})
-
-
-@on("cuda")
-def test_a_graph_replays_with_other_slots_and_nothing_synchronises(target):
-    call = step(target, [2, 0, -1], 4)
-    decode(**call)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        decode(**call)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = decode(**call)
-    for slots in ([-1, 3, 1], [0, -1, -1]):
-        call["initial_state_indices"].copy_(target.tensor(slots))
-        poison(call["output"])
-        verify(call, lambda: graph.replay() or result)
 
 
 @pytest.mark.heavy
@@ -347,42 +250,6 @@ def test_a_slot_past_two_to_the_31_elements_and_70000_sequences(target):
     results = decode(**call | many | {"output": None})
     for ours, expected in zip(results, (verify(call), call["state"]), strict=True):
         assert bool((ours == expected).all())
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@on("cpu")
-def test_one_compiled_graph_serves_every_batch_size(target):
-    torch.compiler.reset()
-    compiled = torch.compile(decode, fullgraph=True, dynamic=True, backend="aot_eager")
-    call = step(target, [2, -1, 0, 5, 6], 7, heads=(2, 4)) | {"output": None}
-    verify(call, lambda: compiled(**call))
-    call = step(target, [1, 8, -1], 9, heads=(2, 4)) | {"output": None}
-    with torch.compiler.set_stance("fail_on_recompile"):
-        verify(call, lambda: compiled(**call))
-    call = without_pool(step(target))
-    verify(call, lambda: compiled(**call))
-    with pytest.raises(Exception, match="a requires grad"):
-        compiled(**call | {"a": call["a"].clone().requires_grad_()})
-
-
-@pytest.mark.heavy
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@on("cpu", "cuda")
-def test_inductor_updates_the_pool_without_copying_it(target, monkeypatch):
-    torch.compiler.reset()
-    call = step(target) | {"output": None}
-    real, seen = runtime.launcher, set()
-
-    def spy(*key):
-        def launch(*arguments):
-            seen.update(x.data_ptr() for x in arguments if isinstance(x, torch.Tensor))
-            real(*key)(*arguments)
-
-        return launch
-
-    monkeypatch.setattr(runtime, "launcher", spy)
-    verify(call, lambda: torch.compile(decode, fullgraph=True)(**call))
-    assert call["initial_state"].data_ptr() in seen
 
 
 def changed(name, change):
@@ -420,12 +287,13 @@ MISTAKES = [
 
 
 @everywhere
-def test_mistakes_are_named_before_any_launch(target, monkeypatch):
+def test_mistakes_are_named_before_any_write_on_first_and_repeated_calls(target):
     call = step(target, heads=(1, 2))
-    monkeypatch.setattr(runtime, "launcher", lambda *_: pytest.fail("launched"))
-    for change, message in MISTAKES:
-        with pytest.raises((TypeError, ValueError), match=message):
-            decode(**call | change(call))
+    for _ in range(2):
+        for change, message in MISTAKES:
+            with nothing_written(call), pytest.raises((TypeError, ValueError), match=message):
+                decode(**call | change(call))
+        verify(call)
 
 
 @everywhere
@@ -450,7 +318,7 @@ def test_the_plan_gives_threads_more_rows_as_the_batch_grows():
     chosen = [passes(2**power) for power in range(21)]
     assert chosen == sorted(chosen) and set(chosen) == {1, 2}
     with pytest.raises(ValueError, match="split the batch"):
-        passes(dispatch.decode.MAX_CUDA_STATES // 32 + 1)
+        passes(MAX_CUDA_STATES // 32 + 1)
     with pytest.raises(ValueError, match="head sizes 48"):
         passes(1, size=48)
 
@@ -466,19 +334,3 @@ def test_check_mode_names_bad_gates_but_for_skipped_sequences(target, monkeypatc
         call[name][2, 0, 1] = torch.nan
         with pytest.raises(ValueError, match=rf"^{name}\[2, 0, 1\] is nan"):
             decode(**call)
-
-
-@everywhere
-def test_a_repeated_step_is_right_marks_its_writes_and_is_still_checked(target, monkeypatch):
-    checks = mock.Mock(wraps=decode_call.layout_keys)
-    monkeypatch.setattr(decode_call, "layout_keys", checks)
-    for _ in range(2):
-        call = step(target, heads=(1, 2))
-        written = [call[name] for name in ("output", "initial_state")]
-        versions = [tensor._version for tensor in written]
-        verify(call)
-        assert all(x._version > old for x, old in zip(written, versions, strict=True))
-    assert checks.call_count == (2 if target.backend == "cpu" else 1)
-    for change, message in [*MISTAKES, (changed("a", torch._neg_view), "a is a lazily negated")]:
-        with pytest.raises((TypeError, ValueError), match=message):
-            decode(**call | change(call))

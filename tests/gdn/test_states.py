@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from gdn import oracle
-from gdn.targets import EVERY_BACKEND, GPU_ROUTES, on, poison
+from harness import oracle
+from harness.gdn import GPU_ROUTES
+from harness.targets import EVERY_BACKEND, on, poison
 
 STATE_DTYPES = [
     torch.float32,
@@ -116,13 +117,6 @@ def test_slots_from_a_column_of_a_block_table(target):
     table = target.tensor([[3, 0], [-1, 1], [-1, 2]])
     problem = in_pool(target, problem, target.pool(problem, 5), [])
     target.verify(problem | {"state_indices": table[:, 0]})
-
-
-def test_slots_outside_the_pool_read_zeros_and_write_nothing(target):
-    problem = target.problem([70, 2, 2, 2, 2], heads=(1, 1))
-    problem = in_pool(target, problem, target.pool(problem, 3), [])
-    slots = target.tensor([3, -2, 2**32 + 1, -(2**63), 2], torch.int64)
-    target.verify(problem | {"state_indices": slots})
 
 
 def test_an_empty_sequence_leaves_its_slot_alone(target):

@@ -9,7 +9,7 @@ from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla
 from flashinfer_like.integrations.fla import chunk_gated_delta_rule
 from flashinfer_like.reference import relative_error
-from gdn.targets import EVERY_BACKEND, Target, on
+from harness.targets import EVERY_BACKEND, Target, on
 
 REQUIRED = inspect.Parameter.empty
 # FLA 0.6.2's named parameters in their order, then those that it takes from **kwargs.

@@ -8,12 +8,11 @@ import torch
 
 import bench
 import flashinfer_like
-from flashinfer_like import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, limits
 from flashinfer_like.dispatch.kda import KEY_DIMS, VALUE_DIMS, likely_longest, plan_kda
-from gdn import oracle
-from gdn.targets import on
-from kda.problems import GPU, RULES, function_for
+from harness import oracle
+from harness.kda import GPU, RULES, function_for
+from harness.targets import on, recorded_modules
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
 MISTAKES = [
@@ -98,34 +97,13 @@ def test_repeated_calls_of_both_rules_stay_apart(target):
 
 
 @on("cpu", GPU)
-@RULES
-@pytest.mark.parametrize("states", ["allocated", "pool", "none"])
-def test_torch_compile(target, rule, states):
-    def pose():
-        target.seed(1)
-        problem = target.problem(rule, [9, 12]) | {"output": None, "max_seqlen": 12}
-        if states == "pool":
-            pool, slots = problem["initial_state"], target.tensor([1, 0])
-            return problem | {"output_state": pool, "state_indices": slots}
-        return problem | {"output_state": None, "output_final_state": states != "none"}
-
-    torch.compiler.reset()
-    problem, function = pose(), function_for(pose())
-    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-    oracle.assert_same_bits(compiled(**problem), function(**pose()))
-    if states == "pool":
-        assert not torch.equal(problem["initial_state"], pose()["initial_state"])
-
-
-@on("cpu", GPU)
-def test_warmup_loads_what_later_calls_use(target, monkeypatch):
-    launcher, modules = runtime.launcher, []
-    monkeypatch.setattr(runtime, "launcher", lambda *key: modules.append(key) or launcher(*key))
-    flashinfer_like.warmup(target.device, key_dim=64, decode=False, channel_gates=True)
-    warmed = set(modules)
-    for rule in ("gdn2", "kda"):
-        target.call(target.problem(rule, sizes=(64, 128)))
-    assert set(modules) == warmed
+def test_warmup_follows_the_key_size(target):
+    with recorded_modules() as warmed:
+        flashinfer_like.warmup(target.device, key_dim=64, decode=False, channel_gates=True)
+    with recorded_modules() as used:
+        for rule in ("gdn2", "kda"):
+            target.call(target.problem(rule, sizes=(64, 128)))
+    assert used and used <= warmed
 
 
 def shape_of(lengths, sizes=(128, 128), dtype="bf16"):

@@ -1,20 +1,20 @@
-"""Layouts, autograd, torch.compile, graphs and errors."""
+"""Layouts, autograd, compiled training and errors."""
 
 import functools
 import math
 import re
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
+from flashinfer_like.residuals.signatures import MODULE
 from torch.autograd import forward_ad
 
 import flashinfer_like
-from flashinfer_like import runtime, shortcuts
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
-from flashinfer_like.residuals import custom_op, recipe, reference
-from residuals.backends import PHASES, Problem, on
+from flashinfer_like.residuals import passes, reference
+from harness.residuals import PHASES, Problem
+from harness.targets import intercepted, on, position
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -35,12 +35,12 @@ LAYOUTS = {
 
 @PHASES
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_gives_the_same_bits(backend, phase, layout):
-    problem = backend.problem(phase, (2, 3))
+def test_any_layout_gives_the_same_bits(target, phase, layout):
+    problem = target.problem(phase, (2, 3))
     change = LAYOUTS[layout]
     inputs, grads = [*map(change, problem.inputs)], [*map(change, problem.grads)]
     wanted = reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    for _ in range(2):  # The second call may take a shortcut.
+    for _ in range(2):  # The second call may take the quick path.
         found = reference.with_gradients(problem.function, inputs, grads)
         assert all(map(torch.equal, found, wanted))
         with torch.inference_mode():
@@ -49,17 +49,17 @@ def test_any_layout_gives_the_same_bits(backend, phase, layout):
 
 
 @PHASES
-def test_a_repeated_call_reads_its_own_tensors(backend, phase):
+def test_a_repeated_call_reads_its_own_tensors(target, phase):
     for eps in (1e-6, 1e-6, 0.5):
-        problem = backend.problem(phase)
+        problem = target.problem(phase)
         function = functools.partial(problem.function, eps=eps)
         problem.verify(eps, reference.with_gradients(function, problem.inputs, problem.grads))
 
 
 @pytest.mark.parametrize("result", [0, 1], ids=["out", "lse"])
-def test_the_sum_of_one_result_as_the_loss(backend, result):
+def test_the_sum_of_one_result_as_the_loss(target, result):
     """Its gradient is broadcast, and the other result has none."""
-    problem = backend.problem("attend", dtype=torch.float32)
+    problem = target.problem("attend", dtype=torch.float32)
     Problem(
         lambda *tensors, eps: attend_blocks(*tensors, eps)[result],
         lambda *tensors, eps: reference.attend_blocks(*tensors, eps)[result],
@@ -69,8 +69,8 @@ def test_the_sum_of_one_result_as_the_loss(backend, result):
 
 
 @on("cpu")
-def test_autograd_rules(backend):
-    partial, query, out, lse = backend.problem("merge", dtype=torch.float32).inputs
+def test_autograd_rules(target):
+    partial, query, out, lse = target.problem("merge", dtype=torch.float32).inputs
     merged = merge_partial(partial, query.requires_grad_(), out, lse).mul_(2)
     (gradient,) = torch.autograd.grad(merged.square().sum(), query, create_graph=True)
     with pytest.raises(RuntimeError, match="no second derivative"):
@@ -88,12 +88,12 @@ def two_layers(blocks, queries, eps, functions=flashinfer_like.attention_residua
 
 
 @on("cpu", "cuda")
-def test_one_compiled_graph_trains_at_every_length(backend):
+def test_one_compiled_graph_trains_at_every_length(target):
     torch.compiler.reset()
-    compiler = backend.pick("aot_eager", cuda="inductor")
+    compiler = target.pick("aot_eager", cuda="inductor")
     compiled = torch.compile(two_layers, fullgraph=True, dynamic=True, backend=compiler)
     for turn, tokens in enumerate([(5, 7), (6, 11)]):
-        problem = backend.problem("attend", tokens, dtype=torch.float32)
+        problem = target.problem("attend", tokens, dtype=torch.float32)
         inputs, grads = problem.inputs, [problem.grads[0][0]]
         with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
             found = reference.with_gradients(lambda *x: compiled(*x, 1e-6), inputs, grads)
@@ -102,38 +102,15 @@ def test_one_compiled_graph_trains_at_every_length(backend):
 
 
 @on("cpu")
-def test_the_operators_are_registered_soundly(backend):
-    partial, query, out, lse = (x[None].requires_grad_() for x in backend.problem("merge").inputs)
+def test_the_operators_are_registered_soundly(target):
+    partial, query, out, lse = (x[None].requires_grad_() for x in target.problem("merge").inputs)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(custom_op.attend, (partial, query, 1e-6), test_utils=checks)
-    torch.library.opcheck(custom_op.merge, (partial, query, out, lse, 1e-6), test_utils=checks)
-
-
-@on("cuda")
-@PHASES
-def test_a_captured_step_reads_new_contents(backend, phase):
-    problem, later = backend.problem(phase), backend.problem(phase)
-    reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = reference.with_gradients(problem.function, problem.inputs, problem.grads)
-    for old, new in zip(problem.inputs + problem.grads, later.inputs + later.grads, strict=True):
-        old.copy_(new)
-    graph.replay()
-    later.verify(found=found)
-
-
-@on("cpu", "cuda")
-def test_warmup_loads_the_module_that_later_calls_use(backend):
-    def modules(action):
-        shortcuts.clear()
-        with mock.patch.object(runtime, "launcher", wraps=runtime.launcher) as launcher:
-            action()
-        return {call.args for call in launcher.call_args_list}
-
-    warmed = modules(lambda: flashinfer_like.warmup(backend.device, decode=False, residuals=True))
-    used = modules(backend.problem("attend").run) | modules(backend.problem("merge").run)
-    assert used and used <= warmed
+    torch.library.opcheck(
+        passes.ATTEND.forward.operator.overload, (partial, query, 1e-6), test_utils=checks
+    )
+    torch.library.opcheck(
+        passes.MERGE.forward.operator.overload, (partial, query, out, lse, 1e-6), test_utils=checks
+    )
 
 
 def zeros(*shape, dtype=torch.bfloat16, **options):
@@ -188,11 +165,19 @@ def test_a_mistake_is_named(function, changes, error, message):
 
 @on("model")
 @pytest.mark.parametrize(
-    ("position", "value", "message"),
+    ("index", "value", "message"),
     [
-        (recipe.GRAD_QUERIES, None, "this pass needs grad_queries"),
-        (recipe.QUERIES, zeros(1, 1024, dtype=torch.float16), "queries must be bfloat16"),
-        (recipe.WORKSPACE, zeros(8, dtype=torch.float32), "the workspace has 8 floats"),
+        (position(MODULE, "grad_queries"), None, "this pass needs grad_queries"),
+        (
+            position(MODULE, "queries"),
+            zeros(1, 1024, dtype=torch.float16),
+            "queries must be bfloat16",
+        ),
+        (
+            position(MODULE, "workspace"),
+            zeros(8, dtype=torch.float32),
+            "the workspace has 8 floats",
+        ),
         (-6, 1, "needs more than 1 warps"),
         (-5, 9, "cannot have 9 teams"),
         (-4, 0, "cannot have 0 stages"),
@@ -200,20 +185,15 @@ def test_a_mistake_is_named(function, changes, error, message):
         (-1, 16, "the plan counts on 16 bytes"),
     ],
 )
-def test_the_launcher_refuses_a_wrong_plan(backend, position, value, message):
-    real = runtime.launcher
+def test_the_launcher_refuses_a_wrong_plan(target, index, value, message):
+    def spoil(launch, *arguments):
+        arguments = list(arguments)
+        if arguments[position(MODULE, "grad_out")] is not None:
+            arguments[index] = value
+        launch(*arguments)
 
-    def launcher(*module):
-        def run(*arguments):
-            arguments = list(arguments)
-            if arguments[recipe.GRAD_OUT] is not None:
-                arguments[position] = value
-            real(*module)(*arguments)
-
-        return run
-
-    with mock.patch.object(runtime, "launcher", launcher), pytest.raises(ValueError, match=message):
-        backend.problem("merge", (2,), 1024).run()
+    with intercepted(spoil), pytest.raises(ValueError, match=message):
+        target.problem("merge", (2,), 1024).run()
 
 
 def test_the_manual_s_example_trains():

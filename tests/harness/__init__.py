@@ -1,0 +1,1 @@
+"""What the families' tests and the contract suite share. See docs/testing.md."""
