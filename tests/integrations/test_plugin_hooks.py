@@ -1,4 +1,4 @@
-"""Our side of each plugin, with no engine: its decisions, and tensors laid out as an engine's are."""
+"""Our side of each plugin, with no engine: its decisions, and an engine's tensor layouts."""
 
 import logging
 import sys
@@ -11,7 +11,7 @@ import torch
 
 from flashinfer_like import reference
 from flashinfer_like.integrations import sglang, support, vllm
-from gdn.targets import on
+from harness.targets import on
 
 BF16, FORCE = torch.bfloat16, "FLASHINFER_LIKE_FORCE_PLUGINS"
 BLACKWELL = [(10, 0), (10, 3), (12, 0)]

@@ -64,7 +64,7 @@ def compare(shape: Shape, device: torch.device, repeats: int) -> list[Step]:
 def _take_turns(
     step: Callable[[str], torch.Tensor], device: torch.device, rounds: int, steps: int
 ) -> tuple[float, float, float, float]:
-    """Time turns of `steps` steps, queued as a model queues its layers, with one wait at the end."""
+    """Time turns of `steps` steps, queued as a model queues its layers, with one wait each."""
     times: dict[str, list[float]] = {name: [] for name in _SWITCHES}
     outputs: dict[str, torch.Tensor] = {}
     for order in round_orders(_SWITCHES, rounds):
