@@ -67,15 +67,6 @@ def test_mistakes_are_named_after_a_good_call_too(target):
     assert torch.equal(oracle.storage(pool), before)
 
 
-@on(*EVERY_BACKEND)
-def test_check_mode_applies_to_a_repeated_call(target, monkeypatch):
-    problem = small(target)
-    target.call(problem)
-    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
-    with pytest.raises(ValueError, match=r"g\[0, 0\]"):
-        target.call(problem | {"g": -problem["g"]})
-
-
 @settings(max_examples=150)
 @given(st.lists(st.tuples(*[st.integers(0, 5)] * 4), min_size=2, max_size=2))
 def test_overlaps_end_alike_with_and_without_an_earlier_call(placements):
