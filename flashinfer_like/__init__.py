@@ -14,33 +14,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "BuildError",
-    "PayloadIntegrityError",
-    "attend_blocks",
-    "chunk_gated_delta_rule",
-    "chunk_gated_delta_rule2",
-    "chunk_kda",
-    "gated_delta_rule_decode_pretranspose",
-    "merge_partial",
-    "prepare_gdn_prefill",
-    "varlen_attention",
-    "warmup",
-]
+    "BuildError", "PayloadIntegrityError", "attend_blocks", "chunk_gated_delta_rule",
+    "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode_pretranspose", "merge_partial",
+    "prepare_gdn_prefill", "varlen_attention", "warmup",
+]  # fmt: skip
 
-_HOMES = {
-    "BuildError": "jit",
-    "PayloadIntegrityError": "jit",
-    "attend_blocks": "attention_residuals",
-    "chunk_gated_delta_rule": "gdn_prefill",
-    "chunk_gated_delta_rule2": "kda_prefill",
-    "chunk_kda": "kda_prefill",
-    "gated_delta_rule_decode_pretranspose": "gdn_decode",
-    "merge_partial": "attention_residuals",
-    "prepare_gdn_prefill": "gdn_prefill",
-    "varlen_attention": "attention_prefill",
-    "warmup": "warming",
+_MODULES = {
+    "attention_prefill": ("varlen_attention",),
+    "attention_residuals": ("attend_blocks", "merge_partial"),
+    "gdn_decode": ("gated_delta_rule_decode_pretranspose",),
+    "gdn_prefill": ("chunk_gated_delta_rule", "prepare_gdn_prefill"),
+    "jit": ("BuildError", "PayloadIntegrityError"),
+    "kda_prefill": ("chunk_gated_delta_rule2", "chunk_kda"),
+    "warming": ("warmup",),
 }
-_SUBMODULES = {*_HOMES.values(), "dispatch", "gdn2_prefill", "reference"}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_SUBMODULES = {*_MODULES, "dispatch", "gdn2_prefill", "reference"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,10 +5,11 @@ differentiable once, and take bf16, fp16 or fp32 with fp32 sums. D is a multiple
 """
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor
 
-from flashinfer_like.residuals import checks
+from flashinfer_like._core.boundary import is_plain
 from flashinfer_like.residuals.passes import ATTEND, MERGE
 
 __all__ = ["attend_blocks", "merge_partial"]
@@ -30,8 +31,9 @@ def attend_blocks(blocks: Tensor, queries: Tensor, eps: float = 1e-6) -> tuple[T
     Raises:
         TypeError, ValueError: An argument is wrong.
     """
-    checks.check_attend(blocks, queries)
+    _check_shape("blocks", blocks, "N, ..., D", lambda shape: len(shape) >= 2)
     sources, *tokens, width = blocks.shape
+    _check_shape("queries", queries, "Q, D={}", lambda shape: shape[1:] == (width,), width)
     flat = blocks.reshape(sources, math.prod(tokens), width)
     out, lse = ATTEND.run((flat, queries, None, None, None, *_REST), (eps,))
     count = queries.shape[0]
@@ -56,8 +58,18 @@ def merge_partial(
     Raises:
         TypeError, ValueError: An argument is wrong.
     """
-    checks.check_merge(partial, query, out, lse)
+    _check_shape("partial", partial, "..., D", lambda shape: len(shape) >= 1)
+    _check_shape("query", query, "D, as in partial", lambda shape: shape == partial.shape[-1:])
+    _check_shape("out", out, "..., D, as in partial", lambda shape: shape == partial.shape)
+    _check_shape("lse", lse, "..., as in partial", lambda shape: shape == partial.shape[:-1])
     tokens, width = lse.numel(), partial.shape[-1]
     flat, prior = partial.reshape(1, tokens, width), out.reshape(1, tokens, width)
     tensors = (flat, query.unsqueeze(0), prior, None, lse.reshape(1, tokens), *_REST)
     return MERGE.run(tensors, (eps,))[0].view_as(partial)
+
+
+def _check_shape(name: str, x: Tensor, wanted: str, fits: Callable[..., bool], *size: int) -> None:
+    """Refuse what a reshape would hide, or could not read. The signatures check the rest."""
+    is_plain(name, x)
+    if not fits(x.shape):
+        raise ValueError(f"{name} has shape {list(x.shape)}; it must be [{wanted.format(*size)}]")

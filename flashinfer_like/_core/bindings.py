@@ -46,13 +46,10 @@ class Bindings:
         # The tensors that bring a new length. Pools and checkpoint tables seldom change alone.
         seen, leaders = set[str](), []
         for index, x in enumerate(signature.tensors):
-            if (
-                x.shape.split()[0] not in seen
-                and (x.required or x.shape == "offsets")
-                and not x.slots
-            ):
+            names = x.shape.split()
+            if names[0] not in seen and (x.required or names == ["offsets"]) and not x.slots:
                 leaders.append(index)
-            seen.update(x.shape.split())
+            seen.update(names)
         self._leaders = _picker(leaders)
 
     def repeat(

@@ -8,35 +8,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import (
-    DispatchKey,
-    _are_functorch_transforms_active,
-    _dispatch_tls_is_dispatch_key_included,
-    _functorch,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
+from torch import _C, Tensor
+from torch._C import DispatchKey, _functorch, _is_tracing, _len_torch_dispatch_stack
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+
+from flashinfer_like._core.layout import Layout
 
 _DISPATCHED = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
 
 
 def is_traced() -> bool:
     """Whether something records or transforms torch's operators, and would miss a bare launch."""
-    return bool(
-        is_dynamo_compiling()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or _are_functorch_transforms_active()
-        or (
-            _is_torch_function_mode_enabled()
-            and _dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
-        )
+    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _is_tracing():
+        return True
+    # Tracing before the dispatcher shows only in a function mode, which is quicker to ask about.
+    return _C._are_functorch_transforms_active() or (
+        _C._is_torch_function_mode_enabled()
+        and _C._dispatch_tls_is_dispatch_key_included(DispatchKey.PreDispatch)
     )
 
 
@@ -68,12 +59,7 @@ def is_plain(name: str, tensor: object) -> bool:
     if tensor.is_meta or torch._is_functional_tensor(tensor) or _is_tracing():
         return False
     if (tensor.is_cpu or tensor.is_cuda) and tensor.numel():
-        start, needed = tensor.storage_offset() * tensor.itemsize, tensor.nbytes
-        if not tensor.is_contiguous():
-            last = sum(
-                step * (n - 1) for step, n in zip(tensor.stride(), tensor.shape, strict=True)
-            )
-            needed = (last + 1) * tensor.itemsize
+        start, needed = tensor.storage_offset() * tensor.itemsize, Layout.of(tensor).span()
         held = 0 if tensor.data_ptr() == start else tensor.untyped_storage().nbytes()
         if held < start + needed:
             raise ValueError(
@@ -99,6 +85,4 @@ def below_transform(
     for index in written:
         if (given := tensors[index]) is not None and torch._is_functional_tensor(given):
             given.copy_(functional.wrap_tensors(done[index]))
-    return [
-        functional.wrap_tensors(y) if x is None else x for x, y in zip(tensors, done, strict=True)
-    ]
+    return [functional.wrap_tensors(done[i]) if x is None else x for i, x in enumerate(tensors)]

@@ -80,8 +80,11 @@ class Call:
 
         self.any_length = True  # What is found here would hold for any first dimensions.
         self._unsuitable: set[int] = set()
+        self._copy_dtypes = {}
         for index, x in given.items():
             layout = long = layouts[x.name]
+            native = checks.native_dtype(x, first, -1)
+            self._copy_dtypes[index] = native if x.dtypes.converted else layout.dtype
             if names[index][0] in varying:
                 long = layout._replace(shape=(_LONGEST, *layout.shape[1:]))
             if x.written and long.may_overlap_itself():
@@ -113,13 +116,10 @@ class Call:
 
     def staged(self, tensors: Values) -> dict[int, torch.dtype]:
         """The tensors that need a staging copy, and its dtype."""
-        found, declared = self._unsuitable, self.signature.tensors
+        found = self._unsuitable
         if self._misplaced:
             found = found | staging.misplaced(self.signature, self.layouts, tensors, self._cuda)
-        return {
-            i: staging.copy_dtype(declared[i], self.layouts[declared[i].name], tensors[0].dtype)
-            for i in found
-        }
+        return {index: self._copy_dtypes[index] for index in found}
 
     def plan(self, tensors: Values, hint: int | None, offsets: Summary | None) -> CallPlan:
         """Plan for these tensors' lengths."""

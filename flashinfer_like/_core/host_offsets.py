@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from flashinfer_like._core import boundary
+from flashinfer_like._core.boundary import is_plain
 
 HostOffsets = Sequence[int] | torch.Tensor
 _TYPE_CODES = {torch.int32: "i", torch.int64: "q"}
@@ -31,11 +31,7 @@ def summarise(offsets: HostOffsets) -> Summary:
     memoised by their values: for a tensor, by its raw bytes, which are far quicker than a list.
     """
     if isinstance(offsets, torch.Tensor):
-        if (
-            not boundary.is_plain("cu_seqlens_cpu", offsets)
-            or not offsets.is_cpu
-            or offsets.ndim != 1
-        ):
+        if not (is_plain("cu_seqlens_cpu", offsets) and offsets.is_cpu and offsets.ndim == 1):
             raise ValueError(
                 f"cu_seqlens_cpu has shape {list(offsets.shape)} on {offsets.device}; "
                 "it must be one-dimensional and on the CPU"

@@ -63,7 +63,7 @@ class Op:
             except Exception as error:
                 failure = error
 
-        needs_operator = not self.inspect(tensors, offsets)
+        needs_operator = self.inspect(tensors, offsets)
         values = options if is_dynamo_compiling() else self._checked_options(options, hint)
         if not is_dynamo_compiling() and _are_functorch_transforms_active():
             written = [index for index, x in enumerate(self.signature.tensors) if x.written]
@@ -83,23 +83,24 @@ class Op:
         self._bindings.keep(launch, tensors, options, hint, summary)
         return launch.tensors
 
-    def inspect(self, tensors: Values, offsets: HostOffsets | None = None) -> bool:
-        """Refuse a tensor that nothing can serve. Returns whether the launcher can serve all."""
-        plain, grad = True, torch.is_grad_enabled()
+    def inspect(self, tensors: Values, offsets: HostOffsets | None = None) -> list[str]:
+        """Refuse a tensor that nothing can serve. Returns those that need the operator."""
+        found, grad = [], torch.is_grad_enabled()
         for declared, tensor in zip(self.signature.tensors, tensors, strict=True):
             if tensor is None and not declared.required:
                 continue
-            plain &= boundary.is_plain(declared.label, tensor)
-            if grad and tensor.requires_grad:
-                if not self.differentiable:
-                    raise ValueError(
-                        f"{declared.label} requires grad, and this operation has no backward; call "
-                        "it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
-                    )
-                plain = False
-        if isinstance(offsets, torch.Tensor) and not offsets.is_meta:
-            plain &= boundary.is_plain("cu_seqlens_cpu", offsets)
-        return plain
+            plain = boundary.is_plain(declared.label, tensor)
+            if (tracked := grad and tensor.requires_grad) and not self.differentiable:
+                raise ValueError(
+                    f"{declared.label} requires grad, and this operation has no backward; call "
+                    "it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
+                )
+            if tracked or not plain:
+                found.append(declared.label)
+        on_host = isinstance(offsets, torch.Tensor) and not offsets.is_meta
+        if on_host and not boundary.is_plain("cu_seqlens_cpu", offsets):
+            found.append("cu_seqlens_cpu")
+        return found
 
     def launch(
         self, tensors: Values, options: Values, hint: int | None, offsets: HostOffsets | None

@@ -1,6 +1,6 @@
 """A call that is checked, planned and allocated once, and then run many times."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 from torch._C import _increment_version, _is_tracing, _TorchDispatchModeKey
@@ -13,7 +13,6 @@ from flashinfer_like._core import boundary, checks
 from flashinfer_like._core.bindings import mask
 from flashinfer_like._core.boundary import is_traced
 from flashinfer_like._core.call import Values
-from flashinfer_like._core.host_offsets import HostOffsets
 from flashinfer_like._core.op import Op
 from flashinfer_like.jit.settings import check_mode
 
@@ -25,26 +24,12 @@ class Prepared(Generic[Result]):
 
     _result: Result  # A subclass picks it from `_launch.tensors`.
 
-    def __init__(
-        self,
-        op: Op,
-        tensors: Values,
-        options: Values,
-        hint: int | None,
-        offsets: HostOffsets | None,
-    ) -> None:
+    def __init__(self, op: Op, tensors: Values, options: Values, hint: Any, offsets: Any) -> None:
         _refuse_recording()
         *tensors, offsets = map(boundary.awaited, (*tensors, offsets))
-        if not op.inspect(tensors, offsets):
+        if wrapped := op.inspect(tensors, offsets):
             checks.check_formats(op.signature, tensors)
-            named = zip((x.label for x in op.signature.tensors), tensors, strict=True)
-            wrapped = (
-                name for name, x in named if x is not None and not boundary.is_plain(name, x)
-            )
-            raise TypeError(
-                f"{next(wrapped, 'cu_seqlens_cpu')} is fake, on meta or wrapped; "
-                "a prepared call needs plain tensors"
-            )
+            raise TypeError(f"{wrapped[0]} is fake, on meta or wrapped; it must be a plain tensor")
         self._op, self._offsets = op, offsets
         self._launch = launch = op.launch(tensors, options, hint, offsets)[0]
         lent = {i: x for i, x in enumerate(launch.arguments) if isinstance(x, Tensor)}
@@ -85,9 +70,7 @@ class Prepared(Generic[Result]):
 
 def _refuse_recording() -> None:
     """A graph would not hold the launch. Modes that only watch, such as counters, do no harm."""
-    modes = (
-        *_get_current_dispatch_mode_stack(),
-        _get_dispatch_mode_pre_dispatch(_TorchDispatchModeKey.PROXY),
-    )
+    early_proxy = _get_dispatch_mode_pre_dispatch(_TorchDispatchModeKey.PROXY)
+    modes = (*_get_current_dispatch_mode_stack(), early_proxy)
     if _is_tracing() or any(mode and mode.is_infra_mode() for mode in modes):
         raise ValueError("a prepared call cannot be traced or faked; call the function itself")

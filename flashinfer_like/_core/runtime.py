@@ -23,10 +23,14 @@ def describe(device: torch.device) -> Device:
     if device.type != "cuda" or torch.version.hip:
         raise ValueError(f"the tensors are on {device}; they must be on the CPU or an NVIDIA GPU")
     card = torch.cuda.get_device_properties(device)
-    suffix = "a" if (card.major, card.minor) in ((9, 0), (10, 0), (10, 3)) else ""
     sms = _stream_processors(device) or card.multi_processor_count
-    described = Device(f"sm_{card.major}{card.minor}{suffix}", sms, card.name, tuning_file.load())
+    described = Device(arch_of(card.major, card.minor), sms, card.name, tuning_file.load())
     return described._replace(**_fields)
+
+
+def arch_of(major: int, minor: int) -> str:
+    """The architecture that a compute capability is compiled for."""
+    return f"sm_{major}{minor}" + "a" * ((major, minor) in ((9, 0), (10, 0), (10, 3)))
 
 
 def _stream_processors(device: torch.device) -> int:

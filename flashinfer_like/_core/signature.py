@@ -13,7 +13,7 @@ class Dtypes(NamedTuple):
 
 
 FLOATS = Dtypes(("float32", "bfloat16", "float16"))
-FLOAT32, BYTES, LIKE_FIRST = Dtypes(("float32",)), Dtypes(("uint8",)), Dtypes(())
+FLOAT32, LIKE_FIRST = Dtypes(("float32",)), Dtypes(())
 INDICES = Dtypes(("int32", "int64"), ("int8", "int16", "uint8", "uint16", "uint32", "uint64"))
 
 
@@ -65,6 +65,9 @@ class Option(NamedTuple):
     choices: tuple[str, ...] = ()  # of a str. A "bool?" has one, the word that stands for None.
 
 
+WORKSPACE = Tensor("workspace", "workspace_bytes", Dtypes(("uint8",)), optional=True, rows=True)
+
+
 @dataclass(frozen=True)
 class Signature:
     """A launcher takes `tensors`, `workspace`, `scalars` and then its plan's own arguments."""
@@ -73,10 +76,7 @@ class Signature:
     tensors: tuple[Tensor, ...]  # The first one sets the device.
     options: tuple[Option, ...]
     scalars: type  # a NamedTuple of ints, floats and bools, which follow from the options
-    workspace: Tensor | None = None
+    workspace: Tensor | None = WORKSPACE
     hints: bool = False  # It takes `max_seqlen` and `cu_seqlens_cpu`.
     # Dimensions that follow from those of earlier tensors.
     derived: Mapping[str, Callable[[Mapping[str, int]], int]] = field(default_factory=dict)
-
-
-WORKSPACE = Tensor("workspace", "workspace_bytes", BYTES, optional=True, rows=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from flashinfer_like._core.checks import native_dtype
 from flashinfer_like._core.layout import TMA_ALIGNMENT, Layout, interleave
 from flashinfer_like._core.signature import Signature, Tensor
 
@@ -23,11 +22,6 @@ def is_unsuitable(tensor: Tensor, layout: Layout, first: torch.dtype, cuda: bool
     if cuda and tensor.short_steps and not layout.has_32_bit_steps():
         return True
     return tensor.rows and not (layout.suits_tma() if cuda else layout.has_dense_rows())
-
-
-def copy_dtype(tensor: Tensor, layout: Layout, first: torch.dtype) -> torch.dtype:
-    """The dtype of a tensor's staging copy."""
-    return native_dtype(tensor, first, -1) if tensor.dtypes.converted else layout.dtype
 
 
 def misplaced(

@@ -2,15 +2,7 @@
 
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import (
-    FLOAT32,
-    FLOATS,
-    INDICES,
-    WORKSPACE,
-    Option,
-    Signature,
-    Tensor,
-)
+from flashinfer_like._core.signature import FLOAT32, FLOATS, INDICES, Option, Signature, Tensor
 
 
 class Scalars(NamedTuple):
@@ -36,5 +28,4 @@ ATTENTION = Signature(
         Option("same_offsets", "bool"),  # The caller left cu_seqlens_k out, and it is q's.
     ),
     scalars=Scalars,
-    workspace=WORKSPACE,
 )

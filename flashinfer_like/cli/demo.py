@@ -15,18 +15,8 @@ if TYPE_CHECKING:
 
 HELP = "Run a ragged prefill on the GPU, else the CPU, and check it against the float64 reference."
 _LENGTHS = (3000, 1, 0, 65, 700)
-_SHAPE = PrefillShape(
-    tokens=sum(_LENGTHS),
-    sequences=len(_LENGTHS),
-    max_seqlen=max(_LENGTHS),
-    q_heads=2,
-    k_heads=2,
-    v_heads=4,
-    key_dim=128,
-    value_dim=128,
-    dtype="bf16",
-    state_bytes=8,
-)
+_SIZES = (2, 2, 4, 128, 128)  # q, k and v heads; K and V
+_SHAPE = PrefillShape(sum(_LENGTHS), len(_LENGTHS), max(_LENGTHS), *_SIZES, "bf16", state_bytes=8)
 _TOLERANCE = 1e-2  # Rounding the output to bf16 alone costs 1.7e-3.
 _TIMED_CALLS = 20
 

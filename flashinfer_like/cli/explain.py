@@ -42,20 +42,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     groups = options.lengths
     longest = max(length for length, _ in groups)
-    q_heads, k_heads, v_heads = options.heads
-    key_dim, value_dim = options.head_size
-    shape = PrefillShape(
-        tokens=sum(length * count for length, count in groups),
-        sequences=sum(count for _, count in groups),
-        max_seqlen=longest if options.max_seqlen is None else options.max_seqlen,
-        q_heads=q_heads,
-        k_heads=k_heads,
-        v_heads=v_heads,
-        key_dim=key_dim,
-        value_dim=value_dim,
-        dtype=options.dtype,
-        state_bytes=_STATE_BYTES[options.state],
-    )
+    tokens, sequences = sum(n * count for n, count in groups), sum(count for _, count in groups)
+    hint = longest if options.max_seqlen is None else options.max_seqlen
+    sizes: tuple[int, int, int, int, int] = (*options.heads, *options.head_size)
+    state_bytes = _STATE_BYTES[options.state]
+    shape = PrefillShape(tokens, sequences, hint, *sizes, options.dtype, state_bytes)
     winners = tuning_file.load() if options.card else None
     device = Device(options.arch, options.processors, options.card, winners)
     try:

@@ -9,17 +9,9 @@ from flashinfer_like.dispatch.gdn.routes import Route
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 __all__ = [
-    "CHUNK",
-    "DecodePlan",
-    "DecodeShape",
-    "Device",
-    "PrefillPlan",
-    "PrefillShape",
-    "Stage",
-    "UseCp",
-    "plan_decode",
-    "plan_prefill",
-]
+    "CHUNK", "DecodePlan", "DecodeShape", "Device", "PrefillPlan", "PrefillShape", "Stage", "UseCp",
+    "plan_decode", "plan_prefill",
+]  # fmt: skip
 
 
 def plan_prefill(

@@ -3,15 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import (
-    FLOATS,
-    INDICES,
-    WORKSPACE,
-    Dtypes,
-    Option,
-    Signature,
-    Tensor,
-)
+from flashinfer_like._core.signature import FLOATS, INDICES, Dtypes, Option, Signature, Tensor
 from flashinfer_like.delta import signatures as delta
 
 BACKENDS = ("auto", "flashinfer", "cake_gdn", "portable")
@@ -65,7 +57,6 @@ PREFILL = Signature(
         Option("batch_invariant", "bool"),
     ),
     scalars=PrefillScalars,
-    workspace=WORKSPACE,
     hints=True,
     derived=delta.DERIVED,
 )  # fmt: skip
@@ -73,14 +64,7 @@ PREFILL = Signature(
 _STATE = Tensor(
     "state", f"slots {delta.STATE}", delta.STATES, "inout", slots=("read_slots",), packed=True
 )
-_SLOTS = Tensor(
-    "read_slots",
-    "sequences",
-    INDICES,
-    optional=True,
-    short_steps=True,
-    label="initial_state_indices",
-)
+_SLOTS = Tensor("read_slots", "sequences", INDICES, optional=True, short_steps=True)
 DECODE = Signature(
     "gdn_decode.call",
     tensors=(
@@ -96,11 +80,12 @@ DECODE = Signature(
         Tensor("a_log", "heads", FLOATS, short_steps=True, label="A_log"),
         Tensor("dt_bias", "heads", FLOATS, short_steps=True),
         _STATE,
-        _SLOTS,
+        replace(_SLOTS, label="initial_state_indices"),
         replace(_SLOTS, name="write_slots", label="output_state_indices"),
     ),
     options=(Option("scale", "float?"), Option("use_qk_l2norm", "bool")),
     scalars=DecodeScalars,
+    workspace=None,
 )  # fmt: skip
 # The same, for a caller who knows the state as a pool.
 POOL_DECODE = replace(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like._core.boundary import is_plain
 from flashinfer_like.dispatch import CHUNK
 
 __all__ = ["chunk_gated_delta_rule"]
@@ -100,7 +101,8 @@ def chunk_gated_delta_rule(
     if initial_state is not None and initial_state.ndim != 4:
         raise ValueError(f"initial_state has shape {list(initial_state.shape)}; it must be 4-D")
     if initial_state is not None and not state_v_first:
-        initial_state = _transposed("initial_state", initial_state)
+        is_plain("initial_state", initial_state)
+        initial_state = initial_state.mT
     more: dict[str, Any] = {}
     if use_gate_in_kernel:
         if A_log is not None and dt_bias is None:
@@ -152,12 +154,4 @@ def _check_tensors(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, rea
             shape = list(tensor.shape)
             raise ValueError(f"{name} has shape {shape}; it must be {wanted}, with q's B and T")
         if read or (q.shape[0] != 1 and not tensor.is_contiguous()):  # Merging may copy.
-            _transposed(name, tensor)
-
-
-def _transposed(name: str, tensor: Tensor) -> Tensor:
-    """A transpose checks the storage's size, where a copy or arithmetic would read freed memory."""
-    try:
-        return tensor.mT
-    except RuntimeError as error:
-        raise ValueError(f"{name} cannot be read; its storage may have been freed") from error
+            is_plain(name, tensor)

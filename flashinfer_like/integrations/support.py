@@ -5,14 +5,15 @@ from functools import cache
 
 import torch
 
-from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
+from flashinfer_like._core.checks import DTYPE_NAMES
+from flashinfer_like._core.runtime import arch_of
+from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.jit import settings
 
 # A GPU's compute capability, or the type of any other device.
 Card = tuple[int, int] | str
 
 _FORCE = "FLASHINFER_LIKE_FORCE_PLUGINS"
-_DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 
 @cache
@@ -27,15 +28,12 @@ def card_of(device: torch.device) -> Card:
 def why_no_kernel(card: Card, dtype: torch.dtype, key_dim: int, value_dim: int) -> str | None:
     """The reason why a prefill would be refused, or None if it would run."""
     if not isinstance(card, str):
-        card = f"sm_{card[0]}{card[1]}" + "a" * (card in ((9, 0), (10, 0), (10, 3)))
+        card = arch_of(*card)
     elif card != "cpu":
         return f"the model is on {card}; there are kernels for the CPU and for NVIDIA GPUs"
-    one_token = PrefillShape(
-        tokens=1, sequences=1, max_seqlen=1, q_heads=1, k_heads=1, v_heads=1, state_bytes=0,
-        key_dim=key_dim, value_dim=value_dim, dtype=_DTYPES.get(dtype, str(dtype)),
-    )  # fmt: skip
     try:
-        plan_prefill(one_token, Device(card, 1))
+        name = DTYPE_NAMES.get(dtype, str(dtype))
+        limits.check_formats(name, key_dim, value_dim, Device(card, 1))
     except (TypeError, ValueError) as error:
         return str(error)
     return None

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import FLOATS, WORKSPACE, Dtypes, Signature, Tensor
+from flashinfer_like._core.signature import FLOATS, Dtypes, Signature, Tensor
 from flashinfer_like.delta import signatures as delta
 
 _CONVERTED = Dtypes((), converted=FLOATS.native)
+_ERASE = Tensor("erase_gate", "tokens heads key_dim", _CONVERTED, optional=True, rows=True)
 
 
 class Scalars(NamedTuple):
@@ -21,12 +22,8 @@ PREFILL = Signature(
         *delta.ACTIVATIONS,
         Tensor("log_gate", "tokens heads key_dim", FLOATS, optional=True, rows=True, label="g"),
         # GDN-2 passes these two. KDA passes beta, which multiplies both.
-        Tensor(
-            "erase_gate", "tokens heads key_dim", _CONVERTED, optional=True, rows=True, label="beta"
-        ),
-        Tensor(
-            "write_gate", "tokens heads value_dim", _CONVERTED, optional=True, rows=True, label="w"
-        ),
+        replace(_ERASE, label="beta"),
+        replace(_ERASE, name="write_gate", shape="tokens heads value_dim", label="w"),
         delta.BETA,
         delta.CU_SEQLENS,
         delta.STATE_INDICES,
@@ -35,7 +32,6 @@ PREFILL = Signature(
     ),
     options=delta.OPTIONS,
     scalars=Scalars,
-    workspace=WORKSPACE,
     hints=True,
     derived=delta.DERIVED,
 )

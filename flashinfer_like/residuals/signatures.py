@@ -38,9 +38,9 @@ MODULE = Signature(
 )
 
 
-def _pass(name: str, used: str) -> Signature:
+def _pass(name: str, used: str, **labels: str) -> Signature:
     tensors = tuple(
-        replace(tensor, optional=False, allocate=tensor.written)
+        replace(tensor, optional=False, allocate=tensor.written, label=labels.get(tensor.name, ""))
         if tensor.name in f"blocks queries {used}".split()
         else replace(tensor, access="unused")
         for tensor in MODULE.tensors
@@ -50,7 +50,9 @@ def _pass(name: str, used: str) -> Signature:
 
 ATTEND = _pass("attend", "out lse")
 ATTEND_BACKWARD = _pass("attend_backward", "grad_out grad_lse grad_blocks grad_queries")
-MERGE = _pass("merge", "prior prior_lse out")
+MERGE = _pass(
+    "merge", "prior prior_lse out", blocks="partial", queries="query", prior="out", prior_lse="lse"
+)
 MERGE_BACKWARD = _pass(
     "merge_backward", "prior prior_lse grad_out grad_blocks grad_queries grad_prior grad_prior_lse"
 )
