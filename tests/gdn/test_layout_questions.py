@@ -3,9 +3,10 @@
 from itertools import product
 
 import torch
-from flashinfer_like._core.layout import Layout, interleave
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from flashinfer_like._core.layout import Layout, interleave
 
 
 def layout(shape, stride, dtype=torch.bfloat16):

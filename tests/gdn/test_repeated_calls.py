@@ -4,11 +4,11 @@ import gc
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flashinfer_like
+from flashinfer_like._core import runtime
 from harness import oracle
 from harness.gdn import GdnTarget
 from harness.targets import EVERY_BACKEND, on, recorded_launches

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 import torch
-from flashinfer_like._core import runtime
 
 from flashinfer_like import varlen_attention
+from flashinfer_like._core import runtime
 from flashinfer_like.attention import reference
 from flashinfer_like.dispatch import tuning
 from flashinfer_like.reference import relative_error

@@ -3,8 +3,8 @@
 import zlib
 
 import pytest
-from flashinfer_like._core import runtime
 
+from flashinfer_like._core import runtime
 from harness.attention import AttentionTarget
 from harness.gdn import GdnTarget
 from harness.kda import KdaTarget

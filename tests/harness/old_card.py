@@ -5,8 +5,8 @@ import functools
 
 import torch
 import tvm_ffi
-from flashinfer_like._core import runtime
 
+from flashinfer_like._core import runtime
 from flashinfer_like.jit import loader, manifest
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from flashinfer_like.residuals.signatures import MODULE
 
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference
+from flashinfer_like.residuals.signatures import MODULE
 from harness.targets import Target, intercepted, poison
 
 EVERY_DTYPE = pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from itertools import accumulate
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 from torch.overrides import TorchFunctionMode
 
 import host_model
+from flashinfer_like._core import runtime
 from harness import old_card, oracle
 
 # For what happens above the kernel, where the route makes no difference.

@@ -4,9 +4,9 @@ import dataclasses
 import re
 
 import pytest
-from flashinfer_like._core import runtime
 
 import host_model
+from flashinfer_like._core import runtime
 from flashinfer_like.jit import manifest
 from harness.gdn import PORTABLE_MODEL, GdnTarget
 from host_model import test_schedules

@@ -1,9 +1,9 @@
 """The prefill kernels under many schedules, on a batch whose jobs do not divide among the SMs."""
 
 import pytest
-from flashinfer_like._core import runtime
 
 import host_model
+from flashinfer_like._core import runtime
 from harness import oracle
 from harness.gdn import MODEL_ROUTES, GdnTarget
 

@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from flashinfer_like._core import runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashinfer_like import chunk_gated_delta_rule, reference
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch.kda import BLOCK_ROWS, LaunchArgs
 from harness import oracle
 from harness.kda import GPU, PER_TOKEN, RULES, solve

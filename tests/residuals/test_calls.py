@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from flashinfer_like.residuals.signatures import MODULE
 from torch.autograd import forward_ad
 
 import flashinfer_like
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.residuals import passes, reference
+from flashinfer_like.residuals.signatures import MODULE
 from harness.residuals import PHASES, Problem
 from harness.targets import intercepted, on, position
 

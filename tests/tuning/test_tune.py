@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +11,7 @@ from flashinfer_like import tuning_file
 from flashinfer_like.dispatch import Device, plan_prefill
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
 from flashinfer_like.dispatch.types import Winner, Winners
+from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
 from harness.targets import intercepted
 from tuner import buckets
 from tuner.search import Geometry
