@@ -200,7 +200,7 @@ def test_a_packed_batch_gives_the_logits_of_separate_runs(adapter, kernel, famil
     assert kernel.call_count == 4
 
 
-@on("cuda")
+@on("cpu", "cuda")
 @torch.no_grad()
 def test_a_packed_batch_in_bf16(adapter, kernel, target):
     exact = build("qwen3_5")
