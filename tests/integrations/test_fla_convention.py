@@ -219,7 +219,7 @@ def test_a_freed_tensor_is_named_before_the_adapter_reads_it(small, name):
     try:
         chunk_gated_delta_rule(**small, **doubled)
     except ValueError as error:  # A traceback would have pytest print the freed tensor.
-        assert str(error).startswith(f"{name} cannot be read")
+        assert str(error).startswith(f"{name} needs ") and "freed" in str(error)
     else:
         pytest.fail("the call was accepted", pytrace=False)
 
