@@ -19,7 +19,9 @@ template <int kDepth>
 struct Ring {
   ptx::Barrier barriers[kDepth];
 
-  DEVICE ptx::Barrier& operator[](uint32_t item) { return barriers[item % kDepth]; }
+  DEVICE ptx::Barrier& operator[](uint32_t item) {
+    return ptx::shared_element(barriers, item % kDepth);
+  }
 
   DEVICE void init(int arrivals) {
     for (ptx::Barrier& barrier : barriers) ptx::init(barrier, arrivals);

@@ -34,6 +34,21 @@ DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// NVRTC before 13.1 gives pointers to shared memory 64 bits, and has no option for 32.
+#if defined(__CUDACC_RTC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1301
+constexpr bool kWideSharedPointers = true;
+#else
+constexpr bool kWideSharedPointers = false;
+#endif
+
+// array[index] in shared memory, with an address that every compiler works out in 32 bits.
+template <class T, class Index>
+DEVICE T& shared_element(T* array, Index index) {
+  if constexpr (!kWideSharedPointers) return array[index];
+  const uint32_t address = shared_address(array) + index * uint32_t{sizeof(T)};
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // Hides where a value comes from. What is derived from it is then computed here, instead of
 // once and kept in registers through the loops around.
 DEVICE uint32_t opaque(uint32_t value) {

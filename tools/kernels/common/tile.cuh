@@ -15,8 +15,11 @@ struct alignas(1024) Tile {
   // What lies `down` rows below `offset`, the bytes to a place in a row that is a multiple of 8.
   template <class Value>
   DEVICE Value& below(uint32_t offset, uint32_t down) {
-    return *reinterpret_cast<Value*>(reinterpret_cast<char*>(elements) + (offset ^ down % 8 * 16) +
-                                     down * 128);
+    char* const bytes = reinterpret_cast<char*>(elements);
+    const uint32_t place = offset ^ down % 8 * 16;
+    // The same address. With one form for both, NVRTC 13.0 spills in the inverse.
+    char* above = sizeof(Value) == 16 ? &ptx::shared_element(bytes, place) : bytes + place;
+    return *reinterpret_cast<Value*>(above + down * 128);
   }
 };
 

@@ -71,6 +71,10 @@ struct Gram {
         if constexpr (kOutputs) {
           strip.store({}, 4 + 2);  // P follows A, four blocks on
           strip.store({}, 4 + 3);
+          if constexpr (!ptx::kStartsHalves) {  // Then all of T is read.
+            strip.store({}, 2);
+            strip.store({}, 3);
+          }
         }
         break;
       }

@@ -111,7 +111,9 @@ struct Recurrence {
     if constexpr (kOutputs) fetch(query_read, gates.query_read);
     else fetch(key_write, gates.key_write);
     shared.inverse_ready.wait(n);
-    hopper::start_abt_lower<Element>(u, r, stage.t(), false);
+    constexpr bool kLowerT = !kOutputs || ptx::kStartsHalves;
+    if constexpr (kLowerT) hopper::start_abt_lower<Element>(u, r, stage.t(), false);
+    else hopper::start_abt<Element>(u, r, stage.t(), false);
     if constexpr (kOutputs) {
       hopper::under_product(problem.plan.teams, [&] { scale_columns(o, query_read); });
       ptx::pin(o);
@@ -124,7 +126,8 @@ struct Recurrence {
     if constexpr (kOutputs) {
       pack(plain, u);
       // The bits are the same. In the general kernel the cheaper form makes ptxas serialise.
-      if constexpr (Config::kDirect) hopper::start_abt_lower<Element>(o, plain, stage.p(), true);
+      constexpr bool kLowerP = Config::kDirect && ptx::kAddsToHalves;
+      if constexpr (kLowerP) hopper::start_abt_lower<Element>(o, plain, stage.p(), true);
       else hopper::start_abt<Element>(o, plain, stage.p(), true);
     }
 

@@ -40,6 +40,11 @@ Layout& shared_memory() {
 
 uint32_t shared_address(const void* pointer);
 
+template <class T, class Index>
+T& shared_element(T* array, Index index) {
+  return array[index];
+}
+
 inline uint32_t opaque(uint32_t value) { return value; }
 
 template <class T>

@@ -62,7 +62,7 @@ class Team {
 
   template <class Part>
   DEVICE Part* shared(int offset) const {
-    return reinterpret_cast<Part*>(block_memory() + memory_ + offset);
+    return reinterpret_cast<Part*>(&ptx::shared_element(block_memory(), memory_) + offset);
   }
 
   // Starts copying a token's rows to those of a stage from `first` on.

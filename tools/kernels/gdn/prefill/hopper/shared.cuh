@@ -71,10 +71,10 @@ struct SharedStorage {
   int32_t slice;
 
   using Keys = Tile[2];
-  DEVICE Keys& k(uint32_t n) { return keys[n % kKeyStages]; }
-  DEVICE Stage& stage(uint32_t n) { return stages[n % kStages]; }
-  DEVICE Gates& gates(uint32_t n) { return gate_slots[n % kPlanDepth]; }
-  DEVICE Chunk& chunk(uint32_t n) { return chunk_slots[n % kPlanDepth]; }
+  DEVICE Keys& k(uint32_t n) { return ptx::shared_element(keys, n % kKeyStages); }
+  DEVICE Stage& stage(uint32_t n) { return ptx::shared_element(stages, n % kStages); }
+  DEVICE Gates& gates(uint32_t n) { return ptx::shared_element(gate_slots, n % kPlanDepth); }
+  DEVICE Chunk& chunk(uint32_t n) { return ptx::shared_element(chunk_slots, n % kPlanDepth); }
 
   // Waits for chunk n's orders. The shuffle lets the compiler keep what depends on the pass in
   // uniform registers.
