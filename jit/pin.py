@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "d3602a27479a8380787037be183acbd4e8d8cb76a8a797abf6829e0b7de88cf6"
+MANIFEST_SHA256 = "97c7e85f5e915b188db4ece48febe885c177826bbfc1c975bf0115998845df20"
