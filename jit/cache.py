@@ -38,6 +38,7 @@ class Entry:
 
     library: Path
     cubin: bytes | None
+    serialised: bool = False  # Its compiler made each wgmma wait for the one before.
 
 
 def default_root() -> Path:
@@ -124,10 +125,11 @@ class ModuleCache:
             "cuda_release": toolchain.cuda_release,
             "library": library.name,
             "cubin": self._store(binaries.cubin, ".cubin").name if binaries.cubin else None,
+            "serialised": binaries.serialised,
         }
         sealed = {"format": FORMAT, "checksum": _digest(record), "record": record}
         _write_atomically(self._record_path(toolchain), json.dumps(sealed, indent=2).encode())
-        return Entry(library, binaries.cubin)
+        return Entry(library, binaries.cubin, binaries.serialised)
 
     def save_log(self, text: str) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -166,7 +168,7 @@ class ModuleCache:
             cubin = _read_intact(self.folder / record["cubin"]) if record["cubin"] else None
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
-        return Entry(library, cubin)
+        return Entry(library, cubin, record.get("serialised", False))
 
     def _store(self, data: bytes, suffix: str) -> Path:
         path = self.folder / f"{sha256(data)}{suffix}"

@@ -1,5 +1,6 @@
 """Compiles verified sources in a private folder: a launcher library and, for CUDA, a cubin."""
 
+import re
 import shlex
 import signal
 import subprocess
@@ -24,6 +25,11 @@ class Binaries:
     library: bytes
     cubin: bytes | None
     log: str
+
+    @property
+    def serialised(self) -> bool:
+        """Whether ptxas made each wgmma wait for the one before."""
+        return bool(re.search(r"\(C75\d\d\).*serialized", self.log))
 
 
 def host_flags(sources: Sources) -> list[str]:
@@ -52,10 +58,10 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
     steps = {"launcher.so": (toolchain.host, [sources.host_entry, include, *host_flags(sources)])}
     if sources.device_entry is not None and toolchain.device is not None:
         flags = [sources.device_entry, *device_flags(sources)]
-        # This assembles two kernels at once. The machine code is the same, so no key holds it.
-        release = toolchain.cuda_release or (0, 0)
-        if toolchain.device.identity.startswith("nvcc") and release >= (13, 0):
-            flags.append("-Xptxas=--split-compile=2")
+        # This works on several kernels at once. In nvcc's first half it would change the code.
+        if (toolchain.cuda_release or (0, 0)) >= (13, 0):
+            flags.append("-Xptxas=--split-compile=4")
+            flags += ["--split-compile=4"] * toolchain.device.identity.startswith("NVRTC")
         steps["device.cubin"] = (toolchain.device, flags)
     try:
         with tempfile.TemporaryDirectory(prefix="flashinfer-like-") as name:

@@ -39,11 +39,17 @@ def ensure_built(sources: manifest.Sources) -> cache.Entry:
     """An intact cache entry for `sources`, compiled now if there is none. Needs no GPU."""
     store = cache.ModuleCache(cache.default_root(), sources)
     try:
-        return _find_or_build(sources, store)
+        entry = _find_or_build(sources, store)
     except BuildError as error:
         with contextlib.suppress(OSError):
             error.log_path = store.save_log(f"{error}\n\n{error.log}")
         raise
+    if entry.serialised:
+        settings.warn_once(
+            f"{sources.label} is correct but slow: its compiler serialised the wgmma instructions. "
+            "Point FLASHINFER_LIKE_NVCC at nvcc 13.0, which the extra `nvcc` installs, and rebuild."
+        )
+    return entry
 
 
 def find_built(sources: manifest.Sources) -> cache.Entry | None:

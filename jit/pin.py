@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "97c7e85f5e915b188db4ece48febe885c177826bbfc1c975bf0115998845df20"
+MANIFEST_SHA256 = "474f646dde9bab9be1c0d80c1460dc4f49a97f9a3eed902f9a505f247d63a2b5"
