@@ -5,7 +5,8 @@ modes:
   speed       time per call: on a GPU a CUDA graph with L2 flushed, on the CPU the wall clock
   host        host time per eager and per prepared call
   new-shapes  host time per eager call whose token and sequence counts were never seen before
-  first-call  the first call of a fresh process, on a cold and on a warm cache
+  first-call  the first call of a fresh process, on a cold and a warm cache, with each compiler
+  compilers   kernel time when built by NVRTC, over the time when built by nvcc
   accuracy    error against a float64 recurrence in five cases
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
@@ -38,7 +39,18 @@ from tqdm import tqdm
 # Measure this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import accuracy, attention, decode, kda, latency, new_shapes, peers, residuals
+from benchmark import (
+    accuracy,
+    attention,
+    compilers,
+    decode,
+    first_call,
+    kda,
+    latency,
+    new_shapes,
+    peers,
+    residuals,
+)
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
 from benchmark.options import parse
@@ -105,12 +117,6 @@ def run_new_shapes(options: Namespace, contenders: Sequence[Contender], failures
         print(table(rows), end="\n\n")
 
 
-def run_first_call(options: Namespace) -> None:
-    for shape in options.shapes:
-        for cache, seconds in latency.first_call_times(shape, options.device).items():
-            print(f"{shape}, first call on a {cache}: {seconds:.3f} s")
-
-
 def run_accuracy(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
     inputs = Inputs(options.shapes, options.device)
     names = [contender.name for contender in contenders]
@@ -173,8 +179,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":
-        run_first_call(options)
-        return 0
+        return int(not first_call.run(options.shapes, options.device))
+    if options.mode == "compilers":
+        return int(not compilers.run(options.device, options.repeats))
     if options.mode == "layer":
         return int(not run_layer(options))
 

@@ -3,6 +3,8 @@
 import pytest
 
 import check_kernels
+import toolkits
+from flashinfer_like.jit import BuildError, compiler
 from flashinfer_like.jit.manifest import Sources, verify
 from toy_project import real_nvcc
 
@@ -26,17 +28,22 @@ TOUCHED_ACCUMULATOR = r"""
 """
 
 
-def check(body, *flags):
-    real_nvcc()
+@pytest.fixture(params=["nvcc", "NVRTC 13.0"])
+def tools(request):
+    try:
+        return toolkits.find_nvcc() if request.param == "nvcc" else toolkits.find_nvrtc((13, 0))
+    except BuildError:
+        pytest.skip(f"needs {request.param}")
+
+
+def probe(body, *flags):
     kernel = f'extern "C" __global__ void probe(volatile float* data) {{ {body} }}'
     files = {"host.cc": b"", "device.cu": kernel.encode()}
-    return check_kernels.check(
-        Sources("m", "v", "sm_90a", files, "host.cc", "device.cu", (), flags)
-    )
+    return Sources("m", "v", "sm_90a", files, "host.cc", "device.cu", (), flags)
 
 
-def test_clean_kernel_passes():
-    report = check(MANY_LIVE_VALUES)
+def test_clean_kernel_passes(tools):
+    report = check_kernels.check(probe(MANY_LIVE_VALUES), tools)
     assert not report.faults
     name, registers, *_ = report.kernels[0].split()
     assert name == "probe:"
@@ -52,8 +59,27 @@ def test_clean_kernel_passes():
     ],
     ids=["spill", "serialised wgmma", "compile error"],
 )
-def test_fault_is_caught(body, flags, fault):
-    assert fault in "\n".join(check(body, *flags).faults)
+def test_fault_is_caught(tools, body, flags, fault):
+    assert fault in "\n".join(check_kernels.check(probe(body, *flags), tools).faults)
+
+
+@pytest.mark.parametrize("tools", ["NVRTC 13.0"], indirect=True)
+def test_a_fault_of_nvrtc_alone_fails_the_command(tools, monkeypatch, capsys):
+    monkeypatch.setenv("FLASHINFER_LIKE_NVCC", real_nvcc())
+    body = f"\n#ifdef __CUDACC_RTC__\n{TOUCHED_ACCUMULATOR}\n#endif\n"
+    monkeypatch.setattr(check_kernels, "select", lambda *_: [probe(body)])
+    assert check_kernels.main([]) == 1
+    by_nvcc, by_nvrtc = capsys.readouterr().out.split("by NVRTC 13.0")
+    assert "FAULT" not in by_nvcc and "serialized" in by_nvrtc and "1 of 2 builds" in by_nvrtc
+
+
+@pytest.mark.parametrize(
+    ("body", "slow"),
+    [(MANY_LIVE_VALUES, False), (TOUCHED_ACCUMULATOR, True)],
+    ids=["clean", "serialised"],
+)
+def test_the_loader_reads_the_same_log(tools, body, slow):
+    assert compiler.compile_module(probe(body), tools).serialised == slow
 
 
 def test_log_without_statistics_does_not_pass():

@@ -31,7 +31,7 @@ def cuts():
 # A pattern that matches one place in the module's sources, its replacement, and a test to fail.
 FAULTS = {
     "dropped_barrier_wait": (
-        r"shared\.inverse_ready\.wait\(\w+\);(?=\s+hopper)",
+        r"shared\.inverse_ready\.wait\(\w+\);(?=\s+constexpr bool kLowerT)",
         ";",
         ragged_batch,
     ),

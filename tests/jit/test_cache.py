@@ -138,6 +138,19 @@ def test_damaged_file_is_rebuilt(warm, pattern, damage):
     assert warm.builds == 1
 
 
+def test_serialised_build_warns_when_compiled_and_when_loaded(cold):
+    cold.env["FLASHINFER_LIKE_NVCC"] = cold.fake_nvcc("12.3")
+    assert "slow" not in cold.load(CUDA)
+    cold.env["FLASHINFER_LIKE_NVCC"] = cold.fake_nvcc("12.4")
+    with open(cold.env["FLASHINFER_LIKE_NVCC"], "a") as script:
+        script.write("echo 'ptxas info : (C7511) wgmma.mma_async instructions are serialized'\n")
+    for compiles in (True, False):
+        output = cold.load(CUDA)
+        assert ("compiling" in output) == compiles
+        assert output.count("toy_cuda-small-sm_90a is correct but slow") == 1
+        assert "FLASHINFER_LIKE_NVCC" in output
+
+
 def test_damaged_cubin_is_rebuilt(cold):
     cold.env["FLASHINFER_LIKE_NVCC"] = cold.fake_nvcc("12.8")
     cold.load(CUDA)

@@ -18,6 +18,7 @@ _DEFAULT_ROUTES = {
     "host": ["auto", "plain", "cp", "fused", "prepared"],
     "new-shapes": ["auto"],
     "first-call": ["auto"],
+    "compilers": ["auto"],
     "accuracy": ["plain", "cp"],
     "decode": ["auto"],
     "layer": ["auto"],
@@ -94,6 +95,10 @@ def _resolve(options: argparse.Namespace) -> None:
         raise ValueError("--csv and --baseline belong to the speed mode")
     if options.mode == "accuracy" and (options.set or "fused" in (options.ours or ())):
         raise ValueError("the accuracy mode takes neither --set nor --ours fused")
+    chosen = options.set or options.heads or options.lengths or options.ours
+    chosen = chosen or (options.peers, options.head_size, options.gates) != (None, "128", ["mixed"])
+    if options.mode == "compilers" and chosen:
+        raise ValueError("the compilers mode takes only --repeats and --device")
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     options.device = torch.device(options.device or default_device)
     sizes = parse_head_sizes(options.head_size)
