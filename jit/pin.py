@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "f3bf896de25223adbd75b99af4f09bdbbec69ec92635600784e3b5aef55c440f"
+MANIFEST_SHA256 = "474f646dde9bab9be1c0d80c1460dc4f49a97f9a3eed902f9a505f247d63a2b5"

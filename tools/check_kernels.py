@@ -2,8 +2,9 @@
 """Compiles the payload's CUDA modules, and fails on spills or serialised wgmma.
 
 Either costs much of a kernel's speed while the results stay right, so no test would notice.
-Needs nvcc or NVRTC, but no GPU. It takes every variant for sm_90a, and for each other architecture
-one variant of each module, in rotation.
+It compiles with the compiler that a call would use and with NVRTC 13.0, which torch's wheels bring,
+and needs no GPU. It takes every variant for sm_90a, and for each other architecture one variant of
+each module, in rotation.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +20,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from flashinfer_like.jit import BuildError, PayloadIntegrityError, compiler, manifest, toolchain
+from toolkits import find_nvrtc
 
 _KERNEL = re.compile(r"Compiling entry function '(\w+)'.*?Used (\d+) registers", re.DOTALL)
 _FRAME = re.compile(
@@ -52,12 +55,16 @@ def read_log(log: str) -> Report:
     return Report(kernels, faults + _SLOWDOWN.findall(log))
 
 
-def check(sources: manifest.Sources) -> Report:
-    """Compiles as the loader would, bypassing the cache."""
+def check(sources: manifest.Sources, tools: toolchain.Toolchain | None = None) -> Report:
+    """Compiles as the loader would, bypassing the cache. By default, with its compilers too."""
     try:
-        return read_log(compiler.compile_module(sources, toolchain.find(sources.arch)).log)
+        return read_log(compiler.compile_module(sources, tools or toolchain.find(sources.arch)).log)
     except BuildError as error:
         return Report([], [f"{error}\n{error.log}"])
+
+
+def without_launcher(sources: manifest.Sources) -> manifest.Sources:
+    return replace(sources, files={**sources.files, sources.host_entry: b""})
 
 
 def select(payload: manifest.Payload, everything: bool) -> list[manifest.Sources]:
@@ -72,29 +79,37 @@ def select(payload: manifest.Payload, everything: bool) -> list[manifest.Sources
             for variant in variants if everything else [variants[turn % len(variants)]]:
                 sources = payload.sources(module, variant, arch)
                 # The launcher is the same for every architecture.
-                chosen.append(replace(sources, files={**sources.files, sources.host_entry: b""}))
+                chosen.append(without_launcher(sources))
     return chosen
 
 
-def main() -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true", help="every variant for every architecture")
     parser.add_argument("--module", default="", help="only the modules whose name contains this")
-    options = parser.parse_args()
+    parser.add_argument("--only", choices=("default", "nvrtc"), help="only one of the compilers")
+    options = parser.parse_args(argv)
     try:
         payload = manifest.verify()
-    except PayloadIntegrityError as error:
+        nvrtc = None if options.only == "default" else find_nvrtc((13, 0))
+    except (PayloadIntegrityError, BuildError) as error:
         sys.exit(str(error))
     targets = [found for found in select(payload, options.all) if options.module in found.module]
     if not targets:
         sys.exit("The payload has no CUDA module to check.")
+    work: list[tuple[manifest.Sources, toolchain.Toolchain | None]] = []
+    if options.only != "nvrtc":
+        work += [(sources, None) for sources in targets]
+    if nvrtc:
+        work += [(without_launcher(sources), nvrtc) for sources in targets]
     failed = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for sources, report in zip(targets, pool.map(check, targets), strict=True):
+        reports = pool.map(lambda job: check(*job), work)
+        for (sources, tools), report in zip(work, reports, strict=True):
             lines = [*report.kernels, *(f"FAULT: {fault}" for fault in report.faults)]
-            print(sources.label, *lines, sep="\n  ", flush=True)
+            print(sources.label + ", by NVRTC 13.0" * bool(tools), *lines, sep="\n  ", flush=True)
             failed += bool(report.faults)
-    print(f"{failed} of {len(targets)} variants failed.")
+    print(f"{failed} of {len(work)} builds failed.")
     return 1 if failed else 0
 
 
