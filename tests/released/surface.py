@@ -93,7 +93,7 @@ def _describe_class(name, cls):
     ):
         surface |= _describe_parameters(name, cls)
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    foreign = [base for base in cls.__mro__ if not base.__module__.startswith("flashinfer_like")]
+    foreign = [x for x in cls.__mro__[1:] if not x.__module__.startswith("flashinfer_like")]
     for member in sorted({*dir(cls), *(field.name for field in fields)}):
         value = getattr(cls, member, None)
         if member.startswith("_") or any(hasattr(base, member) for base in foreign):
