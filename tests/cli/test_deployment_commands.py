@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from flashinfer_like import runtime
+from flashinfer_like._core import runtime
 from flashinfer_like.cli import main
 from flashinfer_like.cli.build import list_builds
 from flashinfer_like.dispatch import Device, limits

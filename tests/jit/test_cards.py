@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from flashinfer_like import runtime
+from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
 from flashinfer_like.dispatch.attention import AttentionShape, plan_attention
 from flashinfer_like.dispatch.gdn.decode import DecodeShape, plan_decode
@@ -33,8 +33,7 @@ def test_a_card_gets_the_portable_kernel(monkeypatch, capability, planned, targe
     major, minor = capability
     card = SimpleNamespace(name="card", major=major, minor=minor, multi_processor_count=16)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    # Past the memo, which must not keep a made-up card.
-    device = runtime._describe_accelerator.__wrapped__(torch.device("cuda:0"))
+    device = runtime.describe(torch.device("cuda:0"))
     plan = plan_prefill(SHAPE, device)
     assert plan.module == "gdn_prefill_portable"
     assert plan == plan_prefill(SHAPE, device._replace(arch=planned))
