@@ -58,10 +58,12 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
     steps = {"launcher.so": (toolchain.host, [sources.host_entry, include, *host_flags(sources)])}
     if sources.device_entry is not None and toolchain.device is not None:
         flags = [sources.device_entry, *device_flags(sources)]
-        # This works on several kernels at once. In nvcc's first half it would change the code.
+        # These work on several kernels at once. The second changes the code: nvcc then serialises,
+        # and NVRTC spills for sm_100a.
         if (toolchain.cuda_release or (0, 0)) >= (13, 0):
             flags.append("-Xptxas=--split-compile=4")
-            flags += ["--split-compile=4"] * toolchain.device.identity.startswith("NVRTC")
+            if toolchain.device.identity.startswith("NVRTC") and sources.arch == "sm_90a":
+                flags.append("--split-compile=4")
         steps["device.cubin"] = (toolchain.device, flags)
     try:
         with tempfile.TemporaryDirectory(prefix="flashinfer-like-") as name:
