@@ -73,7 +73,8 @@ def test_check_mode_names_bad_contents(target, rule, monkeypatch):
 def test_flashinfers_conventions(target):
     problem = target.problem(lengths=[9])
     untouched = oracle.bits(problem["output_state"]).clone()
-    assert target.call(problem | {"output_final_state": False}) is problem["output"]
+    with pytest.warns(UserWarning, match="output_final_state"):
+        assert target.call(problem | {"output_final_state": False}) is problem["output"]
     assert torch.equal(oracle.bits(problem["output_state"]), untouched)
     wide = {name: problem[name].float() * (1 + 2**-12) for name in ("beta", "w")}
     oracle.assert_same_bits(target.results(problem | wide), target.results(problem))
