@@ -18,6 +18,7 @@ _DISK_FULL = ("No space left on device", "Disk quota exceeded")
 _KILLED = ("Killed signal", "died due to signal 9")  # How g++ and nvcc report a killed child.
 _UNKNOWN_ARCH = ("Unsupported gpu architecture", "invalid value for --gpu-architecture")
 _FREE_SPACE = "Free some space, or point TMPDIR at a writable folder that has some."
+CUBIN_SEPARATOR = b"<the next kernel's cubin>"  # as in payload/host/launch.h
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
             flags.append("-Xptxas=--split-compile=4")
             if toolchain.device.identity.startswith("NVRTC") and sources.arch == "sm_90a":
                 flags.append("--split-compile=4")
-        steps["device.cubin"] = (toolchain.device, flags)
+        # A source that can leave out all of its kernels but one has them compiled side by side.
+        parts = re.findall(rb"ONLY_KERNEL == (\d+)", sources.files[sources.device_entry])
+        for index in range(len(parts) or 1):
+            only = [f"-DONLY_KERNEL={index}"] if parts else []
+            steps[f"device{index or ''}.cubin"] = (toolchain.device, [*flags, *only])
     try:
         with tempfile.TemporaryDirectory(prefix="flashinfer-like-") as name:
             folder = Path(name)
@@ -78,7 +83,8 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
             built = {output: _read_output(folder / output, log) for output in steps}
     except OSError as error:
         raise BuildError(f"Cannot build {sources.label}: {error}", _FREE_SPACE) from error
-    return Binaries(built["launcher.so"], built.get("device.cubin"), log)
+    library = built.pop("launcher.so")
+    return Binaries(library, CUBIN_SEPARATOR.join(built.values()) or None, log)
 
 
 def _run(tool: Compiler, arguments: list[str], folder: Path, label: str) -> str:

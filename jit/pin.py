@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "474f646dde9bab9be1c0d80c1460dc4f49a97f9a3eed902f9a505f247d63a2b5"
+MANIFEST_SHA256 = "edc30fea88d227d585d283b60f97fa9fffb2a784d83487ede78d52a6d57f8f71"

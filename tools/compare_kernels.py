@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from flashinfer_like.jit import BuildError, loader, manifest  # noqa: E402
+from flashinfer_like.jit import BuildError, compiler, loader, manifest  # noqa: E402
 
 IDENTICAL, MOVED = "identical", "identical but for the offsets of its parameters"
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;\s*/\* (0x\w+) \*/\s*/\* (0x\w+) \*/")
@@ -85,10 +85,13 @@ def build(payload: manifest.Payload, target: tuple[str, str, str]) -> dict[str, 
         return {}
     sources = payload.sources(*target)
     entry = loader.ensure_built(replace(sources, files={**sources.files, sources.host_entry: b""}))
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        Path(file.name).write_bytes(entry.cubin or b"")
-        command = ["cuobjdump", "-sass", "-res-usage", file.name]
-        return read_listing(subprocess.check_output(command, text=True))
+    kernels = {}
+    for cubin in (entry.cubin or b"").split(compiler.CUBIN_SEPARATOR):
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            Path(file.name).write_bytes(cubin)
+            command = ["cuobjdump", "-sass", "-res-usage", file.name]
+            kernels |= read_listing(subprocess.check_output(command, text=True))
+    return kernels
 
 
 def main() -> int:

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <string_view>
+#include <vector>
 
 #include "host/driver_api.h"
 
@@ -58,7 +60,7 @@ struct Kernel {
   uint32_t shared_bytes;  // the most that a launch uses
 };
 
-// A cubin, loaded on each device when that device first needs it.
+// A module's kernels, loaded on each device when that device first needs it.
 template <int kKernels>
 class Program {
   struct Loaded {
@@ -72,7 +74,10 @@ class Program {
     ffi::current_context = context_of_current_stream;
   }
 
-  void attach(const void* image) { image_ = image; }
+  // One cubin, or one for each kernel with jit/compiler.py's separator between them.
+  void attach(const void* image, size_t bytes) {
+    image_ = {static_cast<const char*>(image), bytes};
+  }
 
   // Makes a device current for as long as it lives.
   class Scope {
@@ -127,14 +132,23 @@ class Program {
     const CurrentContext current(loaded.device, primary);
     // The driver may put off the real loading until any of these calls.
     const char* const action = "load the kernels (is the CUDA toolkit newer than the driver?)";
-    if (!library_) {
-      check(driver().library_load_data(&library_, image_, nullptr, nullptr, 0, nullptr, nullptr, 0),
+    while (!image_.empty()) {
+      constexpr std::string_view kSeparator = "<the next kernel's cubin>";
+      const size_t bytes = std::min(image_.find(kSeparator), image_.size());
+      // An aligned copy that is never freed, since the driver may read it at any time.
+      const void* cubin = std::memcpy(new char[bytes], image_.data(), bytes);
+      Library library;
+      check(driver().library_load_data(&library, cubin, nullptr, nullptr, 0, nullptr, nullptr, 0),
             action);
+      libraries_.push_back(library);
+      image_.remove_prefix(std::min(bytes + kSeparator.size(), image_.size()));
     }
+    ffi::require(!libraries_.empty(), "no cubin was attached");
     for (int i = 0; i < kKernels; ++i) {
       Function& function = loaded.functions[i];
+      const Library library = libraries_[std::min<size_t>(i, libraries_.size() - 1)];
       void* resident;
-      check(driver().library_get_function(&function, library_, kernels_[i].name), action);
+      check(driver().library_get_function(&function, library, kernels_[i].name), action);
       check(driver().function_load(&resident, function), action);
       const int bytes = std::min<int>(kernels_[i].shared_bytes, most_shared_bytes);
       check(driver().function_set_attribute(kMaxDynamicSharedBytes, bytes, function, loaded.device),
@@ -145,8 +159,8 @@ class Program {
   }
 
   const Kernel* kernels_;
-  const void* image_ = nullptr;
-  Library library_ = nullptr;
+  std::string_view image_;
+  std::vector<Library> libraries_;
   std::mutex mutex_;
   Loaded loaded_[kMaxDevices];
 };

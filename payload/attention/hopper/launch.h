@@ -17,7 +17,7 @@ constexpr cuda::Kernel kKernels[] = {
 
 static cuda::Program<2> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 static void launch(const Args& args, DLDevice device) {
   Parameters parameters;

@@ -21,7 +21,7 @@ constexpr cuda::Kernel kKernels[kKernelCount] = {
 
 static cuda::Program<kKernelCount> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 static void launch(const Args& args, DLDevice device) {
   const DType dtype = args.q.dtype;

@@ -20,7 +20,7 @@ constexpr int kKernelPasses[kKernelCount] = {1, 2, kNarrowPasses, kStridedPasses
 
 static cuda::Program<kKernelCount> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 inline void check(const Args& args) {
   using ffi::require;

@@ -24,7 +24,7 @@ constexpr int kElementBytes = ffi::info(variant::kDType).bits / 8;
 
 static cuda::Program<kKernelCount> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 constexpr int32_t covering(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }
 

@@ -11,7 +11,7 @@ constexpr cuda::Kernel kKernels[] = {{"kda_steps", 32 * kWarps, 227 * 1024}};
 
 static cuda::Program<1> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 inline Problem checked_problem(const Args& args) {
   using ffi::require;

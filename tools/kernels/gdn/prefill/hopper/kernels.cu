@@ -111,10 +111,15 @@ DEVICE void run_chunks(const Parameters& parameters) {
 
 }  // namespace gdn
 
+// Compiled apart, they take a third less time. The numbers are those of launch.h.
+#if !defined(ONLY_KERNEL) || ONLY_KERNEL == 0
 KERNEL(gdn::kThreads, 1) gdn_prefill_chunks(GRID_CONSTANT gdn::Parameters parameters) {
   gdn::run_chunks<gdn::Variant<false>>(parameters);
 }
+#endif
 
+#if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_prefill_direct(GRID_CONSTANT gdn::Parameters parameters) {
   gdn::run_chunks<gdn::Variant<true>>(parameters);
 }
+#endif

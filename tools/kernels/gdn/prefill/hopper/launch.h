@@ -17,7 +17,7 @@ constexpr cuda::Kernel kKernels[] = {
 
 static cuda::Program<2> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 inline bool moves_in_pairs(const Tensor<4>& pool) {
   return !pool.present || HAS_PAIRS(pool.data, ffi::info(pool.dtype).bits / 8, pool.stride[3],

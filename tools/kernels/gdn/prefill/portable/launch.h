@@ -16,7 +16,7 @@ constexpr cuda::Kernel kKernels[] = {
 
 static cuda::Program<2> program(kKernels);
 
-static void attach(const void* cubin, size_t) { program.attach(cubin); }
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 // The deepest rings that fit.
 inline SharedLayout lay_out(const Args& args, int state_warps) {
