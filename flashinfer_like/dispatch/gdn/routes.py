@@ -60,10 +60,14 @@ class Team:
 
     def __init__(self, route: Route, group: int, split: bool) -> None:
         self.route, self.split, places = route, split, route.sms >> split
-        self.heads = next(
+        # Where memory sets the pace, it is quicker to read all heads of a token together.
+        transfer = CHUNK * route.token_bytes / route.heads * places / route.tuning.bytes_per_us
+        wide = route.whole_jobs and not route.cp and transfer > 1.15 * route.tuning.output_chunk
+        self.heads = max(
             size
-            for size in range(max(min(route.tuning.team_heads, places), 1), 0, -1)
+            for size in range(1, max(places, 1) + 1)
             if route.heads % size == 0 and (size % group == 0 or group % size == 0)
+            if size <= route.tuning.team_heads or (wide and places % size < places / 25)
         )
         self.count, self.jobs = places // self.heads, route.heads // self.heads  # for a sequence
         self.load = self.jobs / self.count
