@@ -82,7 +82,7 @@ def chunk_gated_delta_rule(
         _cp_chunk_len: Cut at exactly the multiples of this multiple of 64.
         backend: "auto", or its synonyms "flashinfer" and "cake_gdn". "portable" forces the CUDA
             kernel that serves every card and head size.
-        max_seqlen: A hint for choosing the route. A wrong one costs only time.
+        max_seqlen: A hint for choosing the route. A wrong or missing one costs only time.
         gate_domain: "linear" if g is alpha, "log" if it is log(alpha).
         use_gate_in_kernel: g is raw, and log(alpha) = -exp(A_log) * softplus(g + dt_bias).
         A_log, dt_bias: [H], for raw gates.

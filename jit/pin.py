@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "edc30fea88d227d585d283b60f97fa9fffb2a784d83487ede78d52a6d57f8f71"
+MANIFEST_SHA256 = "9c6b8c708ea861c04790c8d3dfd3bbff4845d1ed5b05cd1ade4b4c2532e523b2"

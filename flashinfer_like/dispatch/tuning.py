@@ -24,6 +24,7 @@ class PrefillTuning:
     bytes_per_us: float  # device memory
     shortest_part: int  # the fewest chunks on either side of a hand-over
     team_heads: int  # the most heads that walk a sequence side by side
+    chunks_to_choose: int = 20  # from which a call with no hint leaves its plan to the device
 
 
 # Fitted to a sweep of the choices on an H200. The H100 has the same SMs and slower memory.

@@ -60,6 +60,8 @@ struct Args {
   int64_t job_cost;
   int64_t output_cost;
   int64_t summary_cost;
+  bool device_chooses;
+  int64_t bytes_per_us;
 };
 
 }  // namespace gdn

@@ -12,7 +12,7 @@
 namespace gdn {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 37);
+  ffi::Unpacker unpack(values, count, 39);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -104,6 +104,8 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.job_cost = unpack.integer("job_cost");
   args.output_cost = unpack.integer("output_cost");
   args.summary_cost = unpack.integer("summary_cost");
+  args.device_chooses = unpack.boolean("device_chooses");
+  args.bytes_per_us = unpack.integer("bytes_per_us");
   args.tokens = tokens.size;
   args.q_heads = q_heads.size;
   args.key_dim = key_dim.size;

@@ -54,8 +54,8 @@ class Pattern {
             torch().dlpack_dtype(known.dtype),      known.shape, known.strides};
   }
 
-  // `values` are the handles, and the first tensor, from which tvm-ffi finds the caller's stream and
-  // allocator. If they would pass the same checks, their addresses have been stored.
+  // `values` are the handles, and the first tensor, from which tvm-ffi finds the caller's stream
+  // and allocator. If they would pass the same checks, their addresses have been stored.
   bool matches(const TVMFFIAny* values, int32_t count, int64_t* addresses) const {
     if (count != size() + 1) return false;
     TorchTensor tensors[kMostTensors];

@@ -109,6 +109,7 @@ DEVICE float fresh_copy(float x) {
 }
 
 DEVICE float magnitude(float x) { return fabsf(x); }
+DEVICE float floor(float x) { return floorf(x); }
 
 // If one is NaN, these give the other.
 DEVICE float maximum(float a, float b) { return fmaxf(a, b); }

@@ -50,9 +50,9 @@ inline uint64_t fresh_token() {
 }
 
 template <class Args>
-void check_chunk_cost(const Args& args, int64_t cost) {
-  ffi::require(args.job_cost >= 0 && cost > 0 && std::max(args.job_cost, cost) <= 1 << 10 &&
-                   (args.job_cost + cost) * most_chunks(args) <= 31 << 25,
+void check_chunk_cost(const Args& args, int64_t job_cost, int64_t cost) {
+  ffi::require(job_cost >= 0 && cost > 0 && std::max(job_cost, cost) <= 1 << 10 &&
+                   (job_cost + cost) * most_chunks(args) <= 31 << 25,
                "the plan's costs are out of range");
 }
 
@@ -68,12 +68,12 @@ LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_lay
               args.blocks <= 1 << 16 && args.blocks % team_size == 0,
           "the plan's teams do not fit the heads and blocks");
   require(args.shortest_part >= 0, "the plan's shortest part is negative");
-  check_chunk_cost(args, args.output_cost);
+  check_chunk_cost(args, args.job_cost, args.output_cost);
   if constexpr (Traits::kCuts) {
     require(args.segment_chunks >= 0 && args.segment_chunks <= 1 << 25 && args.rounds >= 1 &&
                 args.rounds <= (args.segment_chunks > 0 ? 3 : 1),
             "the plan's segments and rounds disagree");
-    check_chunk_cost(args, args.summary_cost);
+    check_chunk_cost(args, args.job_cost, args.summary_cost);
     cut_states = most_cuts(args.tokens, args.sequences, args.segment_chunks) * args.heads;
   }
 

@@ -46,11 +46,12 @@ struct ChunkPlanner {
   const LaunchPlan& plan;
   const Sequence& sequence;
   const JobPart& part;
-  uint32_t head = own_head();
+  uint32_t head = own_head(args, plan, part);
   int64_t read_slot = load_integer_or(args.state_indices, sequence.index, sequence.index);
   StatePlace source = find_source(), sink = find_sink();
 
-  DEVICE uint32_t own_head() const {
+  DEVICE static uint32_t own_head(const typename Traits::Args& args, const LaunchPlan& plan,
+                                  const JobPart& part) {
     if constexpr (Traits::kHeadTeams) {
       const uint32_t block = ptx::block_index();
       const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;

@@ -40,4 +40,22 @@ struct LaunchPlan {
   int32_t first_transition;
 };
 
+// What a job takes beside its chunks, a chunk with outputs, and a chunk of M or N.
+struct JobTimes {
+  float job, output, summary;
+  float teams;  // for each group of heads
+};
+
+// What the device needs to choose a plan of its own: see choice.cuh. Times are in microseconds.
+struct Alternatives {
+  // The plan's fields that differ with V split.
+  int32_t split_teams, split_job_cost, split_summary_cost;
+  Divisor by_split_team_size;
+
+  JobTimes whole, split;
+  float hand_over, cp_rounds, fix_up_step;
+  float chunk_transfer, state_transfer;  // of all heads, through device memory
+  float slice_waves;                     // a sequence's slices of 16 rows, over the blocks
+};
+
 }  // namespace scheduler

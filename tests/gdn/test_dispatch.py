@@ -147,12 +147,16 @@ def assert_search_is_exhaustive(call, device, *route):
     routes = [kernel.Route(call, device, cp) for cp in (False, True)]
 
     def estimate(choice):
-        _, split, segment, lead, hands_over = choice
+        _, split, segment, lead, hands_over, _ = choice
         team = routes[segment > 0].teams[split]
         return cost.Batch(call, team.route).estimate(team, segment, lead, hands_over)
 
     exhaustive = device._replace(pick=lambda listed: min(listed, key=estimate))
-    assert plan_prefill(call, device, *route) == plan_prefill(call, exhaustive, *route), call
+    plan = plan_prefill(call, device, *route)
+    if getattr(plan.launch_args, "device_chooses", False):  # Then the host has not searched.
+        assert call.max_seqlen == call.tokens and call.sequences > 1
+    else:
+        assert plan == plan_prefill(call, exhaustive, *route), call
 
 
 @st.composite
@@ -225,3 +229,12 @@ def test_shapes_and_plans_behave_as_dataclasses():
     assert {plan, pickle.loads(pickle.dumps(plan)), dataclasses.replace(plan)} == {plan}
     with pytest.raises(TypeError, match=r"DecodePlan.*launch_args"):
         DecodePlan("module", "bf16")
+
+
+@pytest.mark.parametrize(
+    ("card", "heads", "team"),
+    [("H100", (32, 32), 32), ("H100", (30, 30), 10), ("H100", (16, 32), 4), ("H200", (32, 32), 4)],
+)
+def test_teams_are_wide_only_where_memory_sets_the_pace(card, heads, team):
+    call = shape(8192 * 16, 16, heads, max_seqlen=8192)
+    assert plan_prefill(call, H100._replace(card=card)).launch_args.team_heads == team

@@ -34,7 +34,7 @@ _SAMPLES = 20_000
 
 def _gdn(inputs: Inputs, shape: Shape, fused: bool = False, **options: Any) -> Call:
     arguments = inputs.arguments(shape, fused=fused)
-    return functools.partial(chunk_gated_delta_rule, **arguments, **options)
+    return functools.partial(chunk_gated_delta_rule, **arguments | options)
 
 
 def _decode(inputs: Inputs, shape: Shape) -> Call:
@@ -88,6 +88,7 @@ CASES = (
     Case("GDN, direct, fused", "16/32", "2048x4", functools.partial(_plain, fused=True)),
     Case("GDN, V split", "16/32", "4096", _plain),
     Case("GDN, CP", "2/8", "16384", functools.partial(_gdn, use_cp=True)),
+    Case("GDN, no hint", "16/32", "6144+2048", functools.partial(_gdn, max_seqlen=None)),
     Case("GDN, many jobs", "16/32", "2048x16", _plain),
     Case("GDN, short jobs, fused", "16/32", "200x40", functools.partial(_plain, fused=True)),
     Case("GDN, portable", "16/32", "2048x4", functools.partial(_gdn, backend="portable")),

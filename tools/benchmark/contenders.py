@@ -43,6 +43,9 @@ OURS = {
     "auto": Contender("ours", binder(_prefill)),
     "plain": Contender("ours_plain", binder(_prefill, use_cp=False)),
     "cp": Contender("ours_cp", binder(_prefill, use_cp=True)),
+    "no-hint": Contender(
+        "ours_no_hint", lambda given: binder(_prefill)(given | {"max_seqlen": None})
+    ),
     "fused": Contender("ours_fused", binder(_prefill), fused=True),
     "portable": Contender("ours_portable", binder(_portable)),
     "portable-plain": Contender("ours_portable_plain", binder(_portable, use_cp=False)),

@@ -26,6 +26,10 @@ def _fused_over_unfused(result: Result) -> float | None:
     return ratio(result.ours.get("ours_fused"), result.ours.get("ours"))
 
 
+def _unhinted_over_hinted(result: Result) -> float | None:
+    return ratio(result.ours.get("ours_no_hint"), result.ours.get("ours"))
+
+
 def _portable_speedup(result: Result) -> float | None:
     return ratio(result.best_peer, result.ours.get("ours_portable"))
 
@@ -37,6 +41,7 @@ _RATIOS: list[tuple[str, Callable[[Result], float | None], Callable[..., tuple[f
     ("Time over the floor", lambda result: ratio(result.ours.get("ours"), result.floor), max),
     ("Time of auto over the better forced route", _auto_over_forced, max),
     ("Time with the fused options over without", _fused_over_unfused, max),
+    ("Time without max_seqlen over with", _unhinted_over_hinted, max),
 ]
 
 

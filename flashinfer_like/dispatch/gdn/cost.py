@@ -46,7 +46,7 @@ class Batch:
         self.bytes = tokens * route.token_bytes + states * shape.state_bytes
         self.transfer = self.bytes / route.tuning.bytes_per_us
         # Equal lengths show how the jobs will fall, so further choices can save the hand-overs.
-        self.equal = route.whole_jobs and 0 < tokens == shape.sequences * shape.max_seqlen
+        self.equal = route.hopper and 0 < tokens == shape.sequences * shape.max_seqlen
 
     def estimate(self, team: Team, segment: int, most_lead: int, hands_over: bool) -> float:
         """The time for the `Choice` with these fields."""

@@ -29,24 +29,27 @@ class LaunchArgs(NamedTuple):
     job_cost: int
     output_cost: int
     summary_cost: int
+    device_chooses: bool  # the V split, and longer segments or none
+    bytes_per_us: int  # of device memory, for that choice
 
 
 class Route(routes.Route):
     """Either route is one launch."""
 
-    whole_jobs = True
+    hopper = True
 
     def __init__(self, shape: PrefillShape, device: Device, cp: bool) -> None:
         super().__init__(shape, cp, device.processors, device.tuning.prefill, _MOST_CUT_STATES)
 
     def build(self, shape: PrefillShape, choice: routes.Choice, even_segments: bool) -> PrefillPlan:
-        heads, split, segment, lead, _ = choice
+        heads, split, segment, lead, _, is_open = choice
         cuts, blocks, shortest, weights = self.sharing(shape, choice)
         rows = 16 if split else cost.fix_up_rows(shape, self)
         given = 1 + self.cp, blocks, heads, split, segment, even_segments, lead, rows, shortest
         workspace = 2 * cuts * self.heads * _STATE_BYTES + self.cp * 8 * (_COUNTERS + blocks)
         workspace += shortest and blocks * (_STATE_BYTES + _FLAG_BYTES)
-        stages, arguments = _stages(self.cp, blocks), LaunchArgs._make(given + weights)
+        last = is_open, round(self.tuning.bytes_per_us)
+        stages, arguments = _stages(self.cp, blocks), LaunchArgs._make(given + weights + last)
         return PrefillPlan(MODULE, shape.dtype, self.name, stages, workspace, arguments)
 
 

@@ -73,7 +73,7 @@ class Route(routes.Route):
         return replace(figures, fix_up_row=figures.fix_up_row * max(width**2, 1), **times)  # type: ignore[arg-type]
 
     def build(self, shape: PrefillShape, choice: routes.Choice, even_segments: bool) -> PrefillPlan:
-        heads, split, segment, _, _ = choice
+        heads, split, segment, *_ = choice
         cuts, places, shortest, weights = self.sharing(shape, choice)
         rounds, blocks = 3 if self.cp else 1, places << self.halvings
         crews = min(shape.sequences, cuts // 2, self.most_crews) or 1

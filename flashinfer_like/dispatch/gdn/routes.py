@@ -17,12 +17,13 @@ class Choice(NamedTuple):
     segment_chunks: int  # longer sequences are cut; 0 on the plain route
     lead_chunks: int = 0  # by which a first segment is longer than the others
     hands_over: bool = True  # a job may be divided between two teams
+    is_open: bool = False  # the device may split V, and make the segments longer or drop them
 
 
 class Route(ABC):
     """A kernel's plain or CP route, for every batch with the heads and head sizes of `shape`."""
 
-    whole_jobs = False  # whether it has choices with no hand-overs
+    hopper = False  # Only that kernel has choices with no hand-overs, wide teams or open cuts.
 
     def __init__(
         self, shape: PrefillShape, cp: bool, sms: int, tuning: PrefillTuning, most_cut_states: int
@@ -46,7 +47,7 @@ class Route(ABC):
 
     def sharing(self, shape: PrefillShape, choice: Choice) -> tuple[int, int, int, tuple[int, ...]]:
         """The most cuts, the SMs at work, the shortest part of a job or 0, and the weights."""
-        heads, split, segment, _, hands_over = choice
+        heads, split, segment, _, hands_over, _ = choice
         cuts, teams = segment and most_cuts(shape, segment), self.sms // (heads << split)
         crowded = (shape.sequences + 2 * cuts) * self.heads > teams * heads
         shortest = self.tuning.shortest_part
@@ -62,7 +63,7 @@ class Team:
         self.route, self.split, places = route, split, route.sms >> split
         # Where memory sets the pace, it is quicker to read all heads of a token together.
         transfer = CHUNK * route.token_bytes / route.heads * places / route.tuning.bytes_per_us
-        wide = route.whole_jobs and not route.cp and transfer > 1.15 * route.tuning.output_chunk
+        wide = route.hopper and not route.cp and transfer > 1.15 * route.tuning.output_chunk
         self.heads = max(
             size
             for size in range(1, max(places, 1) + 1)

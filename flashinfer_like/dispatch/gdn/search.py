@@ -19,10 +19,12 @@ def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed
     """`routes` are those that the caller allows, and `fixed` is its segment's chunks, or 0."""
     forced = fixed or device.pick
     if device.winners and not forced and (tuned := winners.tuned_choice(shape, device)):
-        heads, split, segment, _, _ = tuned
+        heads, split, segment, *_ = tuned
         for route in routes:
             if route.cp == (segment > 0) and heads << split <= route.sms:
                 return Choice(heads, split, route.within_workspace(shape, segment))
+    if len(routes) > 1 and not forced and (left := _left_to_device(shape, routes[1])):
+        return left
     batch = Batch(shape, routes[0])
     found: list[_Entry] = []
     # Only a choice that may take less than the `bar` is kept, and each one kept may lower it.
@@ -43,9 +45,22 @@ def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed
     return _choice(min(found))
 
 
+def _left_to_device(shape: PrefillShape, route: Route) -> Choice | None:
+    """With no hint, several sequences may have any lengths, and only the device can see them."""
+    if shape.max_seqlen < shape.tokens or shape.sequences < 2 or not route.hopper:
+        return None
+    whole, split, chunks = route.teams[0], route.teams[-1], shape.tokens // CHUNK
+    # A short call would lose more by choosing, and by missing the direct kernel, than it can gain.
+    fewest = route.tuning.chunks_to_choose << (shape.sequences <= split.direct_sequences)
+    if chunks < fewest or 2 * whole.heads > route.sms:
+        return None
+    segment = route.within_workspace(shape, chunks // whole.most_segments + 1)
+    return Choice(whole.heads, False, segment, is_open=True)
+
+
 def _choice(entry: _Entry) -> Choice:
     _, whole, _, split, _, segment, lead, team = entry
-    return Choice._make((team.heads, split, segment, lead, not whole))
+    return Choice._make((team.heads, split, segment, lead, not whole, False))
 
 
 def _add_plain(found: list[_Entry], batch: Batch, team: Team, bar: float, margin: float) -> float:

@@ -4,9 +4,9 @@
 //   fits = match(*header, *handles, first);                      would_pass = fits(*handles, first)
 //
 // host/pattern.h describes the header, the handles and `first`. `numbers` are the arguments of the
-// module's `run` after its tensors, and are stored. Unless `scratch` is 0, the last tensor is a vector
-// of that length, which each repeat allocates anew. Under a torch that cannot be read this way,
-// `bind` and `match` return None.
+// module's `run` after its tensors, and are stored. Unless `scratch` is 0, the last tensor is a
+// vector of that length, which each repeat allocates anew. Under a torch that cannot be read this
+// way, `bind` and `match` return None.
 //
 // Both functions hold values only and never change, so they keep no tensor alive and need no lock.
 #pragma once

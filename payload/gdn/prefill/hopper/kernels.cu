@@ -23,15 +23,18 @@
 #include "gdn/prefill/hopper/recurrence.cuh"
 #include "generated/gdn_hopper_variant.h"
 #include "generated/gdn_hopper_variant_types.h"
+#include "scheduler/choice.cuh"
 
 namespace gdn {
 
 // A launch appears to prefetch the first 64 KB of a kernel's code, and fetching the rest on demand
 // adds some 4 us to a call. So the commonest sparse calls, by `is_direct` in launch.h, get a kernel
 // that leaves out all that they do not need.
-template <bool kIsDirect>
+//
+// The choosing kernel is the general one, with its plan in shared memory. That costs 1 to 2%.
+template <KernelIndex kKernel>
 struct Variant {
-  static constexpr bool kDirect = kIsDirect;
+  static constexpr bool kDirect = kKernel == kDirectKernel, kChooses = kKernel == kChoosingKernel;
   using Element = variant::Element;
   static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
@@ -54,22 +57,48 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
   ptx::prefetch_map(parameters.output);
 }
 
+// One warp chooses while the others copy the problem. False if the plan has no use for this block.
+DEVICE bool choose_plan(SharedStorage& shared, const Parameters& parameters) {
+  const Problem& given = parameters.problem;
+  auto& [args, gates, plan] = shared.chosen;
+  const int word = ptx::thread_index() - 32;
+  static_assert(sizeof(Problem) <= 8 * (kThreads - 32));
+  Chosen chosen{};
+  if (warp_index() == 0) {
+    chosen = Chooser<Traits>{given.args, parameters.alternatives}.choose();
+  } else if (word < static_cast<int>(sizeof(Problem) / 8)) {
+    reinterpret_cast<uint64_t*>(&shared.chosen)[word] =
+        reinterpret_cast<const uint64_t*>(&given)[word];
+  }
+  ptx::sync_block();
+  if (ptx::thread_index() == 0) {
+    adopt(chosen, parameters.alternatives, args, plan);
+    args.fix_up_rows = chosen.split_values || chosen.one_wave_of_slices ? 16 : 32;
+  }
+  ptx::sync_block();
+  return ptx::ballot(ptx::block_index() < plan.summarising_blocks + args.blocks);
+}
+
 template <class Config>
 DEVICE void run_chunks(const Parameters& parameters) {
   SharedStorage& shared = ptx::shared_memory<SharedStorage>();
-  const Problem& problem = parameters.problem;
+  const Problem& given = parameters.problem;
+  const Problem& problem = in_force<Config>(shared, given);
   const int group = warp_index() / 4, warp = warp_index() % 4;
   // The planner has much to do before it needs a barrier, so it does not wait for them here.
   auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
 
-  const bool split = problem.args.split_values;
-  const bool fixes_up =
-      !Config::kDirect && problem.args.segment_chunks > 0 && !summarises(problem.plan);
+  if constexpr (Config::kChooses) {
+    if (!choose_plan(shared, parameters)) return;
+  }
+  const bool split = uniform<Config>(problem.args.split_values);
+  const bool fixes_up = uniform<Config>(!Config::kDirect && problem.args.segment_chunks > 0 &&
+                                        !summarises(problem.plan));
   if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
     await_barriers();
     if (fixes_up) fix_up_states(shared, problem, group, warp);
-    Recurrence<Config>{shared, problem, group, warp}.run();
+    Recurrence<Config>{shared, given, group, warp}.run();
     if (!Config::kDirect && summarises(problem.plan)) return report_summarised(problem);
     const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
     if (group == 0 && (first > 0 || end < tokens)) {
@@ -80,11 +109,11 @@ DEVICE void run_chunks(const Parameters& parameters) {
     ptx::shrink_registers<kGramRegisters>();
     await_barriers();
     auto run = [&](bool l2norm) {
-      Gram<Config>{shared, problem.plan, warp, group == 1, split ? 2u : 1u, l2norm}.run();
+      Gram<Config>{shared, given.plan, warp, group == 1, split ? 2u : 1u, l2norm}.run();
     };
     // Even the code that a loop skips costs time, so the general kernel has a loop for each case.
-    if (Config::kDirect) run(problem.args.l2norm);
-    else if (problem.args.l2norm) run(true);
+    if (Config::kDirect) run(given.args.l2norm);
+    else if (given.args.l2norm) run(true);
     else run(false);
   } else {
     ptx::shrink_registers<kSupportRegisters>();
@@ -101,7 +130,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
       return run_inverter<Config>(shared, warp);
     }
     ptx::sync_threads(kPlannerAndLoader, 64);
-    const Loader<Config> loader{shared, parameters};
+    const Loader<Config> loader{shared, parameters, {split}};
     if (fixes_up) {
       if (ptx::elect_one()) loader.prefetch_first();
       await_free_tiles(problem.args);
@@ -112,15 +141,21 @@ DEVICE void run_chunks(const Parameters& parameters) {
 
 }  // namespace gdn
 
-// Compiled apart, they take a third less time. The numbers are those of launch.h.
+// Compiled apart, they take half the time. The numbers are those of KernelIndex.
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 0
 KERNEL(gdn::kThreads, 1) gdn_prefill_chunks(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant<false>>(parameters);
+  gdn::run_chunks<gdn::Variant<gdn::kGeneralKernel>>(parameters);
 }
 #endif
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_prefill_direct(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant<true>>(parameters);
+  gdn::run_chunks<gdn::Variant<gdn::kDirectKernel>>(parameters);
+}
+#endif
+
+#if !defined(ONLY_KERNEL) || ONLY_KERNEL == 2
+KERNEL(gdn::kThreads, 1) gdn_prefill_choosing(GRID_CONSTANT gdn::Parameters parameters) {
+  gdn::run_chunks<gdn::Variant<gdn::kChoosingKernel>>(parameters);
 }
 #endif

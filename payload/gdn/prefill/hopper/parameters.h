@@ -17,6 +17,8 @@ constexpr int kWorkspaceRow = kHeadDim + 8;
 constexpr int kWorkspaceElements = kHeadDim * kWorkspaceRow;
 constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
+enum KernelIndex { kGeneralKernel, kDirectKernel, kChoosingKernel };
+
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
 
@@ -34,6 +36,7 @@ struct Parameters {
   TensorMap initial_states, final_states;
   bool swaps_initial, swaps_final;  // whether those exist
   Problem problem;
+  Alternatives alternatives;  // for the choosing kernel
 };
 
 }  // namespace gdn

@@ -88,6 +88,7 @@ uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {
 
 inline float fresh_copy(float x) { return x; }
 inline float magnitude(float x) { return __builtin_fabsf(x); }
+inline float floor(float x) { return __builtin_floorf(x); }
 inline float maximum(float a, float b) { return a > b || b != b ? a : b; }
 inline float minimum(float a, float b) { return a < b || b != b ? a : b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }

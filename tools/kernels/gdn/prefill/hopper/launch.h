@@ -8,14 +8,13 @@
 
 namespace gdn {
 
-enum KernelIndex { kChunks, kDirect };
-
 constexpr cuda::Kernel kKernels[] = {
     {"gdn_prefill_chunks", kThreads, kSharedBytes},
     {"gdn_prefill_direct", kThreads, kSharedBytes},
+    {"gdn_prefill_choosing", kThreads, kSharedBytes},
 };
 
-static cuda::Program<2> program(kKernels);
+static cuda::Program<3> program(kKernels);
 
 static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
@@ -30,6 +29,34 @@ inline bool is_direct(const Problem& problem) {
          args.sequences * plan.head_groups <= plan.teams && args.checkpoint_every == 0 &&
          !args.prefix_lens.present && moves_in_pairs(args.initial_state) &&
          moves_in_pairs(args.output_state);
+}
+
+// The times are those of dispatch/tuning.py, fitted again to known lengths.
+inline Alternatives checked_alternatives(const Problem& problem) {
+  const auto& [args, gates, plan] = problem;
+  ffi::require(args.rounds == 2 && !args.split_values && args.even_segments &&
+                   args.lead_chunks == 0 && args.blocks >= 2 * args.team_heads,
+               "the device can choose only from a plan with even cuts and room for a V split");
+  const int32_t unit = args.output_cost;
+  Alternatives offer{plan.teams / 2, unit * 13 / 10, (3 * unit + 3) / 4,
+                     divisor(2 * plan.team_size)};
+  check_chunk_cost(args, offer.split_job_cost, unit);
+  const float groups = plan.head_groups;
+  offer.whole = {3.8f, 2.2f, 1.45f, plan.teams / groups};
+  offer.split = {2.65f, 1.47f, 1.155f, offer.split_teams / groups};
+  offer.hand_over = 9.2f;
+  offer.cp_rounds = 4.8f;
+  offer.fix_up_step = 0.72f;
+  const auto bytes_of = [](const Tensor<4>& pool) {
+    return pool.present * ffi::info(pool.dtype).bits / 8;
+  };
+  const float rate = args.bytes_per_us,
+              rows = args.q_heads + args.k_heads + args.v_heads + args.heads;
+  offer.chunk_transfer = rows * kChunk * kHeadDim * 2 / rate;
+  offer.state_transfer = args.heads * kStateElements *
+                         (bytes_of(args.initial_state) + bytes_of(args.output_state)) / rate;
+  offer.slice_waves = static_cast<float>(args.heads * kStateWarps) / args.blocks;
+  return offer;
 }
 
 static void launch(const Args& args, DLDevice device) {
@@ -49,9 +76,11 @@ static void launch(const Args& args, DLDevice device) {
       checked_plan<Traits>(args, {kWorkspaceRow, kWorkspaceElements, kStateWarps}, counters)};
   problem.plan.summarising_blocks = cp ? args.blocks : 0;
   problem.plan.most_lead = args.lead_chunks;
+  const bool chooses = args.device_chooses;
+  parameters.alternatives = chooses ? checked_alternatives(problem) : Alternatives{};
   if (!has_work(args)) return;
 
-  const cuda::Program<2>::Scope gpu(program, device);
+  const cuda::Program<3>::Scope gpu(program, device);
   auto encode = [&](TensorMap& map, Tensor<3> tensor, int64_t heads) {
     // An empty tensor may have no address, yet a map needs a valid one.
     const uintptr_t state = reinterpret_cast<uintptr_t>(args.output_state.data);
@@ -62,13 +91,14 @@ static void launch(const Args& args, DLDevice device) {
   encode(parameters.k, args.k, args.k_heads);
   encode(parameters.v, args.v, args.v_heads);
   encode(parameters.output, args.output, args.heads);
-  if (is_direct(problem)) return gpu.launch(kDirect, args.blocks, parameters, false);
+  if (is_direct(problem)) return gpu.launch(kDirectKernel, args.blocks, parameters, false);
 
   parameters.swaps_initial = cuda::encode_states(parameters.initial_states, args.initial_state,
                                                  args.initial_slots, args.heads);
   parameters.swaps_final = cuda::encode_states(parameters.final_states, args.output_state,
                                                args.output_slots, args.heads);
-  gpu.launch(kChunks, args.rounds * args.blocks, parameters, false);
+  gpu.launch(chooses ? kChoosingKernel : kGeneralKernel, args.rounds * args.blocks, parameters,
+             false);
 }
 
 }  // namespace gdn

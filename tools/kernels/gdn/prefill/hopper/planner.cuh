@@ -70,7 +70,9 @@ struct Planner {
     const Args& args = parameters.problem.args;
     const GateInputs& inputs = parameters.problem.gates;
     const LaunchPlan& plan = parameters.problem.plan;
-    ChunkPlanner<Traits> job{args, plan, sequence, part};
+    const Problem& chosen = in_force<Config>(shared, parameters.problem);
+    const uint32_t head = ChunkPlanner<Traits>::own_head(chosen.args, chosen.plan, part);
+    ChunkPlanner<Traits> job{args, chosen.plan, sequence, part, head};
     if (lane_index() == 0) shared.head_gates = find_head_gates(args, inputs, job.head);
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
@@ -89,8 +91,8 @@ struct Planner {
   }
 
   DEVICE void run() {
-    const Scheduler<Traits> work{parameters.problem.args, parameters.problem.plan,
-                                 shared.sequences};
+    const Problem& chosen = in_force<Config>(shared, parameters.problem);
+    const Scheduler<Traits> work{chosen.args, chosen.plan, shared.sequences};
     auto visit = [&](const Sequence& sequence, const JobPart& part) { plan_part(sequence, part); };
     int end_token;
     if constexpr (Config::kDirect) end_token = work.for_own_job(visit);

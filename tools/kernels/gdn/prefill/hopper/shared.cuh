@@ -70,6 +70,8 @@ struct SharedStorage {
   Ring<kFixUpStages> transitions_loaded;
   int32_t slice;
 
+  Problem chosen;  // by the choosing kernel
+
   using Keys = Tile[2];
   DEVICE Keys& k(uint32_t n) { return ptx::shared_element(keys, n % kKeyStages); }
   DEVICE Stage& stage(uint32_t n) { return ptx::shared_element(stages, n % kStages); }
@@ -98,6 +100,20 @@ struct SharedStorage {
     transitions_loaded.init(1);
   }
 };
+
+// For all that depends on the V split or the cuts. The rest is cheaper to read from `given`.
+template <class Config>
+DEVICE const Problem& in_force(const SharedStorage& shared, const Problem& given) {
+  if constexpr (Config::kChooses) return shared.chosen;
+  else return given;
+}
+
+// Lets the compiler keep a value from shared memory in a uniform register.
+template <class Config>
+DEVICE bool uniform(bool value) {
+  if constexpr (Config::kChooses) return ptx::ballot(value);
+  else return value;
+}
 
 static_assert(sizeof(SharedStorage) <= kSharedBytes);
 
