@@ -88,8 +88,8 @@ def test_no_shape_compiles_after_a_warm_up(device, tmp_path):
             print(error, file=sys.stderr)
     """
     messages = run(script, tmp_path)
-    # On the CPU one module serves both operations and every dtype.
-    assert messages.count("flashinfer_like: compiling") == (1 if device == "cpu" else 2)
+    assert messages.count("flashinfer_like: compiling") == 2  # prefill and decode
+    # On the CPU a module serves every dtype.
     assert ("forbids compiling" in messages) == (device == "cuda")
 
 
