@@ -39,12 +39,11 @@ def warmup(
         TypeError, ValueError: The device has no kernel for this dtype or head size.
         BuildError: A module is not in the cache and could not be compiled.
     """
-    for name, size in (("key_dim", key_dim), ("value_dim", value_dim)):
-        if size < 1:
+    sizes = {"key_dim": key_dim, "value_dim": value_dim, "attention_dim": attention_dim}
+    for name, size in sizes.items():
+        if size is not None and size < 1:
             raise ValueError(f"{name} is {size}; it must be at least 1")
     if attention_dim is not None:
-        if attention_dim < 1:
-            raise ValueError(f"attention_dim is {attention_dim}; it must be at least 1")
         token = torch.zeros(1, 1, attention_dim, dtype=dtype, device=device)
         varlen_attention(token, token, token, None)
     if residuals:

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "9c6b8c708ea861c04790c8d3dfd3bbff4845d1ed5b05cd1ade4b4c2532e523b2"
+MANIFEST_SHA256 = "fde8711b6a52f36184d7fbf4c23109cb9faaaa31f460065fb56db4a593ba2ab1"

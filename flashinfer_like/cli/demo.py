@@ -52,9 +52,7 @@ def run(options: argparse.Namespace) -> int:
 
     expected = reference.gated_delta_rule(**inputs)
     errors = [reference.relative_error(*pair) for pair in zip(results, expected, strict=True)]
-    print(
-        f"error      output {errors[0]:.1e}, final state {errors[1]:.1e} (relative L2 to float64)"
-    )
+    print("error      output {:.1e}, final state {:.1e} (relative L2 to float64)".format(*errors))
     if not all(error <= _TOLERANCE for error in errors):
         print(f"error: the result is wrong; the limit is {_TOLERANCE:.0e}", file=sys.stderr)
         return 1

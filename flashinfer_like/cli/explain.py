@@ -62,13 +62,10 @@ def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan) -> None:
     unit = "threads" if device.arch == "cpu" else "SMs"
     card = f" ({device.card})" if device.card else ""
     print(f"device     {device.arch}, {device.processors} {unit}{card}")
-    print(
-        f"batch      tokens {shape.tokens}, sequences {shape.sequences}, longest {shape.max_seqlen}"
-    )
-    print(
-        f"heads      q/k/v {shape.q_heads}/{shape.k_heads}/{shape.v_heads}, "
-        f"size {shape.key_dim}/{shape.value_dim}, {shape.dtype}"
-    )
+    counts = f"tokens {shape.tokens}, sequences {shape.sequences}"
+    print(f"batch      {counts}, longest {shape.max_seqlen}")
+    heads = f"{shape.q_heads}/{shape.k_heads}/{shape.v_heads}"
+    print(f"heads      q/k/v {heads}, size {shape.key_dim}/{shape.value_dim}, {shape.dtype}")
     print(f"route      {plan.route} ({plan.module}, variant {plan.variant})")
     width = max((len(stage.name) for stage in plan.stages), default=0)
     for stage in plan.stages:

@@ -57,7 +57,7 @@ class _Tiling:
         head = "kda_prefill_cuda", f"{dtype}_k{key_dim}", "plain", stages
         self.whole_jobs = PrefillPlan(*head, 0, arguments)
         # A state, and a flag for each 16 of its rows.
-        workspace = blocks * value_dim // 16 * (16 * key_dim * 4 + 8)
+        workspace = blocks * value_dim // 16 * (16 * key_dim * 4 + 8) + types.PLACE_BYTES
         arguments = arguments._replace(shortest_part=self.shortest)
         self.hand_overs = PrefillPlan(*head, workspace, arguments)
 

@@ -91,12 +91,10 @@ def plan_residuals(shape: ResidualsShape, device: Device) -> ResidualsPlan:
     # Few tokens are spread over the SMs.
     teams = max(min(choice.teams, divide_up(shape.tokens, device.processors)), 1)
     grid = device.processors * choice.blocks
-    shared_bytes = _shared_bytes(shape, choice, teams)
-    launch_args = LaunchArgs(
-        choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared_bytes
-    )
+    shared = _shared_bytes(shape, choice, teams)
+    args = LaunchArgs(choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared)
     workspace = min(grid * teams, shape.tokens) * sum_bytes
-    return ResidualsPlan("residuals_cuda", shape.dtype, workspace, launch_args)
+    return ResidualsPlan("residuals_cuda", shape.dtype, workspace, args)
 
 
 @lru_cache(maxsize=256)

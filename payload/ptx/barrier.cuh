@@ -43,12 +43,10 @@ DEVICE void wait(Barrier& barrier, uint32_t parity) {
   uint32_t done = 0;
   for (int tries = 0; !done; ++tries) {
     if (tries == 1 << 22) __trap();
-    asm volatile(
-        "{ .reg .pred p; " POLL_BARRIER("[%1], %2")
-        "  selp.u32 %0, 1, 0, p; }"
-        : "=r"(done)
-        : "r"(shared_address(&barrier)), "r"(parity)
-        : "memory");
+    asm volatile("{ .reg .pred p; " POLL_BARRIER("[%1], %2") "  selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(shared_address(&barrier)), "r"(parity)
+                 : "memory");
   }
 #else
   asm volatile(
@@ -70,6 +68,29 @@ DEVICE uint64_t add_release(uint64_t* counter, uint64_t amount) {
   asm volatile("atom.release.gpu.global.add.u64 %0, [%1], %2;"
                : "=l"(before)
                : "l"(counter), "l"(amount)
+               : "memory");
+  return before;
+}
+
+// Atomic, but with no order among other accesses. Those that return a value give the one before.
+DEVICE uint64_t add_relaxed(uint64_t* counter, uint64_t amount) {
+  uint64_t before;
+  asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(before)
+               : "l"(counter), "l"(amount)
+               : "memory");
+  return before;
+}
+
+DEVICE void raise_to(uint64_t* counter, uint64_t least) {
+  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(counter), "l"(least) : "memory");
+}
+
+DEVICE uint64_t replace_if(uint64_t* counter, uint64_t expected, uint64_t value) {
+  uint64_t before;
+  asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(before)
+               : "l"(counter), "l"(expected), "l"(value)
                : "memory");
   return before;
 }

@@ -45,12 +45,14 @@ template <class Traits>
 struct Scheduler {
   const typename Traits::Args& args;
   const LaunchPlan& plan;
-  Sequence (&batch)[32];  // in shared memory: registers are scarce
+  // In shared memory: registers are scarce.
+  const uint32_t& place;
+  Sequence (&batch)[32];
 
   DEVICE SequenceScan<Traits> scan() const {
     return {args, has_cuts<Traits>(args), plan.most_lead};
   }
-  DEVICE bool summarising() const { return Traits::kCuts && summarises(plan); }
+  DEVICE bool summarising() const { return Traits::kCuts && summarises(plan, place); }
   DEVICE bool holds_middle(int lane) const { return has_cuts<Traits>(args) && lane % 2 == 0; }
 
   DEVICE JobRun run_of(const Sequence& s, int lane) const {
@@ -122,7 +124,7 @@ struct Scheduler {
 
   // The first scan counts every job as short, to find what is long.
   DEVICE WorkRange own_range(int& last_offset) const {
-    const uint32_t teams = plan.teams, team = divide(own_block(plan), plan.by_team_size);
+    const uint32_t teams = plan.teams, team = divide(own_block(plan, place), plan.by_team_size);
     constexpr uint32_t kUnknown = ~0u;
 #pragma unroll 1
     for (uint32_t long_above = ptx::shuffle(kUnknown, 0);;) {
@@ -137,15 +139,15 @@ struct Scheduler {
       // The first blocks are spread over the card, and the last crowd into a corner of it.
       if (ptx::warp_sum(jobs) <= teams) return {0, true, team, team + 1};
 
-      // Shares run against the block order, so that a block waits only for one that was started
+      // Shares run against the order of places, so that a block waits only for one that was started
       // before it, and only for the first thing that one does.
-      const uint32_t place = teams - 1 - team, first_short = ptx::warp_sum(long_jobs);
-      if (place < first_short) return {long_above, true, place, place + 1};
+      const uint32_t share = teams - 1 - team, first_short = ptx::warp_sum(long_jobs);
+      if (share < first_short) return {long_above, true, share, share + 1};
       const uint32_t even = divide_up(ptx::warp_sum(short_cost), teams - first_short);
       const uint32_t length = greater(even, ptx::warp_max(longest));
       if (long_above != kUnknown || length == even) {
-        return {long_above, false, (place - first_short) * length,
-                (place - first_short + 1) * length};
+        return {long_above, false, (share - first_short) * length,
+                (share - first_short + 1) * length};
       }
       long_above = even;
     }
@@ -192,7 +194,7 @@ struct Scheduler {
     static_assert(!Traits::kCuts && !Traits::kCheckpoints);
     SequenceScan<Traits> sequences{args, 0};
     const Sequence all = sequences.next();
-    const uint32_t team = divide(ptx::block_index(), plan.by_team_size);
+    const uint32_t team = divide(place, plan.by_team_size);
     const int index = divide(team, plan.by_head_groups);
     const int chunks = ptx::shuffle(all.chunks, index % 32);
     if (index < args.sequences && chunks > 0) {

@@ -289,9 +289,13 @@ def test_extremes_pass_over_nan(probe):
     assert_same(actual, torch.stack([a.fmax(b), a.fmin(b), a.abs().fmin(b)], 1))
 
 
-def test_flags_order_blocks(probe):
+TOKEN = -(2**50)
+
+
+@pytest.mark.parametrize("dirt", [0, 2**63 - 1, TOKEN - 2**32 - 1, TOKEN, -5, -1])
+def test_flags_order_blocks_that_draw_their_places_from_a_dirty_counter(probe, dirt):
     numbers = torch.randint(1, 1000, (10,), dtype=torch.int32)
-    given = as_bytes(numbers, torch.zeros(10, dtype=torch.int64))
+    given = as_bytes(numbers, torch.tensor([0] * 10 + [dirt, TOKEN]))
     for _ in range(10):
         assert_same(probe("probe_flags", given, 10, blocks=10), numbers.cumsum(0))
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flashinfer_like.dispatch.gdn import cost, routes
-from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, Stage
+from flashinfer_like.dispatch.types import PLACE_BYTES, Device, PrefillPlan, PrefillShape, Stage
 
 MODULE = "gdn_prefill_hopper"
 _THREADS = 512
@@ -48,6 +48,7 @@ class Route(routes.Route):
         given = 1 + self.cp, blocks, heads, split, segment, even_segments, lead, rows, shortest
         workspace = 2 * cuts * self.heads * _STATE_BYTES + self.cp * 8 * (_COUNTERS + blocks)
         workspace += shortest and blocks * (_STATE_BYTES + _FLAG_BYTES)
+        workspace += workspace and PLACE_BYTES
         last = is_open, round(self.tuning.bytes_per_us)
         stages, arguments = _stages(self.cp, blocks), LaunchArgs._make(given + weights + last)
         return PrefillPlan(MODULE, shape.dtype, self.name, stages, workspace, arguments)

@@ -1,6 +1,7 @@
-// Runs a grid. Warps stand in one line and the first that can run does; now and then one is sent
-// to the front or the back. Most launches also hold one block, or one warp of each block, back
-// throughout, so that the others race as far ahead as the barriers allow.
+// Runs a grid, whose blocks start in any order. Warps stand in one line and the first that can run
+// does; now and then one is sent to the front or the back. Most launches also hold one block, or
+// one warp of each block, back throughout, so that the others race as far ahead as the barriers
+// allow.
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <signal.h>
@@ -34,7 +35,7 @@ struct Grid {
   const Kernel* kernel;
   const void* parameter;
   int blocks, threads, shared_bytes;
-  int started = 0;
+  std::vector<int> unstarted;
   std::vector<Warp*> line;
   int held_block = -1, held_warp = -1;
   bool deadlocked = false;
@@ -128,8 +129,8 @@ struct SignalCatcher {
 };
 
 uint8_t* map_guarded_window() {
-  void* all = mmap(nullptr, kWindowBytes + 2 * kGuardBytes, PROT_NONE,
-                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* all =
+      mmap(nullptr, kWindowBytes + 2 * kGuardBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   uint8_t* window = static_cast<uint8_t*>(all) + kGuardBytes;
   if (all == MAP_FAILED || mprotect(window, kWindowBytes, PROT_READ | PROT_WRITE))
     throw std::bad_alloc();
@@ -144,7 +145,9 @@ void start_block(Processor& processor) {
   processor.fenced_shared.assign(grid.shared_bytes, kPoison);
 
   Block& block = *(processor.block = std::make_unique<Block>());
-  block.index = grid.started++;
+  std::swap(grid.unstarted[random_below(grid.unstarted.size())], grid.unstarted.back());
+  block.index = grid.unstarted.back();
+  grid.unstarted.pop_back();
   block.shared = processor.window + (kWindowBytes - grid.shared_bytes) / 1024 * 1024;
   block.fenced_shared = processor.fenced_shared.data();
   block.shared_bytes = grid.shared_bytes;
@@ -176,7 +179,7 @@ void finish_warp(Warp& warp) {
   if (!is_poisoned(window, block.shared - window) || !is_poisoned(end, window + kWindowBytes - end))
     fail("the block wrote out of bounds, beside its shared memory");
   processor->block.reset();
-  if (grid.started < grid.blocks) start_block(*processor);
+  if (!grid.unstarted.empty()) start_block(*processor);
 }
 
 void reorder_line() {
@@ -217,6 +220,7 @@ Warp* next_warp() {
 }
 
 void run_grid() {
+  for (int index = 0; index < grid.blocks; ++index) grid.unstarted.push_back(index);
   const int hold = random_below(3);
   if (hold == 1) grid.held_block = random_below(grid.blocks);
   if (hold == 2) grid.held_warp = random_below(grid.threads / kLanes);

@@ -1,5 +1,6 @@
 // Small kernels that show what each primitive does. They run on the model and on the GPU.
 #include "probes/common.cuh"
+#include "scheduler/places.cuh"
 
 namespace probe {
 
@@ -100,7 +101,7 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   Rows<4, 17> rows(p);
   const int lane = ptx::thread_index();
   const uint32_t given[4] = {rows.get(), rows.get(), rows.get(), rows.get()};
-  const auto& own_row = reinterpret_cast<uint32_t(&)[4]>(shared().tiles[0][4 * lane]);
+  const auto& own_row = reinterpret_cast<uint32_t (&)[4]>(shared().tiles[0][4 * lane]);
   const uint32_t address = ptx::shared_address(shared().tiles) + lane * 5 % 32 * 16;
   uint32_t loaded[4];
 
@@ -122,8 +123,8 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
 KERNEL(32, 1) probe_copy_async(GRID_CONSTANT Params p) {
   Rows<4, 8> rows(p);
   const int lane = ptx::thread_index();
-  auto piece = [&](int tile, int of_lane) -> uint32_t(&)[4] {
-    return reinterpret_cast<uint32_t(&)[4]>(shared().tiles[tile][4 * of_lane]);
+  auto piece = [&](int tile, int of_lane) -> uint32_t (&)[4] {
+    return reinterpret_cast<uint32_t (&)[4]>(shared().tiles[tile][4 * of_lane]);
   };
   for (int tile = 0; tile < 2; ++tile) {
     ptx::copy_async(ptx::shared_address(piece(tile, lane)), rows.in, tile == 0 || lane % 2 == 0);
@@ -295,8 +296,11 @@ KERNEL(32, 1) probe_flags(GRID_CONSTANT Params p) {
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
   if (!ptx::elect_one()) return;
-  const int block = ptx::block_index();
   uint64_t* flags = reinterpret_cast<uint64_t*>(p.in + ptx::block_count());
+  scheduler::LaunchPlan plan{};
+  plan.place_counter = flags + ptx::block_count();
+  plan.token = plan.place_counter[1];
+  const int block = scheduler::draw_place(plan);
   if (block > 0) ptx::wait_acquire(&flags[block - 1], 7);
   p.out[block] = p.in[block] + (block > 0 ? p.out[block - 1] : 0);
   ptx::store_release(&flags[block], 7);

@@ -10,15 +10,15 @@ using namespace scheduler;
 // Rows [begin, end), shared among `threads` threads of every block of a round. The head size is an
 // argument so that it can be a constant.
 template <class Args>
-DEVICE void zero_rows(const Args& args, const LaunchPlan& plan, int begin, int end, int thread,
-                      int threads, int head_size) {
+DEVICE void zero_rows(const Args& args, int block, int begin, int end, int thread, int threads,
+                      int head_size) {
   struct alignas(16) Piece {
     uint32_t words[4];
   };
   const int per_head = head_size * 2 / sizeof(Piece);
   const Tensor<3>& output = args.output;
   const int pieces = args.heads * per_head;
-  for (int64_t row = begin + int64_t{own_block(plan)}; row < end; row += args.blocks) {
+  for (int64_t row = begin + int64_t{block}; row < end; row += args.blocks) {
     for (int piece = thread; piece < pieces; piece += threads) {
       uint16_t* head = static_cast<uint16_t*>(output.data) + row * output.stride[0] +
                        piece / per_head * output.stride[1];
@@ -31,8 +31,9 @@ DEVICE void zero_rows(const Args& args, const LaunchPlan& plan, int begin, int e
 template <class Traits>
 DEVICE void zero_padding(const Scheduler<Traits>& work, int end_token) {
   const auto& args = work.args;
-  zero_rows(args, work.plan, 0, work.scan().end, lane_index(), 32, args.value_dim);
-  zero_rows(args, work.plan, end_token, args.tokens, lane_index(), 32, args.value_dim);
+  const int block = own_block(work.plan, work.place);
+  zero_rows(args, block, 0, work.scan().end, lane_index(), 32, args.value_dim);
+  zero_rows(args, block, end_token, args.tokens, lane_index(), 32, args.value_dim);
 }
 
 }  // namespace delta

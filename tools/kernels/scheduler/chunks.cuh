@@ -33,27 +33,25 @@ struct alignas(16) Chunk {
   int32_t follows;    // it continues from the previous chunk, which has no sink
 };
 
-// Which half of V a block takes, when two share a head.
-template <class Args>
-DEVICE int value_half(const Args& args) {
-  return args.split_values ? ptx::block_index() % 2 : 0;
-}
+// Which half of V a block takes, when two share a head. With an unsigned place, nvcc serialises
+// the Hopper kernel's wgmma.
+DEVICE int value_half(bool split_values, int place) { return split_values ? place % 2 : 0; }
 
 template <class Traits>
 struct ChunkPlanner {
   const typename Traits::Args& args;
   const LaunchPlan& plan;
+  const uint32_t& place;
   const Sequence& sequence;
   const JobPart& part;
-  uint32_t head = own_head(args, plan, part);
+  uint32_t head = own_head(args, plan, place, part);
   int64_t read_slot = load_integer_or(args.state_indices, sequence.index, sequence.index);
   StatePlace source = find_source(), sink = find_sink();
 
   DEVICE static uint32_t own_head(const typename Traits::Args& args, const LaunchPlan& plan,
-                                  const JobPart& part) {
+                                  uint32_t place, const JobPart& part) {
     if constexpr (Traits::kHeadTeams) {
-      const uint32_t block = ptx::block_index();
-      const uint32_t member = block - divide(block, plan.by_team_size) * plan.team_size;
+      const uint32_t member = place - divide(place, plan.by_team_size) * plan.team_size;
       // V is halved split_values times.
       return part.head_group * args.team_heads + (member >> args.split_values);
     } else {
@@ -74,7 +72,7 @@ struct ChunkPlanner {
   }
 
   DEVICE StatePlace find_source() const {
-    if (part.begin > 0) return {StatePlace::kHandOver, own_block(plan) - plan.team_size};
+    if (part.begin > 0) return {StatePlace::kHandOver, own_block(plan, place) - plan.team_size};
     if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
     if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
     if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
@@ -89,8 +87,8 @@ struct ChunkPlanner {
   }
 
   DEVICE StatePlace find_sink() const {
-    if (part.end < part.chunks) return {StatePlace::kHandOver, own_block(plan)};
-    if (Traits::kCuts && summarises(plan)) {
+    if (part.end < part.chunks) return {StatePlace::kHandOver, own_block(plan, place)};
+    if (Traits::kCuts && summarises(plan, place)) {
       const bool transition = part.pass == Pass::kTransition;
       return at_cut(transition ? plan.first_transition : plan.first_cut_state, part.segment);
     }
@@ -173,7 +171,7 @@ struct ChunkPlanner {
 template <class Traits, class Emit>
 DEVICE int for_each_two_chunks(const Scheduler<Traits>& work, Emit emit) {
   return work.for_each_part([&](const Sequence& sequence, const JobPart& part) {
-    const ChunkPlanner<Traits> planner{work.args, work.plan, sequence, part};
+    const ChunkPlanner<Traits> planner{work.args, work.plan, work.place, sequence, part};
     planner.for_each_two(emit);
   });
 }

@@ -7,18 +7,17 @@
 #pragma once
 
 #include "common/access.cuh"
-#include "scheduler/plan.h"
+#include "scheduler/places.cuh"
 
 namespace scheduler {
 
-DEVICE bool summarises(const LaunchPlan& plan) {
-  return static_cast<uint32_t>(ptx::block_index()) < plan.summarising_blocks;
+DEVICE bool summarises(const LaunchPlan& plan, uint32_t place) {
+  return place < plan.summarising_blocks;
 }
 
 // The block's index in its round.
-DEVICE int own_block(const LaunchPlan& plan) {
-  const uint32_t block = ptx::block_index();
-  return lesser(block, block - plan.summarising_blocks);
+DEVICE int own_block(const LaunchPlan& plan, uint32_t place) {
+  return lesser(place, place - plan.summarising_blocks);
 }
 
 }  // namespace scheduler

@@ -10,9 +10,8 @@ template <class Config>
 struct Loader {
   SharedStorage& shared;
   const Parameters& parameters;
-  struct {
-    bool split_values;
-  } chosen;  // kept in a register
+  bool split;
+  int own_half;  // of V
 
   // Up to two tiles that lie side by side.
   struct Copy {
@@ -42,11 +41,7 @@ struct Loader {
   DEVICE static bool is_swap(Pass pass) { return known<Config>(pass) == Pass::kSwap; }
 
   DEVICE const Args& args() const { return parameters.problem.args; }
-  DEVICE const auto& split() const {
-    if constexpr (Config::kChooses) return chosen;
-    else return args();
-  }
-  DEVICE int value_halves() const { return split().split_values ? 1 : 2; }
+  DEVICE int value_halves() const { return split ? 1 : 2; }
 
   DEVICE static ptx::Coordinates tile_of(const Chunk& chunk, int head, int half) {
     return {64 * half, kRaggedWindow - chunk.length, head, chunk.token + chunk.length,
@@ -60,7 +55,7 @@ struct Loader {
     return {state_tiles(shared, n, group, pair),
             place.kind != StatePlace::kRegisters && group < value_halves() ? 2 : 0,
             outgoing ? &parameters.final_states : &parameters.initial_states,
-            state_coordinates(place.index, head, group + value_half(split()), pair)};
+            state_coordinates(place.index, head, group + own_half, pair)};
   }
 
   DEVICE bool exists(uint32_t n) const {
@@ -86,7 +81,7 @@ struct Loader {
   DEVICE void load_values(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     Copy values{shared.stage(n).v, value_halves(), &parameters.v,
-                tile_of(chunk, chunk.v_head, value_half(split()))};
+                tile_of(chunk, chunk.v_head, own_half)};
     // Outside the window: V = 0.
     if (known<Config>(chunk.pass) == Pass::kTransition) values.at.y = kRaggedWindow;
     const bool swap = is_swap(chunk.pass);
@@ -101,7 +96,7 @@ struct Loader {
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     const Copy outputs{shared.stage(n).v, value_halves(), &parameters.output,
-                       tile_of(chunk, chunk.head, value_half(split()))};
+                       tile_of(chunk, chunk.head, own_half)};
     ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     outputs.store();
     ptx::tma_commit_stores();
@@ -152,7 +147,7 @@ struct Loader {
       load_values(n);
       // A round behind: any earlier, and batches of one-token sequences run slower.
       if (!Config::kDirect && n > 1) {
-        prefetch_state(args(), split(), parameters.problem.plan, shared.chunk(n - 1));
+        prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1), split, own_half);
       }
     }
     ptx::tma_wait_stores();

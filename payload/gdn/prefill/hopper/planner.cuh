@@ -14,6 +14,7 @@ struct Planner {
 
   SharedStorage& shared;
   const Parameters& parameters;
+  const uint32_t& place;
   uint32_t n = 0;
   bool owes_swap = false;  // for the last job's state
 
@@ -72,8 +73,8 @@ struct Planner {
     const GateInputs& inputs = parameters.problem.gates;
     const LaunchPlan& plan = parameters.problem.plan;
     const Problem& chosen = in_force<Config>(shared, parameters.problem);
-    const uint32_t head = ChunkPlanner<Traits>::own_head(chosen.args, chosen.plan, part);
-    ChunkPlanner<Traits> job{args, chosen.plan, sequence, part, head};
+    const uint32_t head = ChunkPlanner<Traits>::own_head(chosen.args, chosen.plan, place, part);
+    ChunkPlanner<Traits> job{args, chosen.plan, place, sequence, part, head};
     if (lane_index() == 0) shared.head_gates = find_head_gates(args, inputs, job.head);
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
@@ -93,7 +94,7 @@ struct Planner {
 
   DEVICE void run() {
     const Problem& chosen = in_force<Config>(shared, parameters.problem);
-    const Scheduler<Traits> work{chosen.args, chosen.plan, shared.sequences};
+    const Scheduler<Traits> work{chosen.args, chosen.plan, place, shared.sequences};
     auto visit = [&](const Sequence& sequence, const JobPart& part) { plan_part(sequence, part); };
     int end_token;
     if constexpr (Config::kDirect) end_token = work.for_own_job(visit);

@@ -165,9 +165,7 @@ struct Recurrence {
 
   DEVICE void run() const {
     const Args& args = problem.args;
-    int half = value_half(in_force<Config>(shared, problem).args);
-    if constexpr (Config::kChooses) half = ptx::shuffle(half, 0);
-    const int first_row = 64 * (group + half) + 16 * warp;
+    const int first_row = 64 * (group + own_half<Config>(shared, problem)) + 16 * warp;
     StateRows s = {};
     for (uint32_t n = 0;; ++n) {
       const Pass pass = shared.await<Config>(n);

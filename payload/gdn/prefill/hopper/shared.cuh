@@ -71,6 +71,7 @@ struct SharedStorage {
   Ring<kFixUpStages> transitions_loaded;
   int32_t slice;
 
+  uint32_t place;  // but for the direct kernel, whose blocks never wait for each other
   Problem chosen;  // by the choosing kernel
 
   using Keys = Tile[2];
@@ -107,6 +108,14 @@ template <class Config>
 DEVICE const Problem& in_force(const SharedStorage& shared, const Problem& given) {
   if constexpr (Config::kChooses) return shared.chosen;
   else return given;
+}
+
+// Which half of V the block takes. By a whole warp, so that it can stay in a uniform register.
+template <class Config>
+DEVICE int own_half(const SharedStorage& shared, const Problem& given) {
+  const bool split = in_force<Config>(shared, given).args.split_values;
+  if constexpr (Config::kDirect) return value_half(split, ptx::block_index());
+  else return ptx::shuffle(value_half(split, shared.place), 0);
 }
 
 // Lets the compiler keep a value from shared memory in a uniform register.

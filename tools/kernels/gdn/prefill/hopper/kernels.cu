@@ -47,6 +47,7 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
   auto prefetch = [](const void* data) {
     if (data) ptx::prefetch_element(data);
   };
+  prefetch(args.cu_seqlens.data);
   prefetch(args.state_indices.data);
   prefetch(args.g.data);
   prefetch(args.beta.data);
@@ -75,7 +76,7 @@ DEVICE bool choose_plan(SharedStorage& shared, const Parameters& parameters) {
     args.fix_up_rows = chosen.split_values || chosen.one_wave_of_slices ? 16 : 32;
   }
   ptx::sync_block();
-  return ptx::ballot(ptx::block_index() < plan.summarising_blocks + args.blocks);
+  return ptx::ballot(shared.place < plan.summarising_blocks + args.blocks);
 }
 
 template <class Config>
@@ -87,22 +88,30 @@ DEVICE void run_chunks(const Parameters& parameters) {
   // The planner has much to do before it needs a barrier, so it does not wait for them here.
   auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
 
-  if constexpr (Config::kChooses) {
-    if (!choose_plan(shared, parameters)) return;
+  if constexpr (!Config::kDirect) {
+    if (warp_index() == 14 && ptx::elect_one()) shared.place = draw_place(given.plan);
+    if (warp_index() == 13 && ptx::elect_one()) prefetch_first_needs(parameters);
+    if constexpr (!Config::kChooses) ptx::sync_block();
+    else if (!choose_plan(shared, parameters)) return;
   }
+  const uint32_t index = ptx::block_index();
+  const uint32_t& place = Config::kDirect ? index : shared.place;
   const bool split = uniform<Config>(problem.args.split_values);
-  const bool fixes_up = uniform<Config>(!Config::kDirect && problem.args.segment_chunks > 0 &&
-                                        !summarises(problem.plan));
+  const bool fixes_up = !Config::kDirect && ptx::ballot(problem.args.segment_chunks > 0 &&
+                                                        !summarises(problem.plan, place));
   if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
     await_barriers();
     if (fixes_up) fix_up_states(shared, problem, group, warp);
     Recurrence<Config>{shared, given, group, warp}.run();
-    if (!Config::kDirect && summarises(problem.plan)) return report_summarised(problem);
+    if (!Config::kDirect && summarises(problem.plan, place)) {
+      return report_summarised(problem, place);
+    }
     const int first = shared.first_token, end = shared.end_token, tokens = problem.args.tokens;
     if (group == 0 && (first > 0 || end < tokens)) {
-      zero_rows(problem.args, problem.plan, 0, first, 32 * warp + lane_index(), 128, kHeadDim);
-      zero_rows(problem.args, problem.plan, end, tokens, 32 * warp + lane_index(), 128, kHeadDim);
+      const int block = own_block(problem.plan, place), thread = 32 * warp + lane_index();
+      zero_rows(problem.args, block, 0, first, thread, 128, kHeadDim);
+      zero_rows(problem.args, block, end, tokens, thread, 128, kHeadDim);
     }
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
@@ -116,12 +125,12 @@ DEVICE void run_chunks(const Parameters& parameters) {
     else run(false);
   } else {
     ptx::shrink_registers<kSupportRegisters>();
-    if (warp == 2) return Planner<Config>{shared, parameters}.run();
+    if (warp == 2) return Planner<Config>{shared, parameters, place}.run();
     if (warp == 0 && ptx::elect_one()) {
       shared.init_barriers(kStateWarps >> split);
       ptx::fence_async_proxy();
     }
-    if (warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
+    if (Config::kDirect && warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
     await_barriers();
     if (warp < static_cast<int>(kInverseWarps)) {
       if (fixes_up) await_free_tiles(problem.args);
@@ -129,7 +138,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
       return run_inverter<Config>(shared, warp);
     }
     ptx::sync_threads(kPlannerAndLoader, 64);
-    const Loader<Config> loader{shared, parameters, {split}};
+    const Loader<Config> loader{shared, parameters, split, own_half<Config>(shared, given)};
     if (fixes_up) {
       if (ptx::elect_one()) loader.prefetch_first();
       await_free_tiles(problem.args);

@@ -1,5 +1,4 @@
-// The CP route's two rounds of blocks are one launch, and the second waits for the first. Blocks
-// start in order, so all that it waits for are running or done.
+// The CP route's two rounds of blocks are one launch, and the second waits for the first.
 //
 // The workspace arrives uninitialised, so each block of the first round raises a flag of its own.
 // The last block to have seen them all lowers them, for a replay of the same launch.
@@ -15,9 +14,9 @@ DEVICE void sync_state_warps(const Args& args) {
 }
 
 // By the state warps, once they have stored their last state.
-DEVICE void report_summarised(const Problem& problem) {
+DEVICE void report_summarised(const Problem& problem, int block) {
   const auto& [args, gates, plan] = problem;
-  const int thread = ptx::thread_index(), block = ptx::block_index();
+  const int thread = ptx::thread_index();
   if (block == 0 && thread < kSummarised) plan.counters[thread] = 0;
   sync_state_warps(args);
   if (thread == 0) ptx::store_release(&plan.counters[kSummarised + block], plan.token);

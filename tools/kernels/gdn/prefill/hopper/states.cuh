@@ -26,16 +26,15 @@ DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& pl
 }
 
 // Starts fetching a chunk's initial state into L2, if it is dense.
-template <class Split>
-DEVICE void prefetch_state(const Args& args, const Split& split, const LaunchPlan& plan,
-                           const Chunk& chunk) {
+DEVICE void prefetch_state(const Args& args, const LaunchPlan& plan, const Chunk& chunk, bool split,
+                           int half) {
   if (chunk.source.kind != StatePlace::kInitial) return;
   const StateView view = view_of<Traits>(args, plan, chunk.source, chunk.head);
   const bool dense = view.row_stride * view.column_stride == kHeadDim &&
                      view.row_stride + view.column_stride == kHeadDim + 1;
   if (!dense || reinterpret_cast<uint64_t>(view.data) % 16 != 0) return;
-  const int bytes = kStateElements * element_bytes(view.dtype) >> split.split_values;
-  ptx::prefetch_bytes(view.data + value_half(split) * bytes, bytes);
+  const int bytes = kStateElements * element_bytes(view.dtype) >> split;
+  ptx::prefetch_bytes(view.data + half * bytes, bytes);
 }
 
 }  // namespace gdn
