@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "fde8711b6a52f36184d7fbf4c23109cb9faaaa31f460065fb56db4a593ba2ab1"
+MANIFEST_SHA256 = "45d16eaab6eccea22b8cdc48de9e33eebec69c8467502841c0b11695bcf87777"

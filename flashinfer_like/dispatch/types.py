@@ -10,7 +10,6 @@ from flashinfer_like.dispatch.tuning import TABLES, Tuning
 
 CHUNK = 64
 """Tokens per chunk. Checkpoints and context-parallel cuts fall on its multiples."""
-PLACE_BYTES = 16  # of the workspace, where blocks wait for each other; see scheduler/places.cuh
 
 UseCp = Literal["auto"] | bool
 _Class = TypeVar("_Class", bound=type[Any])

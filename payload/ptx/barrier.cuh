@@ -72,25 +72,27 @@ DEVICE uint64_t add_release(uint64_t* counter, uint64_t amount) {
   return before;
 }
 
-// Atomic, but with no order among other accesses. Those that return a value give the one before.
-DEVICE uint64_t add_relaxed(uint64_t* counter, uint64_t amount) {
+// These three are atomic, with no order among other accesses. Each returns the value before.
+DEVICE uint64_t load_relaxed(const uint64_t* flag) {
+  uint64_t value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
+  return value;
+}
+
+DEVICE uint64_t exchange(uint64_t* flag, uint64_t value) {
   uint64_t before;
-  asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+  asm volatile("atom.relaxed.gpu.global.exch.b64 %0, [%1], %2;"
                : "=l"(before)
-               : "l"(counter), "l"(amount)
+               : "l"(flag), "l"(value)
                : "memory");
   return before;
 }
 
-DEVICE void raise_to(uint64_t* counter, uint64_t least) {
-  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(counter), "l"(least) : "memory");
-}
-
-DEVICE uint64_t replace_if(uint64_t* counter, uint64_t expected, uint64_t value) {
+DEVICE uint64_t replace_if(uint64_t* flag, uint64_t expected, uint64_t value) {
   uint64_t before;
   asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;"
                : "=l"(before)
-               : "l"(counter), "l"(expected), "l"(value)
+               : "l"(flag), "l"(expected), "l"(value)
                : "memory");
   return before;
 }

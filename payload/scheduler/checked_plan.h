@@ -56,7 +56,7 @@ void check_chunk_cost(const Args& args, int64_t job_cost, int64_t cost) {
                "the plan's costs are out of range");
 }
 
-// For a call that has passed check_batch. `counters` are for blocks that wait for each other.
+// For a call that has passed check_batch.
 template <class Traits>
 LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_layout,
                         int64_t counters = 0) {
@@ -79,9 +79,8 @@ LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_lay
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
   const int64_t state_bytes = (hand_overs + 2 * cut_states) * state_layout.elements * sizeof(float);
-  const int64_t flags = hand_overs * state_layout.warps;
-  const int64_t place_counters = hand_overs > 0 || counters > 0 ? 2 : 0;
-  const int64_t bytes = state_bytes + (flags + place_counters + counters) * sizeof(uint64_t);
+  const int64_t bytes =
+      state_bytes + (hand_overs * (state_layout.warps + 2) + counters) * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,
           " bytes, but the plan needs ", bytes);
 
@@ -97,8 +96,8 @@ LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_lay
   plan.to_k_head = divisor(args.heads / args.k_heads);
   plan.to_v_head = divisor(args.heads / args.v_heads);
   plan.flags = reinterpret_cast<uint64_t*>(workspace + state_bytes);
-  plan.place_counter = place_counters > 0 ? plan.flags + flags : nullptr;
-  plan.counters = plan.flags + flags + place_counters;
+  plan.claims = plan.flags + hand_overs * state_layout.warps;
+  plan.counters = plan.claims + 2 * hand_overs;
   plan.token = fresh_token();
   plan.states = reinterpret_cast<float*>(workspace);
   plan.state_layout = state_layout;

@@ -9,8 +9,12 @@
 // line is cut into equal shares. Where a cut falls inside a job, the later share starts with that
 // job's first chunks and hands the state over to the earlier share, which ends with the rest. No
 // job is longer than a share, so the state is ready when it is needed (McNaughton's rule).
+//
+// CUDA may start blocks in any order. So a block that comes to its part of a divided job before the
+// other has begun does all of that job, and never waits for a block that is not running.
 #pragma once
 
+#include "ptx/barrier.cuh"
 #include "scheduler/rounds.cuh"
 #include "scheduler/sequences.cuh"
 
@@ -45,9 +49,8 @@ template <class Traits>
 struct Scheduler {
   const typename Traits::Args& args;
   const LaunchPlan& plan;
-  // In shared memory: registers are scarce.
   const uint32_t& place;
-  Sequence (&batch)[32];
+  Sequence (&batch)[32];  // in shared memory: registers are scarce
 
   DEVICE SequenceScan<Traits> scan() const {
     return {args, has_cuts<Traits>(args), plan.most_lead};
@@ -139,8 +142,8 @@ struct Scheduler {
       // The first blocks are spread over the card, and the last crowd into a corner of it.
       if (ptx::warp_sum(jobs) <= teams) return {0, true, team, team + 1};
 
-      // Shares run against the order of places, so that a block waits only for one that was started
-      // before it, and only for the first thing that one does.
+      // Shares run against the order of places, so that the first part of a divided job falls to
+      // the block that usually starts first.
       const uint32_t share = teams - 1 - team, first_short = ptx::warp_sum(long_jobs);
       if (share < first_short) return {long_above, true, share, share + 1};
       const uint32_t even = divide_up(ptx::warp_sum(short_cost), teams - first_short);
@@ -206,13 +209,24 @@ struct Scheduler {
     return sequences.end;
   }
 
+  // Whether this block has come to a divided job before the other one. The second lowers the flag,
+  // for a replay of the same launch.
+  DEVICE bool comes_first(bool has_first_part) const {
+    const int starter = own_block(plan, place) - (has_first_part ? 0 : plan.team_size);
+    uint64_t* claim = &plan.claims[2 * starter + summarising()];
+    const bool second = lane_index() == 0 && ptx::exchange(claim, plan.token) == plan.token;
+    if (second) *claim = 0;
+    return !ptx::ballot(second);
+  }
+
   // Leaves this share's part of a job that lies from `begin` to `end` in the line.
   DEVICE void trim(JobPart& part, const JobRun& run, uint32_t begin, uint32_t end,
                    const WorkRange& range) const {
     part.last = end >= range.end;
     if (begin >= range.begin && end <= range.end) return;
     const bool first = begin < range.begin;
-    const int split = chunks_before_hand_over(run, end - (first ? range.begin : range.end));
+    int split = chunks_before_hand_over(run, end - (first ? range.begin : range.end));
+    if (split > 0 && split < run.chunks && comes_first(first) != first) split = 0;
     if (first) part.end = split;
     else part.begin = split;
   }

@@ -259,5 +259,6 @@ def test_the_second_round_lowers_the_flags_of_the_first(target, lengths):
     problem = target.problem(lengths)
     for rounds, raised in ((1, True), (2, False)):
         launch, workspace = run_rounds(rounds, target, problem)
-        flags = workspace.view(torch.int64)[-launch.blocks :]
+        flags = workspace.view(torch.int64)[-2 * launch.blocks : -launch.blocks]
         assert flags.ne(0).tolist() == [raised] * launch.blocks
+    assert not workspace.view(torch.int64)[-launch.blocks :].any()  # the claims

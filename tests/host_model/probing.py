@@ -14,7 +14,7 @@ ONE_TILE = ((64, 64, 1, 1, 1), (128, 8192, 8192, 8192))
 
 
 def sources(name, arch=900):
-    layer = ("common/", "host/", "ptx/", "scheduler/", "generated/wgmma")
+    layer = ("common/", "host/", "ptx/", "generated/wgmma")
     files = {path: data for path, data in manifest.verify().files.items() if path.startswith(layer)}
     entry = f"probes/{name}.cu"
     for path, data in read_folder(HERE / "probes", "probes/").items():

@@ -38,7 +38,8 @@ FAULTS = {
     "tail_mask_off_by_one": (r"(bool inside =[^;<]*)<( chunk\.length)", r"\1<=\2", ragged_batch),
     "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4", ragged_batch),
     "dropped_wait_for_a_block": (r"ptx::wait_acquire\(flag[^;]*;", ";", hand_overs),
-    "places_by_index": (r"if \(!counter\) (return ptx::block_index)", r"\1", cuts),
+    "waiting_for_an_unstarted_block": (r"comes_first\(first\) != first", "false", hand_overs),
+    "waiting_for_an_unstarted_round": (r"Claims\{problem\}\.settle\(place\)", "place", cuts),
     "dropped_wait_for_a_round": (r"ptx::wait_acquire\([^;]*kSummarised[^;]*;", ";", cuts),
 }
 

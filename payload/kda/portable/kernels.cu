@@ -20,10 +20,6 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
     ptx::init(shared.prepared[order], kWarpArrivals);
     ptx::init(shared.consumed[order], problem.state_warps * kWarpArrivals);
   }
-  if (ptx::thread_index() == 32) {
-    shared.place = scheduler::draw_place(problem.plan);
-    shared.first_row = 16 * problem.state_warps * (shared.place & (problem.plan.team_size - 1));
-  }
   ptx::sync_block();
 
   const uint32_t warp = warp_index();

@@ -107,8 +107,7 @@ struct LogGates {
 };
 
 // q, k and the erase gate go where their decayed forms will replace them.
-DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& step,
-                          uint32_t first_row) {
+DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& step) {
   const Args& args = problem.args;
   auto panels = [&](int first) { return ptx::shared_address(&slot) + first * kPanelBytes; };
   auto rows = [&](const Tensor<3>& tensor, int head) {
@@ -121,7 +120,7 @@ DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& 
   }
   ptx::commit_copies();
 
-  const uint32_t count = 2 * problem.state_warps, first = first_row / 8;
+  const uint32_t count = 2 * problem.state_warps, first = first_block_row(problem) / 8;
 #pragma unroll 1
   for (int gate = 0; gate <= args.write_gate.present; ++gate) {
     const int head = gate ? step.head : step.v_head;

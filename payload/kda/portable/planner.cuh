@@ -22,7 +22,8 @@ DEVICE void run_planner(Header& shared, const Problem& problem) {
     n = end;
   };
 
-  const scheduler::Scheduler<Traits> work{args, problem.plan, shared.place, shared.sequences};
+  const uint32_t block = ptx::block_index();
+  const scheduler::Scheduler<Traits> work{args, problem.plan, block, shared.sequences};
   // Each half of the warp has a chunk. If there are two, the first is full.
   const int end_token =
       scheduler::for_each_two_chunks(work, [&](const scheduler::Chunk& chunk, int count, int) {

@@ -81,12 +81,12 @@ struct Preparer {
     if (step.source.kind == StatePlace::kInitial) {
 #pragma unroll 1
       for (uint32_t warp = 0; warp < problem.state_warps; ++warp) {
-        state_port(problem, shared.first_row + 16 * warp).prefetch(step.source, step.head);
+        state_port(problem, first_block_row(problem) + 16 * warp).prefetch(step.source, step.head);
       }
     }
     if (n >= problem.slots) shared.consumed.wait(n - problem.slots);
     Tile& slot = shared.at<Tile>(slot_offset);
-    start_loading(slot, problem, step, shared.first_row);
+    start_loading(slot, problem, step);
 
     ptx::wait_copies<1>();  // all but v and w
     gates.widen(args);

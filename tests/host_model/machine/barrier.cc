@@ -66,10 +66,10 @@ void wait(Barrier& barrier, uint32_t parity) {
       continue;
     }
     sleep_on(&barrier, [&] {
-      return format(
-          "parity %u of the mbarrier at shared offset %d"
-          " (%d of %d arrivals and %d bytes are missing)",
-          parity, offset_of(barrier), int(state.pending), int(state.arrivals), int(state.bytes));
+      return format("parity %u of the mbarrier at shared offset %d"
+                    " (%d of %d arrivals and %d bytes are missing)",
+                    parity, offset_of(barrier), int(state.pending), int(state.arrivals),
+                    int(state.bytes));
     });
   }
 }
@@ -86,15 +86,17 @@ uint64_t add_release(uint64_t* counter, uint64_t amount) {
   return before;
 }
 
-uint64_t add_relaxed(uint64_t* counter, uint64_t amount) { return add_release(counter, amount); }
-
-void raise_to(uint64_t* counter, uint64_t least) {
-  store_release(counter, *counter > least ? *counter : least);
+uint64_t load_relaxed(const uint64_t* flag) {
+  const uint64_t value = *flag;
+  yield();
+  return value;
 }
 
-uint64_t replace_if(uint64_t* counter, uint64_t expected, uint64_t value) {
-  const uint64_t before = *counter;
-  store_release(counter, before == expected ? value : before);
+uint64_t exchange(uint64_t* flag, uint64_t value) { return replace_if(flag, *flag, value); }
+
+uint64_t replace_if(uint64_t* flag, uint64_t expected, uint64_t value) {
+  const uint64_t before = *flag;
+  store_release(flag, before == expected ? value : before);
   return before;
 }
 

@@ -1,6 +1,5 @@
 // Small kernels that show what each primitive does. They run on the model and on the GPU.
 #include "probes/common.cuh"
-#include "scheduler/places.cuh"
 
 namespace probe {
 
@@ -101,7 +100,7 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   Rows<4, 17> rows(p);
   const int lane = ptx::thread_index();
   const uint32_t given[4] = {rows.get(), rows.get(), rows.get(), rows.get()};
-  const auto& own_row = reinterpret_cast<uint32_t (&)[4]>(shared().tiles[0][4 * lane]);
+  const auto& own_row = reinterpret_cast<uint32_t(&)[4]>(shared().tiles[0][4 * lane]);
   const uint32_t address = ptx::shared_address(shared().tiles) + lane * 5 % 32 * 16;
   uint32_t loaded[4];
 
@@ -123,8 +122,8 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
 KERNEL(32, 1) probe_copy_async(GRID_CONSTANT Params p) {
   Rows<4, 8> rows(p);
   const int lane = ptx::thread_index();
-  auto piece = [&](int tile, int of_lane) -> uint32_t (&)[4] {
-    return reinterpret_cast<uint32_t (&)[4]>(shared().tiles[tile][4 * of_lane]);
+  auto piece = [&](int tile, int of_lane) -> uint32_t(&)[4] {
+    return reinterpret_cast<uint32_t(&)[4]>(shared().tiles[tile][4 * of_lane]);
   };
   for (int tile = 0; tile < 2; ++tile) {
     ptx::copy_async(ptx::shared_address(piece(tile, lane)), rows.in, tile == 0 || lane % 2 == 0);
@@ -297,10 +296,7 @@ KERNEL(32, 1) probe_flags(GRID_CONSTANT Params p) {
   ptx::wait_previous_kernel();
   if (!ptx::elect_one()) return;
   uint64_t* flags = reinterpret_cast<uint64_t*>(p.in + ptx::block_count());
-  scheduler::LaunchPlan plan{};
-  plan.place_counter = flags + ptx::block_count();
-  plan.token = plan.place_counter[1];
-  const int block = scheduler::draw_place(plan);
+  const int block = ptx::add_release(&flags[ptx::block_count()], 1);
   if (block > 0) ptx::wait_acquire(&flags[block - 1], 7);
   p.out[block] = p.in[block] + (block > 0 ? p.out[block - 1] : 0);
   ptx::store_release(&flags[block], 7);
@@ -310,6 +306,15 @@ KERNEL(32, 1) probe_counter(GRID_CONSTANT Params p) {
   if (ptx::elect_one()) {
     p.out[ptx::block_index()] = ptx::add_release(reinterpret_cast<uint64_t*>(p.in), 3);
   }
+}
+
+KERNEL(32, 1) probe_atomics(GRID_CONSTANT Params p) {
+  if (!ptx::elect_one()) return;
+  uint64_t* flags = reinterpret_cast<uint64_t*>(p.in);
+  const int block = ptx::block_index();
+  p.out[3 * block] = ptx::exchange(&flags[0], block + 1);
+  p.out[3 * block + 1] = ptx::replace_if(&flags[1], 0, block + 1);
+  p.out[3 * block + 2] = ptx::load_relaxed(&flags[1]);
 }
 
 }  // namespace probe

@@ -29,9 +29,9 @@ struct LaunchPlan {
   // The workspace. `states` holds one hand-over state for each block, then for each cut and head
   // the state at the cut (N until the fix-up has run), then as many M. `flags` is indexed by
   // block and state warp, and equals `token` while a hand-over state awaits its reader. Then come
-  // a `place_counter` for each of two launches, and the kernel's own `counters`.
+  // `claims`, one for each hand-over of each round, and the kernel's own `counters`.
   uint64_t* flags;
-  uint64_t* place_counter;  // null if no block waits for another; see places.cuh
+  uint64_t* claims;
   uint64_t* counters;
   uint64_t token;
   float* states;

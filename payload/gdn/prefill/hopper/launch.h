@@ -71,7 +71,7 @@ static void launch(const Args& args, DLDevice device) {
   const bool cp = args.segment_chunks > 0;
   Parameters parameters;
   Problem& problem = parameters.problem;
-  const int64_t counters = cp ? kSummarised + args.blocks : 0;
+  const int64_t counters = cp ? kSummarised + 2 * args.blocks : 0;
   problem = {
       args, checked_gates(args),
       checked_plan<Traits>(args, {kWorkspaceRow, kWorkspaceElements, kStateWarps}, counters)};

@@ -22,7 +22,8 @@ enum KernelIndex { kGeneralKernel, kDirectKernel, kChoosingKernel };
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
 
-// In the workspace of the CP route. From kSummarised on there is a flag for each block of a round.
+// In the workspace of the CP route. From kSummarised on there is a flag for each block of a round,
+// and then a claim for each.
 enum Counter { kSlicesDrawn, kSlicesFinished, kBlocksPassed, kSummarised };
 
 struct Problem {

@@ -71,7 +71,7 @@ struct SharedStorage {
   Ring<kFixUpStages> transitions_loaded;
   int32_t slice;
 
-  uint32_t place;  // but for the direct kernel, whose blocks never wait for each other
+  uint32_t place;  // see round_sync.cuh; the direct kernel has none
   Problem chosen;  // by the choosing kernel
 
   using Keys = Tile[2];

@@ -26,14 +26,13 @@ template <class Config>
 DEVICE void run_chunks(const Problem& problem) {
   const SharedStorage shared{ptx::shared_memory<Header>(), problem.layout};
   if (ptx::thread_index() == 0) shared->init_barriers(32 * problem.state_warps);
-  if (ptx::thread_index() == 32) shared->place = draw_place(problem.plan);
   ptx::sync_block();
   ptx::allow_next_kernel();
 
   // The Gram warps come last, on the schedulers that get the fewest state warps.
   const int warp = warp_index(), helper = warp - kMostStateWarps;
   if (warp < problem.state_warps) {
-    const int part = ptx::shuffle(shared->place, 0) & ((1 << problem.args.split_values) - 1);
+    const int part = ptx::block_index() & ((1 << problem.args.split_values) - 1);
     Recurrence<Config>{shared, problem, 16 * (part * problem.state_warps + warp)}.run();
   } else if (helper == 0) {
     run_planner(shared, problem);

@@ -21,7 +21,7 @@ struct Recurrence {
   const Problem& problem;
   uint32_t warp;
 
-  DEVICE int first_row() const { return shared.first_row + 16 * ptx::opaque(warp); }
+  DEVICE int first_row() const { return first_block_row(problem) + 16 * ptx::opaque(warp); }
 
   // S E^T and S Q^T. Then S decays.
   DEVICE static void read_state(Sums& erased, Sums& o, State& s, const Tile& slot,

@@ -26,8 +26,6 @@ struct Header {
   Step steps[kOrders];
   scheduler::Sequence sequences[32];
   Ring<kOrders> planned, prepared, consumed;
-  uint32_t place;
-  int32_t first_row;  // of the state's rows that this block keeps
 
   DEVICE Step& step(uint32_t n) { return steps[n % kOrders]; }
 
@@ -47,6 +45,11 @@ struct Matrices {
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Matrices) <= kPanelBytes);
 
 constexpr uint32_t kTwoOnes = variant::kDType == DType::kBFloat16 ? 0x3f803f80 : 0x3c003c00;
+
+// The first of the state's rows that this block keeps.
+DEVICE int first_block_row(const Problem& problem) {
+  return 16 * problem.state_warps * (ptx::block_index() & (problem.plan.team_size - 1));
+}
 
 DEVICE delta::StatePort<Traits> state_port(const Problem& problem, int first_row) {
   return {problem.args, problem.plan, first_row, kKeyDim / portable::kGroup};

@@ -47,7 +47,6 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
   auto prefetch = [](const void* data) {
     if (data) ptx::prefetch_element(data);
   };
-  prefetch(args.cu_seqlens.data);
   prefetch(args.state_indices.data);
   prefetch(args.g.data);
   prefetch(args.beta.data);
@@ -55,6 +54,15 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
   ptx::prefetch_map(parameters.q);
   ptx::prefetch_map(parameters.v);
   ptx::prefetch_map(parameters.output);
+}
+
+// The same for what a block needs to find its work.
+DEVICE void prefetch_claims(const Problem& problem) {
+  const auto& [args, gates, plan] = problem;
+  const int block = own_block(plan, ptx::block_index());
+  if (args.cu_seqlens.data) ptx::prefetch_element(args.cu_seqlens.data);
+  if (args.segment_chunks > 0) ptx::prefetch_element(Claims{problem}.claims + block);
+  if (args.shortest_part > 0) ptx::prefetch_element(plan.claims + 2 * block);
 }
 
 // One warp chooses while the others copy the problem. False if the plan has no use for this block.
@@ -75,6 +83,8 @@ DEVICE bool choose_plan(SharedStorage& shared, const Parameters& parameters) {
     adopt(chosen, parameters.alternatives, args, plan);
     args.fix_up_rows = chosen.split_values || chosen.one_wave_of_slices ? 16 : 32;
   }
+  ptx::sync_warp();
+  if (warp_index() == 0) take_place(shared, shared.chosen);
   ptx::sync_block();
   return ptx::ballot(shared.place < plan.summarising_blocks + args.blocks);
 }
@@ -89,10 +99,16 @@ DEVICE void run_chunks(const Parameters& parameters) {
   auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
 
   if constexpr (!Config::kDirect) {
-    if (warp_index() == 14 && ptx::elect_one()) shared.place = draw_place(given.plan);
-    if (warp_index() == 13 && ptx::elect_one()) prefetch_first_needs(parameters);
-    if constexpr (!Config::kChooses) ptx::sync_block();
-    else if (!choose_plan(shared, parameters)) return;
+    if (warp_index() == 13 && ptx::elect_one()) {
+      prefetch_claims(given);
+      prefetch_first_needs(parameters);
+    }
+  }
+  if constexpr (Config::kChooses) {
+    if (!choose_plan(shared, parameters)) return;
+  } else if constexpr (!Config::kDirect) {
+    if (warp_index() == 14) take_place(shared, given);
+    ptx::sync_block();
   }
   const uint32_t index = ptx::block_index();
   const uint32_t& place = Config::kDirect ? index : shared.place;

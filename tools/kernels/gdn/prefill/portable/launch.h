@@ -64,7 +64,6 @@ static void launch(const Args& args, DLDevice device) {
   gpu.launch(kFixUp, slices, problem, args.overlap_launches);
   if (args.rounds < 3) return;
   problem.plan.summarising_blocks = 0;
-  if (problem.plan.place_counter) ++problem.plan.place_counter;  // The launches may overlap.
   gpu.launch(kChunks, args.blocks, problem.layout.end, problem, args.overlap_launches);
 }
 

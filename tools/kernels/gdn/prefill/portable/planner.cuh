@@ -21,7 +21,8 @@ DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
     shared->planned.arrive(own);
   };
 
-  const Scheduler<Traits> work{args, plan, shared->place, shared->sequences};
+  const uint32_t place = ptx::block_index();
+  const Scheduler<Traits> work{args, plan, place, shared->sequences};
   const int end_token =
       for_each_two_chunks(work, [&](const Chunk& chunk, int count, int tokens_left) {
         const RawGates raw =
@@ -37,7 +38,7 @@ DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
       });
   publish(Chunk{Pass::kEnd}, 1);
 
-  if (!summarises(plan, work.place)) zero_padding(work, end_token);
+  if (!summarises(plan, place)) zero_padding(work, end_token);
 }
 
 template <class Element>

@@ -11,7 +11,6 @@ namespace gdn {
 struct Header {
   Chunk chunks[kMostSlots];
   Sequence sequences[32];
-  uint32_t place;
   float norms[2][kChunk];  // each Gram warp's own
 
   // In the order of a chunk's life. Every lane arrives for itself.
