@@ -59,12 +59,8 @@ def compile_module(sources: Sources, toolchain: Toolchain) -> Binaries:
     steps = {"launcher.so": (toolchain.host, [sources.host_entry, include, *host_flags(sources)])}
     if sources.device_entry is not None and toolchain.device is not None:
         flags = [sources.device_entry, *device_flags(sources)]
-        # These work on several kernels at once. The second changes the code: nvcc then serialises,
-        # and NVRTC spills for sm_100a.
         if (toolchain.cuda_release or (0, 0)) >= (13, 0):
-            flags.append("-Xptxas=--split-compile=4")
-            if toolchain.device.identity.startswith("NVRTC") and sources.arch == "sm_90a":
-                flags.append("--split-compile=4")
+            flags.append("-Xptxas=--split-compile=4")  # several kernels at once
         # A source that can leave out all of its kernels but one has them compiled side by side.
         parts = re.findall(rb"ONLY_KERNEL == (\d+)", sources.files[sources.device_entry])
         for index in range(len(parts) or 1):

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "45d16eaab6eccea22b8cdc48de9e33eebec69c8467502841c0b11695bcf87777"
+MANIFEST_SHA256 = "0d321865f6462348dce8327814e0ce6d3964ae8dcd43b0d24bc8122f3029cacd"

@@ -143,7 +143,7 @@ class QuerySums {
 
 template <class Element>
 DEVICE void attend_backward(const Parameters& p) {
-  const Team team(p);
+  const Team team(p, true);
   const Slices queries = team.load_queries();
   if (!team.has_work()) return;
   QuerySums<Element> query_sums(p, team);

@@ -41,7 +41,9 @@ DEVICE char* block_memory() { return reinterpret_cast<char*>(&ptx::shared_memory
 
 class Team {
  public:
-  explicit DEVICE Team(const Parameters& p) : p_(p) {
+  // NVRTC 13.0 spills in the backward pass unless it sums addresses `narrowly`, and in the forward
+  // pass if it does.
+  explicit DEVICE Team(const Parameters& p, bool narrowly = false) : p_(p), narrowly_(narrowly) {
     const uint32_t warp = warp_index(), steps = divide_up(p.row_bytes, kStepBytes);
     index_ = warp / p.team_warps;
     member = warp % p.team_warps;
@@ -63,7 +65,9 @@ class Team {
 
   template <class Part>
   DEVICE Part* shared(int offset) const {
-    return reinterpret_cast<Part*>(&ptx::shared_element(block_memory(), memory_) + offset);
+    const int narrow = ptx::kWideSharedPointers && narrowly_ ? offset : 0;
+    char* first = &ptx::shared_element(block_memory(), memory_ + narrow);
+    return reinterpret_cast<Part*>(first + (offset - narrow));
   }
 
   // Starts copying a token's rows to those of a stage from `first` on.
@@ -133,6 +137,7 @@ class Team {
   }
 
   const Parameters& p_;
+  const bool narrowly_;
   int index_, memory_;
 };
 

@@ -40,6 +40,8 @@ Layout& shared_memory() {
 
 uint32_t shared_address(const void* pointer);
 
+constexpr bool kWideSharedPointers = false;
+
 template <class T, class Index>
 T& shared_element(T* array, Index index) {
   return array[index];

@@ -41,6 +41,8 @@ struct Variant {
 // Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24.
 constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
 
+constexpr int kPrefetchingWarp = 13, kPlannerWarp = 14;  // 1 and 2 of the last warpgroup
+
 // The first chunk would wait for each of these in turn.
 DEVICE void prefetch_first_needs(const Parameters& parameters) {
   const Args& args = parameters.problem.args;
@@ -99,7 +101,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
   auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
 
   if constexpr (!Config::kDirect) {
-    if (warp_index() == 13 && ptx::elect_one()) {
+    if (warp_index() == kPrefetchingWarp && ptx::elect_one()) {
       prefetch_claims(given);
       prefetch_first_needs(parameters);
     }
@@ -107,7 +109,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
   if constexpr (Config::kChooses) {
     if (!choose_plan(shared, parameters)) return;
   } else if constexpr (!Config::kDirect) {
-    if (warp_index() == 14) take_place(shared, given);
+    if (warp_index() == kPlannerWarp) take_place(shared, given);
     ptx::sync_block();
   }
   const uint32_t index = ptx::block_index();

@@ -13,8 +13,7 @@ namespace gdn {
 // running. So each block of the first claims its place. One of the second that finds a place
 // unclaimed for long takes it, and leaves its own in the claim for that block to take instead.
 //
-// Places drawn from a counter would be simpler, and up to 25% slower: blocks with neighbouring
-// indices mostly do the same work, and the hardware puts them on SMs that share a cache.
+// Places drawn from a counter would be simpler, and up to 25% slower: see docs/architecture.md.
 struct Claims {
   static constexpr int kPatience = 64;  // looks, of under a microsecond each
 
