@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flashinfer_like._core import runtime
+
 from .contenders import Call, Contender, binder
 from .inputs import Arguments
 from .timing import OnError, reported
@@ -78,6 +80,34 @@ def _flashinfer() -> list[Contender]:
     ]
 
 
+def _flashinfer_sm80() -> list[Contender]:
+    """Its kernels for the A100, built for this card: the portable kernel's peer on Hopper."""
+    prefill = importlib.import_module("flashinfer.gdn_prefill")
+    kernels = "flashinfer.gdn_kernels.delta_rule_dsl.delta_rule"
+    plain, cp = (importlib.import_module(f"{kernels}_{name}") for name in ("sm80", "cp_sm80"))
+    arch = plain.cute.GPUArch(runtime.describe(torch.device("cuda")).arch)
+    for module in plain, cp:
+        vars(module)["sm8x_compile_options"] = lambda _: (arch,)
+    real = prefill.get_compute_capability
+
+    def as_a100(**arguments: Any) -> Any:
+        for module in prefill, cp:
+            vars(module)["get_compute_capability"] = lambda _: (8, 0)
+        try:
+            return prefill.chunk_gated_delta_rule(**arguments)
+        finally:
+            for module in prefill, cp:
+                vars(module)["get_compute_capability"] = real
+
+    def bind(arguments: Arguments, use_cp: bool) -> Call:
+        # Only with the offsets on the host does it consider splitting V.
+        offsets = arguments["cu_seqlens"].cpu()
+        return functools.partial(as_a100, **arguments, cu_seqlens_cpu=offsets, use_cp=use_cp)
+
+    routes = {"flashinfer_sm80_nocp": False, "flashinfer_sm80_cp": True}
+    return [Contender(name, functools.partial(bind, use_cp=x)) for name, x in routes.items()]
+
+
 def _fla() -> list[Contender]:
     os.environ["FLA_FLASH_QLA"] = "0"  # or FLA hands the call to FlashQLA where that is installed
     function = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
@@ -121,6 +151,7 @@ def _transformers() -> list[Contender]:
 # Name: (package, device type, loader).
 PEERS = {
     "flashinfer": ("flashinfer", "cuda", _flashinfer),
+    "flashinfer-sm80": ("flashinfer", "only by name", _flashinfer_sm80),
     "flashqla": ("flash_qla", "cuda", _flashqla),
     "fla": ("fla", "cuda", _fla),
     "transformers": ("transformers", "cpu", _transformers),
