@@ -85,7 +85,7 @@ def build(payload: manifest.Payload, target: tuple[str, str, str]) -> dict[str, 
         return {}
     sources = payload.sources(*target)
     entry = loader.ensure_built(replace(sources, files={**sources.files, sources.host_entry: b""}))
-    kernels = {}
+    kernels: dict[str, Kernel] = {}
     for cubin in (entry.cubin or b"").split(compiler.CUBIN_SEPARATOR):
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             Path(file.name).write_bytes(cubin)

@@ -303,7 +303,9 @@ def test_each_block_draws_its_own_number(probe):
 
 def test_one_block_comes_first_at_an_exchange_and_at_a_replacement(probe):
     zeros = torch.zeros(2, dtype=torch.int64)
-    exchanged, replaced, loaded = probe("probe_atomics", zeros, 30, blocks=10).view(10, 3).T.tolist()
+    exchanged, replaced, loaded = (
+        probe("probe_atomics", zeros, 30, blocks=10).view(10, 3).T.tolist()
+    )
     assert len(set(exchanged)) == 10 and min(exchanged) == 0 and max(exchanged) <= 10
     winner = replaced.index(0) + 1
     assert sorted(replaced) == [0] + [winner] * 9 and loaded == [winner] * 10

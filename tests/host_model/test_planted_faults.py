@@ -51,7 +51,9 @@ def plant(sources, pattern, replacement):
     }
     places = sum(count for _, count in edits.values())
     assert places == 1, f"{pattern} matches {places} places: bring FAULTS in line with the kernel"
-    return dataclasses.replace(sources, files={name: text for name, (text, _) in edits.items()})
+    files = {name: text for name, (text, _) in edits.items()}
+    # It runs only until it fails, so the build is most of its time.
+    return dataclasses.replace(sources, files=files, host_flags=(*sources.host_flags, "-Og"))
 
 
 def test_a_planted_fault_in_the_portable_kernel_fails_the_suite():
@@ -62,11 +64,14 @@ def test_a_planted_fault_in_the_portable_kernel_fails_the_suite():
         test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL, lambda *_: faulty)
 
 
+def test_the_ragged_batch_passes_with_no_fault():
+    ragged_batch(host_model.launcher)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_fails_the_suite(fault):
     pattern, replacement, test = FAULTS[fault]
     sources = manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a")
     faulty = host_model.load(plant(sources, pattern, replacement))
-    test(host_model.launcher)
     with pytest.raises((AssertionError, host_model.ModelError)):
         test(lambda *_: faulty)
