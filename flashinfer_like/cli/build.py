@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=int,
         default=min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS),
-        help="modules built at once; a CUDA module runs two compilers (default: %(default)s)",
+        help="modules built at once; each runs up to four compilers (default: %(default)s)",
     )
 
 

@@ -34,6 +34,8 @@ def test_a_graph_follows_rewritten_offsets(target):
         target.verify(problem, lambda: graph.replay() or results)
 
 
+@pytest.mark.heavy
+@pytest.mark.timeout(1200)  # FLA tunes its kernels for minutes.
 @on(GPU)
 @RULES
 @pytest.mark.parametrize("case", ["mixed", "none", "strong", "repeated", "l2norm"])

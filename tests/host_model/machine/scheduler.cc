@@ -1,7 +1,6 @@
 // Runs a grid, whose blocks start in any order. Warps stand in one line and the first that can run
 // does; now and then one is sent to the front or the back. Most launches also hold one block, or
-// one warp of each block, back throughout, so that the others race as far ahead as the barriers
-// allow.
+// one warp of each block, back, so that the others race as far ahead as the barriers allow.
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <signal.h>
@@ -38,6 +37,7 @@ struct Grid {
   std::vector<int> unstarted;
   std::vector<Warp*> line;
   int held_block = -1, held_warp = -1;
+  int head_start = 0;  // turns that the held block takes first, as any other
   bool deadlocked = false;
   std::string failure;
 };
@@ -213,7 +213,8 @@ Warp* next_warp() {
   Warp* held = nullptr;
   for (Warp* warp : grid.line) {
     if (!warp->runnable) continue;
-    if (warp->block->index != grid.held_block && warp->index != grid.held_warp) return warp;
+    const bool in_held_block = warp->block->index == grid.held_block && (grid.head_start -= grid.head_start > 0) == 0;
+    if (!in_held_block && warp->index != grid.held_warp) return warp;
     if (!held) held = warp;
   }
   return held;
@@ -223,8 +224,10 @@ void run_grid() {
   for (int index = 0; index < grid.blocks; ++index) grid.unstarted.push_back(index);
   const int hold = random_below(3);
   if (hold == 1) grid.held_block = random_below(grid.blocks);
+  if (hold == 1 && random_below(4)) grid.head_start = 1 << (8 + random_below(6));
   if (hold == 2) grid.held_warp = random_below(grid.threads / kLanes);
-  const int resident = random_below(3) ? kMaxResidentBlocks : 1 + random_below(kMaxResidentBlocks);
+  // A held block matters most beside many others, and the order of starting beside none.
+  const int resident = hold == 1 || random_below(2) ? kMaxResidentBlocks : 1 + random_below(5) / 2;
   for (int i = 0; i < std::min(resident, grid.blocks); ++i) start_block(processors[i]);
   for (int turns_left = 0; !grid.line.empty(); --turns_left) {
     if (turns_left == 0) {
