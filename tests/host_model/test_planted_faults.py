@@ -44,6 +44,11 @@ FAULTS = {
 }
 
 
+def built_quickly(sources):
+    """A faulty kernel runs only until it fails, so the build is most of its time."""
+    return host_model.load(dataclasses.replace(sources, host_flags=(*sources.host_flags, "-Og")))
+
+
 def plant(sources, pattern, replacement):
     edits = {
         name: re.subn(pattern.encode(), replacement.encode(), text)
@@ -51,27 +56,26 @@ def plant(sources, pattern, replacement):
     }
     places = sum(count for _, count in edits.values())
     assert places == 1, f"{pattern} matches {places} places: bring FAULTS in line with the kernel"
-    files = {name: text for name, (text, _) in edits.items()}
-    # It runs only until it fails, so the build is most of its time.
-    return dataclasses.replace(sources, files=files, host_flags=(*sources.host_flags, "-Og"))
+    return dataclasses.replace(sources, files={name: text for name, (text, _) in edits.items()})
 
 
 def test_a_planted_fault_in_the_portable_kernel_fails_the_suite():
     """Its loads overwrite keys that are still in use."""
     sources = manifest.verify().sources("gdn_prefill_portable", "bf16_k128", "sm_86")
-    faulty = host_model.load(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
+    faulty = built_quickly(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
     with pytest.raises((AssertionError, host_model.ModelError)):
         test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL, lambda *_: faulty)
 
 
-def test_the_ragged_batch_passes_with_no_fault():
-    ragged_batch(host_model.launcher)
+def test_the_same_build_passes_with_no_fault():
+    sound = built_quickly(manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a"))
+    ragged_batch(lambda *_: sound)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_fails_the_suite(fault):
     pattern, replacement, test = FAULTS[fault]
     sources = manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a")
-    faulty = host_model.load(plant(sources, pattern, replacement))
+    faulty = built_quickly(plant(sources, pattern, replacement))
     with pytest.raises((AssertionError, host_model.ModelError)):
         test(lambda *_: faulty)

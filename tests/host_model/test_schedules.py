@@ -20,4 +20,5 @@ def test_every_schedule_gives_the_same_bits(route, launcher=None):
     with host_model.installed(sm_count=4, arch=arch), runtime.steered(launcher):
         expected = target.verify(problem)
         for _ in range(6 if target.portable else 24):
+            runtime.forget()  # or the workspace may still hold the last launch's right states
             oracle.assert_same_bits(target.results(problem), expected)

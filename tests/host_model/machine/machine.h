@@ -115,6 +115,9 @@ inline Block& this_block() { return *current->warp->block; }
 // A seeded number in [0, count).
 uint32_t random_below(uint32_t count);
 
+// The scheduler may hold back a block that has won a claim, since others now count on its work.
+void note_claim(bool won);
+
 // Lets others run; the scheduler decides for how long.
 void yield();
 

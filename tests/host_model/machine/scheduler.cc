@@ -37,7 +37,7 @@ struct Grid {
   std::vector<int> unstarted;
   std::vector<Warp*> line;
   int held_block = -1, held_warp = -1;
-  int head_start = 0;  // turns that the held block takes first, as any other
+  bool holds_a_claimant = false;  // The held block is then one that has just made a claim.
   bool deadlocked = false;
   std::string failure;
 };
@@ -213,8 +213,7 @@ Warp* next_warp() {
   Warp* held = nullptr;
   for (Warp* warp : grid.line) {
     if (!warp->runnable) continue;
-    const bool in_held_block = warp->block->index == grid.held_block && (grid.head_start -= grid.head_start > 0) == 0;
-    if (!in_held_block && warp->index != grid.held_warp) return warp;
+    if (warp->block->index != grid.held_block && warp->index != grid.held_warp) return warp;
     if (!held) held = warp;
   }
   return held;
@@ -224,10 +223,10 @@ void run_grid() {
   for (int index = 0; index < grid.blocks; ++index) grid.unstarted.push_back(index);
   const int hold = random_below(3);
   if (hold == 1) grid.held_block = random_below(grid.blocks);
-  if (hold == 1 && random_below(4)) grid.head_start = 1 << (8 + random_below(6));
+  if (hold == 1) grid.holds_a_claimant = random_below(4);
   if (hold == 2) grid.held_warp = random_below(grid.threads / kLanes);
   // A held block matters most beside many others, and the order of starting beside none.
-  const int resident = hold == 1 || random_below(2) ? kMaxResidentBlocks : 1 + random_below(5) / 2;
+  const int resident = hold == 1 ? kMaxResidentBlocks : 1 + random_below(2) * (1 + random_below(3));
   for (int i = 0; i < std::min(resident, grid.blocks); ++i) start_block(processors[i]);
   for (int turns_left = 0; !grid.line.empty(); --turns_left) {
     if (turns_left == 0) {
@@ -269,6 +268,12 @@ uint32_t random_below(uint32_t count) {  // SplitMix64
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
   z = (z ^ z >> 27) * 0x94d049bb133111eb;
   return (z >> 32) * count >> 32;
+}
+
+void note_claim(bool won) {
+  if (!won || !grid.holds_a_claimant || random_below(2)) return;
+  grid.held_block = this_block().index;
+  grid.holds_a_claimant = false;
 }
 
 void yield() {
