@@ -14,8 +14,8 @@ Layouts = Mapping[str, Layout]
 
 def is_unsuitable(tensor: Tensor, layout: Layout, first: torch.dtype, cuda: bool) -> bool:
     """Whether the kernels cannot take these strides or this dtype."""
-    dtype = str(layout.dtype).removeprefix("torch.")
-    if layout.dtype != first and dtype in tensor.dtypes.converted:
+    converted = tensor.dtypes.converted
+    if layout.dtype != first and str(layout.dtype).removeprefix("torch.") in converted:
         return True
     if cuda and tensor.short_steps and not layout.has_32_bit_steps():
         return True

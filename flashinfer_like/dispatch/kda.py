@@ -56,8 +56,7 @@ class _Tiling:
         stages = (Stage("prefill", 0, (blocks,), 32 * _WARPS),)
         head = "kda_prefill_cuda", f"{dtype}_k{key_dim}", "plain", stages
         self.whole_jobs = PrefillPlan(*head, 0, arguments)
-        # A state, a flag for each 16 of its rows, and two claims.
-        workspace = blocks * (value_dim // 16 * (16 * key_dim * 4 + 8) + 16)
+        workspace = blocks * types.hand_over_bytes(value_dim * key_dim * 4, value_dim)
         arguments = arguments._replace(shortest_part=self.shortest)
         self.hand_overs = PrefillPlan(*head, workspace, arguments)
 

@@ -155,6 +155,11 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def hand_over_bytes(state_bytes: int, rows: int) -> int:
+    """A block's workspace: a state, a flag for each 16 of its rows, and a claim for each round."""
+    return state_bytes + 8 * (rows // 16 + 2)
+
+
 def divisible(shape: PrefillShape, shortest_part: int) -> bool:
     """Whether the longest sequence has `shortest_part` chunks for each side of a hand-over."""
     return shape.max_seqlen > (2 * shortest_part - 1) * CHUNK

@@ -10,7 +10,7 @@ from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
 from flashinfer_like.gdn.signatures import PREFILL
 from harness import oracle
-from harness.targets import intercepted, on, position
+from harness.targets import on, position, recorded_launches
 
 H100 = Device("sm_90a", 132, "NVIDIA H100")
 ALWAYS = replace(H100.tuning, prefill=replace(tuning.HOPPER, chunks_to_choose=0))
@@ -19,16 +19,11 @@ STATE_FLOATS = 128 * 136
 
 def cuts_made(target, problem):
     """Verify the call. Returns how many cuts it made, by the states in its poisoned workspace."""
-    seen = []
-
-    def watch(real, *arguments):
-        launch = LaunchArgs._make(arguments[-len(LaunchArgs._fields) :])
-        seen.append((launch, arguments[position(PREFILL, "workspace")]))
-        real(*arguments)
-
-    with intercepted(watch):
+    with recorded_launches() as launches:
         target.verify(problem)
-    ((launch, workspace),) = seen
+    (arguments,) = launches
+    launch = LaunchArgs._make(arguments[-len(LaunchArgs._fields) :])
+    workspace = arguments[position(PREFILL, "workspace")]
     assert launch.device_chooses
     firsts = workspace.view(torch.float32)[::STATE_FLOATS]
     hand_overs = launch.blocks if launch.shortest_part else 0

@@ -21,6 +21,7 @@ from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
 from flashinfer_like.reference import relative_error
 
 from . import decode, processes
+from .contenders import binder
 from .inputs import Inputs
 from .shapes import Shape, cross
 from .summary import AGREEMENT, table
@@ -33,8 +34,7 @@ _SAMPLES = 20_000
 
 
 def _gdn(inputs: Inputs, shape: Shape, fused: bool = False, **options: Any) -> Call:
-    arguments = inputs.arguments(shape, fused=fused)
-    return functools.partial(chunk_gated_delta_rule, **arguments | options)
+    return binder(chunk_gated_delta_rule, **options)(inputs.arguments(shape, fused=fused))
 
 
 def _decode(inputs: Inputs, shape: Shape) -> Call:

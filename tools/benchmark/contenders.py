@@ -29,8 +29,8 @@ class Contender:
 
 
 def binder(function: Callable[..., Any], **options: object) -> Callable[[Arguments], Call]:
-    """For a function that takes our arguments as they are."""
-    return lambda arguments: functools.partial(function, **arguments, **options)
+    """For a function that takes our arguments as they are. `options` take their place."""
+    return lambda arguments: functools.partial(function, **arguments | options)
 
 
 def _prepared(arguments: Arguments) -> Call:
@@ -43,9 +43,7 @@ OURS = {
     "auto": Contender("ours", binder(_prefill)),
     "plain": Contender("ours_plain", binder(_prefill, use_cp=False)),
     "cp": Contender("ours_cp", binder(_prefill, use_cp=True)),
-    "no-hint": Contender(
-        "ours_no_hint", lambda given: binder(_prefill)(given | {"max_seqlen": None})
-    ),
+    "no-hint": Contender("ours_no_hint", binder(_prefill, max_seqlen=None)),
     "fused": Contender("ours_fused", binder(_prefill), fused=True),
     "portable": Contender("ours_portable", binder(_portable)),
     "portable-plain": Contender("ours_portable_plain", binder(_portable, use_cp=False)),

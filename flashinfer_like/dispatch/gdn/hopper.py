@@ -4,13 +4,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flashinfer_like.dispatch.gdn import cost, routes
-from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, Stage
+from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, Stage, hand_over_bytes
 
 MODULE = "gdn_prefill_hopper"
 _THREADS = 512
 _COUNTERS = 3  # of 8 bytes, before a flag and a claim for each block
 _STATE_BYTES = 128 * 136 * 4  # with padded rows
-_FLAG_BYTES = 8 * (8 + 2)  # for each state warp, and a claim for each round
+_HAND_OVER_BYTES = hand_over_bytes(_STATE_BYTES, 128)
 _MOST_CUT_STATES = 512  # 68 MiB with their transitions
 
 
@@ -47,7 +47,7 @@ class Route(routes.Route):
         rows = 16 if split else cost.fix_up_rows(shape, self)
         given = 1 + self.cp, blocks, heads, split, segment, even_segments, lead, rows, shortest
         workspace = 2 * cuts * self.heads * _STATE_BYTES + self.cp * 8 * (_COUNTERS + 2 * blocks)
-        workspace += shortest and blocks * (_STATE_BYTES + _FLAG_BYTES)
+        workspace += shortest and blocks * _HAND_OVER_BYTES
         last = is_open, round(self.tuning.bytes_per_us)
         stages, arguments = _stages(self.cp, blocks), LaunchArgs._make(given + weights + last)
         return PrefillPlan(MODULE, shape.dtype, self.name, stages, workspace, arguments)

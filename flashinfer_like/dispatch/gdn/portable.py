@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from flashinfer_like.dispatch import limits, types
 from flashinfer_like.dispatch.gdn import routes
-from flashinfer_like.dispatch.limits import SHARED_BYTES
 from flashinfer_like.dispatch.tuning import PrefillTuning
 from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, Stage, divide_up
 
@@ -47,13 +47,14 @@ class Route(routes.Route):
         most_warps = 1024 // key_class
         rows = max(shape.value_dim, shape.key_dim if cp else 0)  # M has K rows
         self.warps, self.state_bytes = rows // _WARP_ROWS, rows * shape.key_dim * 4
+        self.hand_over_bytes = types.hand_over_bytes(self.state_bytes, rows)
         self.halvings = (divide_up(self.warps, most_warps) - 1).bit_length()
         self.variant = f"{shape.dtype}_k{key_class}"
         self.threads = 32 * (most_warps + _HELPER_WARPS)
         self.crew = shape.heads * shape.value_dim // _WARP_ROWS
         self.most_crews = device.processors // self.crew
         arch = device.planned_arch()
-        self.card_arguments = SHARED_BYTES[arch], arch not in _SERIAL_LAUNCHES
+        self.card_arguments = limits.SHARED_BYTES[arch], arch not in _SERIAL_LAUNCHES
         places = max(device.processors >> self.halvings, 1)  # for heads, side by side
         tuning = self._scale(device.tuning.portable, shape.key_dim / 128)
         super().__init__(shape, cp, places, tuning, _MOST_CUT_BYTES // self.state_bytes)
@@ -80,7 +81,7 @@ class Route(routes.Route):
         given = rounds, blocks, heads, self.halvings + split, segment, even_segments, crews
         arguments = LaunchArgs._make((*given, shortest, *weights, *self.card_arguments))
         workspace = 2 * cuts * self.heads * self.state_bytes
-        workspace += shortest and blocks * (self.state_bytes + 8 * (self.warps + 2))
+        workspace += shortest and blocks * self.hand_over_bytes
         stages = _stages(blocks, self.threads, self.cp * crews * self.crew)
         return PrefillPlan(MODULE, self.variant, self.name, stages, workspace, arguments)
 
