@@ -18,7 +18,7 @@ from flashinfer_like.residuals.reference import with_gradients
 from harness import calls, oracle
 from harness.calls import copied, nothing_written, outcome, refused, tensors
 from harness.operations import OPERATIONS, every_kernel, every_operation
-from harness.targets import recorded_modules
+from harness.targets import recorded_modules, repeats
 
 
 def trained(operation, problem, grads):
@@ -206,7 +206,7 @@ def test_the_same_call_gives_the_same_bits(operation, target):
         return outcome(operation.call, copied(problem))
 
     first = observe()
-    for _ in range(target.pick(2, cuda=10)):
+    for _ in repeats(target.pick(2, cuda=10)):
         oracle.assert_same_bits(observe(), first)
 
 

@@ -8,14 +8,14 @@ import torch
 import flashinfer_like
 from harness import oracle
 from harness.gdn import GPU_ROUTES, MODEL_ROUTES
-from harness.targets import on
+from harness.targets import on, repeats
 
 
 def test_a_repeated_call_gives_the_same_bits(target):
     """On the model each launch gets another schedule."""
     problem = target.problem([target.pick(512, model=256), *[6] * target.pick(48, model=4)])
     first = target.verify(problem)
-    for _ in range(target.pick(2, cuda=10)):
+    for _ in repeats(target.pick(2, cuda=10)):
         oracle.assert_same_bits(target.results(problem), first)
 
 

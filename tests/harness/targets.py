@@ -78,6 +78,15 @@ class DirtyMemory(TorchFunctionMode):
         return poison(result) if "empty" in function.__name__ else result
 
 
+def repeats(count):
+    """Turns for a repeated call. On the quick path its workspace may hold the last launch's flags,
+    but also its right states, which would hide a race. So every other turn leaves that path."""
+    for turn in range(count):
+        if turn % 2:
+            runtime.forget()
+        yield turn
+
+
 class Target:
     """A backend, then words that choose among its kernels: "model-portable-old-cut".
 

@@ -8,7 +8,7 @@ from benchmark.shapes import Shape
 from flashinfer_like.reference import relative_error
 from harness import oracle
 from harness.kda import GPU, RULES, function_for, solve
-from harness.targets import on, unit
+from harness.targets import on, repeats, unit
 
 
 @on(GPU)
@@ -18,7 +18,7 @@ def test_a_full_card(target, rule, key_dim):
     lengths = [500, 449, 3, 0, 640, 17, 400, 130]
     problem = target.problem(rule, lengths, (32, 32), sizes=(key_dim, 128)) | {"max_seqlen": 640}
     expected = target.verify(problem | {"output_state": None})
-    for _ in range(20):
+    for _ in repeats(20):
         oracle.assert_same_bits(target.results(problem), expected)
 
 
