@@ -152,11 +152,13 @@ def assert_search_is_exhaustive(call, device, *route):
         return cost.Batch(call, team.route).estimate(team, segment, lead, hands_over)
 
     exhaustive = device._replace(pick=lambda listed: min(listed, key=estimate))
-    if getattr(plan_prefill(call, device, *route).launch_args, "device_chooses", False):
+    plan = plan_prefill(call, device, *route)
+    if getattr(plan.launch_args, "device_chooses", False):  # Then the host has not searched.
         assert call.max_seqlen == call.tokens and call.sequences > 1
         never = dataclasses.replace(device.tuning.prefill, chunks_to_choose=2**31)
         device = device._replace(figures=dataclasses.replace(device.tuning, prefill=never))
-    assert plan_prefill(call, device, *route) == plan_prefill(call, exhaustive, *route), call
+        plan = plan_prefill(call, device, *route)
+    assert plan == plan_prefill(call, exhaustive, *route), call
 
 
 @st.composite

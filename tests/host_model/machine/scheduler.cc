@@ -226,7 +226,8 @@ void run_grid() {
   if (hold == 1) grid.holds_a_claimant = random_below(4);
   if (hold == 2) grid.held_warp = random_below(grid.threads / kLanes);
   // A held block matters most beside many others, and the order of starting beside none.
-  const int resident = hold == 1 ? kMaxResidentBlocks : 1 + random_below(2) * (1 + random_below(3));
+  int resident = kMaxResidentBlocks;
+  if (hold != 1) resident = random_below(2) ? 1 : 2 + random_below(kMaxResidentBlocks - 1);
   for (int i = 0; i < std::min(resident, grid.blocks); ++i) start_block(processors[i]);
   for (int turns_left = 0; !grid.line.empty(); --turns_left) {
     if (turns_left == 0) {
