@@ -16,7 +16,7 @@ class PrefillTuning:
     split_job_weight: float
     hand_over: float
     output_chunk: float  # one chunk of one head, with outputs
-    summary_chunk: float  # the same for M or N
+    summary_chunk: float  # the same for M and N, or on the portable kernel for one of them
     split_output_chunk: float  # with V split between two SMs
     split_summary_chunk: float
     cp_rounds: float  # what the further rounds of the CP route add
@@ -37,9 +37,9 @@ HOPPER = PrefillTuning(
     split_job_weight=1.3,
     hand_over=9.2,
     output_chunk=2.2,
-    summary_chunk=1.45,
+    summary_chunk=1.65,
     split_output_chunk=1.555,
-    split_summary_chunk=1.155,
+    split_summary_chunk=1.25,
     cp_rounds=4.8,
     fix_up_row=0.045,
     bytes_per_us=2.8e6,

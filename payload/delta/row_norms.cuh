@@ -82,15 +82,16 @@ DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
   }
 }
 
-// From the diagonal of the rows' Gram matrix, which the warp holds in accumulators.
-DEVICE void norms_from_gram(RowFactors& factors, const float (&gram)[32], int warp) {
+// From the diagonal of the rows' Gram matrix, which is in block `own_column` of the accumulators.
+template <int kCount>
+DEVICE void norms_from_gram(RowFactors& factors, const float (&gram)[kCount], int own_column) {
   const uint32_t upper_row = ptx::opaque(lane_index()) / 4;
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
     float pair[2] = {};
 #pragma unroll
-    for (int column = 0; column < 4; ++column) {
-      if (column != warp) continue;
+    for (int column = 0; column < kCount / 8; ++column) {
+      if (column != own_column) continue;
       pair[0] = gram[8 * column + 6 * lower];
       pair[1] = gram[8 * column + 6 * lower + 1];
     }

@@ -54,7 +54,6 @@ struct Args {
   bool split_values;
   int64_t segment_chunks;
   bool even_segments;
-  int64_t lead_chunks;
   int64_t fix_up_rows;
   int64_t shortest_part;
   int64_t job_cost;

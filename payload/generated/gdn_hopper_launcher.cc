@@ -12,7 +12,7 @@
 namespace gdn {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 39);
+  ffi::Unpacker unpack(values, count, 38);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -98,7 +98,6 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.split_values = unpack.boolean("split_values");
   args.segment_chunks = unpack.integer("segment_chunks");
   args.even_segments = unpack.boolean("even_segments");
-  args.lead_chunks = unpack.integer("lead_chunks");
   args.fix_up_rows = unpack.integer("fix_up_rows");
   args.shortest_part = unpack.integer("shortest_part");
   args.job_cost = unpack.integer("job_cost");

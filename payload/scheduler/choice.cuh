@@ -25,13 +25,14 @@ struct RoundLoad {
 template <class Traits>
 struct Chooser {
   static constexpr int kCandidates = 16;
+  static_assert(Traits::kJointSummary);
 
   const typename Traits::Args& args;
   const Alternatives& alternatives;
 
   // A wrong count can only cost time, so this does without the scan's running maximum and prefixes.
   DEVICE int chunks_of(int index) const {
-    const SequenceScan<Traits> scan{args, 0, 0, 0, 0};
+    const SequenceScan<Traits> scan{args, 0, 0, 0};
     return divide_up(greater(scan.offset(index + 1) - scan.offset(index), 0), kChunk);
   }
 
@@ -64,7 +65,7 @@ struct Chooser {
 
     const bool split = lane >= kCandidates;
     const JobTimes times = split ? alternatives.split : alternatives.whole;
-    const float teams = times.teams;
+    const float teams = times.teams, first_share = times.summary * ptx::reciprocal(times.output);
     // One more segment than teams fills the card, since the first is done early.
     const float segments = 1 + (ptx::floor(teams) + 1) * (lane % kCandidates) / (kCandidates - 1);
     const float limit = greater<float>(round_up(longest * ptx::reciprocal(segments)), shortest);
@@ -78,14 +79,15 @@ struct Chooser {
 #pragma unroll 1
       for (uint32_t lanes = ptx::ballot(own > shortest); lanes; lanes &= lanes - 1) {
         const float chunks = ptx::shuffle(own, ptx::lowest_bit(lanes));
-        const float count = round_up(chunks * ptx::reciprocal(limit)), middle = count - 2;
-        const float length = round_up(chunks * ptx::reciprocal(count));
-        last.longest = greater(last.longest, middle == 0 ? chunks - length : length);
+        const float cuts = round_up(chunks * ptx::reciprocal(limit)) - 1, middle = cuts - 1;
+        const float length = round_up(chunks * ptx::reciprocal(cuts + first_share));
+        const float opening = length * first_share;
+        last.longest = greater(last.longest, middle < 0 ? chunks : length);
         if (middle < 0) continue;
-        first.jobs += 1 + 2 * middle;
-        first.work += length * (times.output + 2 * middle * times.summary);
-        first.longest = greater(first.longest, length);
-        first.output_chunks += length;
+        first.jobs += cuts;
+        first.work += cuts * length * times.summary;
+        first.longest = greater(first.longest, opening);
+        first.output_chunks += opening;
         steps = greater(steps, middle);
         fix_ups += middle;
         fixed_up += middle > 0;

@@ -23,7 +23,6 @@ struct LaunchPlan {
   int32_t teams;
   int32_t team_size;    // blocks
   int32_t head_groups;  // of the heads that a team takes together
-  int32_t most_lead;    // chunks by which a first segment is longer than the others
   Divisor by_team_size, by_head_groups;
   Divisor to_q_head, to_k_head, to_v_head;
 
@@ -41,7 +40,7 @@ struct LaunchPlan {
   int32_t first_transition;
 };
 
-// What a job takes beside its chunks, a chunk with outputs, and a chunk of M or N.
+// What a job takes beside its chunks, a chunk with outputs, and a chunk of M and N.
 struct JobTimes {
   float job, output, summary;
   float teams;  // for each group of heads

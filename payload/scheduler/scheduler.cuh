@@ -24,6 +24,7 @@ enum class Pass : int32_t {
   kOutputs,
   kFromZero,    // N: the state that a segment leaves, starting from zeros
   kTransition,  // M: the same with V = 0, starting from the identity
+  kSummary,     // both at once, where the traits say so
   kSwap,        // no tokens: the slot carries states from one job to the next
   kEnd,         // no work is left
 };
@@ -52,25 +53,23 @@ struct Scheduler {
   const uint32_t& place;
   Sequence (&batch)[32];  // in shared memory: registers are scarce
 
-  DEVICE SequenceScan<Traits> scan() const {
-    return {args, has_cuts<Traits>(args), plan.most_lead};
-  }
+  DEVICE SequenceScan<Traits> scan() const { return {args, has_cuts<Traits>(args)}; }
   DEVICE bool summarising() const { return Traits::kCuts && summarises(plan, place); }
   DEVICE bool holds_middle(int lane) const { return has_cuts<Traits>(args) && lane % 2 == 0; }
 
   DEVICE JobRun run_of(const Sequence& s, int lane) const {
     JobRun run{0, s.segment_chunks, static_cast<int>(args.output_cost), 0};
     if (holds_middle(lane)) {
-      run.jobs = greater(s.segments - 2, 0) * (summarising() ? 2 : 1);
+      run.jobs = greater(s.segments - 2, 0) * (summarising() && !Traits::kJointSummary ? 2 : 1);
       if constexpr (Traits::kCuts) {
         if (summarising()) run.chunk_cost = args.summary_cost;
       }
     } else if (summarising()) {
       run.jobs = s.segments > 1;
-      run.chunks += s.lead;
+      run.chunks -= s.shortfall;
     } else {
       run.jobs = s.chunks > 0;
-      run.chunks = s.chunks - s.lead - (s.segments - 1) * s.segment_chunks;
+      run.chunks = s.chunks + s.shortfall - (s.segments - 1) * s.segment_chunks;
     }
     run.jobs *= plan.head_groups;
     run.cost = run.jobs > 0 ? static_cast<int>(args.job_cost) + run.chunks * run.chunk_cost : 0;
@@ -83,11 +82,12 @@ struct Scheduler {
                  run.chunks,     run.chunks};
     if (!holds_middle(lane)) {
       part.segment = summarising() ? 0 : s.segments - 1;
-    } else if (summarising()) {
+    } else if (summarising() && !Traits::kJointSummary) {
       part.segment = 1 + nth / 2;
       part.pass = nth % 2 ? Pass::kTransition : Pass::kFromZero;
     } else {
       part.segment = 1 + nth;
+      if (summarising()) part.pass = Pass::kSummary;
     }
     return part;
   }
@@ -113,7 +113,7 @@ struct Scheduler {
   // calls have one batch, which is read only once: `known_end` is then its last offset.
   template <class Visit>
   DEVICE int for_each_batch(int known_end, Visit visit) const {
-    SequenceScan<Traits> sequences{args, has_cuts<Traits>(args), plan.most_lead, 0, known_end};
+    SequenceScan<Traits> sequences{args, has_cuts<Traits>(args), 0, known_end};
     const bool read = known_end < 0 || args.sequences > 32 >> sequences.lane_shift;
     if (read) sequences.end = sequences.offset(0);
     do {

@@ -13,7 +13,7 @@ struct Sequence {
   int length;  // tokens
   int chunks;
   int segment_chunks;  // of the middle segments
-  int lead;            // how many more the first has
+  int shortfall;       // how many fewer the first has
   int segments;
   int first_cut;  // the number of cuts in earlier sequences
 };
@@ -41,7 +41,6 @@ template <class Traits>
 struct SequenceScan {
   const typename Traits::Args& args;
   int lane_shift;  // 1 << lane_shift neighbouring lanes get the same sequence
-  int most_lead = 0;
   int next_index = 0;
   int end = offset(0);  // of the sequences so far
   int cuts = 0;
@@ -75,7 +74,7 @@ struct SequenceScan {
     }
 
     s.segment_chunks = s.chunks;
-    s.lead = 0;
+    s.shortfall = 0;
     s.segments = 1;
     s.first_cut = 0;
     if constexpr (Traits::kCuts) {
@@ -86,13 +85,23 @@ struct SequenceScan {
     return s;
   }
 
+  // Into at most `count` segments, whose jobs in the first round take equally long.
+  DEVICE void even_out(Sequence& s, int count) const {
+    if constexpr (Traits::kJointSummary) {
+      const int output = args.output_cost, summary = args.summary_cost;
+      s.segment_chunks = divide_up(s.chunks * output, (count - 1) * output + summary);
+      s.shortfall = s.segment_chunks - divide_up(s.segment_chunks * summary, output);
+    } else {
+      s.segment_chunks = divide_up(s.chunks, count);
+    }
+  }
+
   DEVICE void cut(Sequence& s) {
     const int limit = args.segment_chunks;
     if (s.chunks > limit) {
-      s.lead = lesser(most_lead, s.chunks - limit - 1);
-      const int rest = s.chunks - s.lead;
-      s.segment_chunks = args.even_segments ? divide_up(rest, divide_up(rest, limit)) : limit;
-      s.segments = divide_up(rest, s.segment_chunks);
+      s.segment_chunks = limit;
+      if (args.even_segments) even_out(s, divide_up(s.chunks, limit));
+      s.segments = divide_up(s.chunks + s.shortfall, s.segment_chunks);
     }
     const bool first_lane = ptx::opaque(lane_index()) % (1 << lane_shift) == 0;
     const int through = cuts + warp_running_sum(first_lane ? s.segments - 1 : 0);

@@ -20,6 +20,8 @@ struct BasicTraits {
   static constexpr bool kCheckpoints = false;
   // The CP route: rounds, segment_chunks, even_segments and summary_cost.
   static constexpr bool kCuts = false;
+  // There, one job makes both M and N of a segment, from its last chunk to its first.
+  static constexpr bool kJointSummary = false;
   // A team may take several heads: team_heads.
   static constexpr bool kHeadTeams = false;
 };

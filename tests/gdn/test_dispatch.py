@@ -147,9 +147,9 @@ def assert_search_is_exhaustive(call, device, *route):
     routes = [kernel.Route(call, device, cp) for cp in (False, True)]
 
     def estimate(choice):
-        _, split, segment, lead, hands_over, _ = choice
+        _, split, segment, hands_over, _ = choice
         team = routes[segment > 0].teams[split]
-        return cost.Batch(call, team.route).estimate(team, segment, lead, hands_over)
+        return cost.Batch(call, team.route).estimate(team, segment, hands_over)
 
     exhaustive = device._replace(pick=lambda listed: min(listed, key=estimate))
     plan = plan_prefill(call, device, *route)
@@ -201,7 +201,7 @@ def test_the_pruned_search_is_exhaustive_on_engine_steps(heads):
 @pytest.mark.parametrize(
     ("backend", "whole_jobs"),
     [
-        ("auto", [(False, 0, 0), (True, 0, 0), (False, 24, 9), (True, 37, 20)]),
+        ("auto", [(False, 0), (True, 0)]),
         ("portable", []),
     ],
 )

@@ -1,5 +1,7 @@
 """Each stage of the context-parallel route against its own maths, read from the workspace."""
 
+import math
+from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -59,15 +61,15 @@ def most_cuts(tokens, sequences, segment_chunks):
     return routes.most_cuts(shape, segment_chunks)
 
 
-def cut_positions(length, prefix, segment_chunks, even, lead=0):
+def cut_positions(length, prefix, segment_chunks, even, first_share=1):
     """Where a sequence is cut, in tokens from its start. Chunks lie on absolute positions."""
     skew = prefix % CHUNK
     chunks = -(-(length + skew) // CHUNK) if length else 0
-    lead = max(min(lead, chunks - segment_chunks - 1), 0)
-    rest = chunks - lead
-    if even and chunks:
-        segment_chunks = -(-rest // -(-rest // segment_chunks))
-    return [chunk * CHUNK - skew for chunk in range(lead + segment_chunks, chunks, segment_chunks)]
+    first = segment_chunks
+    if even and chunks > segment_chunks:
+        segment_chunks = math.ceil(chunks / ((chunks - 1) // segment_chunks + first_share))
+        first = math.ceil(segment_chunks * first_share)
+    return [chunk * CHUNK - skew for chunk in range(first, chunks, segment_chunks)]
 
 
 def per_head(problem, start, end):
@@ -100,10 +102,11 @@ class Cut(NamedTuple):
 def expected_cuts(problem, launch):
     offsets = problem["cu_seqlens"].tolist()
     prefixes = problem["prefix_lens"].tolist() if "prefix_lens" in problem else [0] * len(offsets)
-    cuts = []
+    joint = isinstance(launch, hopper.LaunchArgs)
+    first_share = Fraction(launch.summary_cost, launch.output_cost) if joint else 1
+    rule, cuts = (launch.segment_chunks, launch.even_segments, first_share), []
     for sequence, (start, end) in enumerate(pairwise(offsets)):
         state = problem["initial_state"][sequence].cpu().double()
-        rule = (launch.segment_chunks, launch.even_segments, getattr(launch, "lead_chunks", 0))
         for left, right in pairwise([0, *cut_positions(end - start, prefixes[sequence], *rule)]):
             m, n = summary(problem, start + left, start + right)
             state = state @ m + n
@@ -214,14 +217,14 @@ def test_only_the_long_sequences_of_a_ragged_batch_are_cut(target):
 
 @on("model-cp", "cuda-cp")
 @pytest.mark.parametrize("lengths", [[900, 900], [1500, 300], [270, 1530]])
-def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
+def test_a_shorter_first_segment_is_right_whether_or_not_the_hint_was(target, lengths):
     problem = target.problem(lengths, heads=(1, 1)) | {"max_seqlen": 900}
     problem["g"].clamp_(min=0.99)
-    with runtime.steered(processors=6, pick=lambda choices: choices[-1]):
+    with runtime.steered(processors=6, pick=lambda _: routes.Choice(1, False, 5)):
         launch, states, _ = stop_after(2, target, problem)
         target.verify(problem)
-    assert launch.lead_chunks > 0
     expected = [cut.state for cut in expected_cuts(problem, launch)]
+    assert launch.summary_cost < launch.output_cost and len(expected) > 2
     assert_holds(states, expected, target.tolerance(torch.bfloat16), "cut")
 
 
@@ -237,10 +240,10 @@ def test_a_longer_first_segment_is_right_whether_or_not_the_hint_was(target, len
     padding=st.just(0) | st.integers(0, 500),
     segment_chunks=st.integers(1, 6),
     even=st.booleans(),
-    lead=st.just(0) | st.integers(0, 6),
+    share=st.just(1) | st.fractions(Fraction(1, 64), 1, max_denominator=64),
 )
-def test_most_cuts_bounds_the_cuts_of_any_batch(batch, padding, segment_chunks, even, lead):
-    cuts = sum(len(cut_positions(*sequence, segment_chunks, even, lead)) for sequence in batch)
+def test_most_cuts_bounds_the_cuts_of_any_batch(batch, padding, segment_chunks, even, share):
+    cuts = sum(len(cut_positions(*sequence, segment_chunks, even, share)) for sequence in batch)
     tokens = sum(length for length, _ in batch) + padding
     assert cuts <= most_cuts(tokens, len(batch), segment_chunks)
 

@@ -16,6 +16,8 @@ class Shape:
 
 SHAPES = (
     Shape(32, a_in_registers=True, transpose_b=False),
+    Shape(32, a_in_registers=False, transpose_b=False),
+    Shape(32, a_in_registers=True, transpose_b=True),
     Shape(64, a_in_registers=False, transpose_b=False),
     Shape(64, a_in_registers=True, transpose_b=False),
     Shape(128, a_in_registers=True, transpose_b=True),

@@ -24,6 +24,13 @@ def fix_up_rows(shape: PrefillShape, route: Route) -> int:
     return 16 if (long or 1) * route.state_rows // 16 <= route.sms else 32
 
 
+def segments(chunks: int, segment: int, first_share: float) -> tuple[int, int, int]:
+    """How a sequence is cut: the first segment's chunks, the middle ones' count and their chunks."""
+    length = math.ceil(chunks / ((chunks - 1) // segment + first_share))
+    first = math.ceil(length * first_share)
+    return first, (chunks - first - 1) // length, length
+
+
 class Batch:
     """The sequences that are assumed for a shape."""
 
@@ -48,7 +55,7 @@ class Batch:
         # Equal lengths show how the jobs will fall, so further choices can save the hand-overs.
         self.equal = route.hopper and 0 < tokens == shape.sequences * shape.max_seqlen
 
-    def estimate(self, team: Team, segment: int, most_lead: int, hands_over: bool) -> float:
+    def estimate(self, team: Team, segment: int, hands_over: bool) -> float:
         """The time for the `Choice` with these fields."""
         route, tuning, job, output = team.route, team.route.tuning, team.job, team.output
         first_jobs, last_jobs = [], []
@@ -58,14 +65,13 @@ class Batch:
             if not 0 < segment < chunks:
                 last_jobs.append((count, job + chunks * output))
                 continue
-            lead = most_lead if most_lead < chunks - segment else chunks - segment - 1
-            middle = (chunks - lead - 1) // segment - 1  # segments, all as even as may be
-            length = (chunks - lead - 1) // (middle + 2) + 1
-            first_chunks += sequences * (lead + length)
-            first_jobs.append((count, job + (lead + length) * output))
-            last_jobs.append((count, job + (chunks - lead - (middle + 1) * length) * output))
+            first, middle, length = segments(chunks, segment, team.first_share)
+            first_chunks += sequences * first
+            first_jobs.append((count, job + first * output))
+            last_jobs.append((count, job + (chunks - first - middle * length) * output))
             if middle:
-                first_jobs.append((2 * count * middle, job + length * team.summary))
+                summaries = route.summary_jobs * count * middle
+                first_jobs.append((summaries, job + length * team.summary))
                 last_jobs.append((count * middle, job + length * output))
                 fix_ups += sequences * middle
                 steps = middle if middle > steps else steps

@@ -21,9 +21,8 @@ class LaunchArgs(NamedTuple):
     blocks: int  # in a round
     team_heads: int
     split_values: bool
-    segment_chunks: int  # the most that a segment may have; 0 for no cuts
+    segment_chunks: int  # a sequence gets a cut for each further run of so many; 0 for no cuts
     even_segments: bool  # else cut at the multiples of segment_chunks
-    lead_chunks: int  # by which a first segment is longer than the others
     fix_up_rows: int  # of a state, in one slice of the fix-up
     shortest_part: int  # 0 for no hand-overs
     job_cost: int
@@ -36,16 +35,16 @@ class LaunchArgs(NamedTuple):
 class Route(routes.Route):
     """Either route is one launch."""
 
-    hopper = True
+    hopper, summary_jobs = True, 1
 
     def __init__(self, shape: PrefillShape, device: Device, cp: bool) -> None:
         super().__init__(shape, cp, device.processors, device.tuning.prefill, _MOST_CUT_STATES)
 
     def build(self, shape: PrefillShape, choice: routes.Choice, even_segments: bool) -> PrefillPlan:
-        heads, split, segment, lead, _, is_open = choice
+        heads, split, segment, _, is_open = choice
         cuts, blocks, shortest, weights = self.sharing(shape, choice)
         rows = 16 if split else cost.fix_up_rows(shape, self)
-        given = 1 + self.cp, blocks, heads, split, segment, even_segments, lead, rows, shortest
+        given = 1 + self.cp, blocks, heads, split, segment, even_segments, rows, shortest
         workspace = 2 * cuts * self.heads * _STATE_BYTES + self.cp * 8 * (_COUNTERS + 2 * blocks)
         workspace += shortest and blocks * _HAND_OVER_BYTES
         last = is_open, round(self.tuning.bytes_per_us)

@@ -15,7 +15,6 @@ class Choice(NamedTuple):
     team_heads: int  # heads that walk a sequence side by side, sharing q and k through L2
     split_values: bool  # two SMs take half of V each
     segment_chunks: int  # longer sequences are cut; 0 on the plain route
-    lead_chunks: int = 0  # by which a first segment is longer than the others
     hands_over: bool = True  # a job may be divided between two teams
     is_open: bool = False  # the device may split V, and make the segments longer or drop them
 
@@ -24,6 +23,7 @@ class Route(ABC):
     """A kernel's plain or CP route, for every batch with the heads and head sizes of `shape`."""
 
     hopper = False  # Only that kernel has choices with no hand-overs, wide teams or open cuts.
+    summary_jobs = 2  # for M and N of a segment
 
     def __init__(
         self, shape: PrefillShape, cp: bool, sms: int, tuning: PrefillTuning, most_cut_states: int
@@ -47,9 +47,9 @@ class Route(ABC):
 
     def sharing(self, shape: PrefillShape, choice: Choice) -> tuple[int, int, int, tuple[int, ...]]:
         """The most cuts, the SMs at work, the shortest part of a job or 0, and the weights."""
-        heads, split, segment, _, hands_over, _ = choice
+        heads, split, segment, hands_over, _ = choice
         cuts, teams = segment and most_cuts(shape, segment), self.sms // (heads << split)
-        crowded = (shape.sequences + 2 * cuts) * self.heads > teams * heads
+        crowded = (shape.sequences + self.summary_jobs * cuts) * self.heads > teams * heads
         shortest = self.tuning.shortest_part
         shortest *= hands_over and crowded and divisible(shape, shortest)
         large = (shape.tokens // CHUNK + shape.sequences) * self.heads > 2**22
@@ -75,7 +75,7 @@ class Team:
         self.direct_sequences = min(self.count // self.jobs, _MOST_DIRECT_SEQUENCES)
         # One more segment than SMs per head fills the card, since the first is done early.
         self.most_segments = places // route.heads + 2
-        # Microseconds for a job's state traffic, a chunk with outputs, and a chunk of M or N.
+        # Microseconds for a job's state traffic, a chunk with outputs, and a chunk of a summary job.
         names = "job", "output_chunk", "summary_chunk", "job_weight"
         figures: list[float] = [getattr(route.tuning, "split_" * split + name) for name in names]
         self.job, self.output, self.summary, weight = figures
@@ -84,6 +84,8 @@ class Team:
             (min(round(unit * weight), 23 * unit // 8), unit, max(min(summary, unit), 1))
             for unit, summary in ((u, round(u * self.summary / self.output)) for u in (64, 8))
         ]
+        # A first segment is shorter than the others by this ratio, as in scheduler/sequences.cuh.
+        self.first_share = self.weights[0][2] / 64 if route.hopper else 1.0
 
 
 def most_cuts(shape: PrefillShape, segment_chunks: int) -> int:

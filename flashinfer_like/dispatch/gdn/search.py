@@ -4,15 +4,15 @@ import math
 from functools import lru_cache
 
 from flashinfer_like.dispatch.gdn import winners
-from flashinfer_like.dispatch.gdn.cost import Batch
+from flashinfer_like.dispatch.gdn.cost import Batch, segments
 from flashinfer_like.dispatch.gdn.routes import Choice, Route, Team
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape
 
 _ROUNDING = 1e-6  # microseconds; a bound and an estimate sum the same terms in other orders
 
 # A time; then what orders the choices: whole jobs, the CP route, the V split and a count of
-# segments; then the segment, the lead and the team.
-_Entry = tuple[float, bool, bool, bool, int, int, int, Team]
+# segments; then the segment and the team.
+_Entry = tuple[float, bool, bool, bool, int, int, Team]
 
 
 def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed: int) -> Choice:
@@ -33,15 +33,15 @@ def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed
         for team in route.teams:
             bar = (_add_cuts if route.cp else _add_plain)(found, batch, team, bar, margin)
     if fixed:  # It rules out the choices with whole jobs.
-        found = [(0.0, *c[1:5], fixed * c[2], 0, c[7]) for c in found if not c[1]]
+        found = [(0.0, *c[1:5], fixed * c[2], c[6]) for c in found if not c[1]]
     if device.pick:
         return Choice(*device.pick([_choice(c) for c in sorted(found, key=lambda c: c[1:5])]))
     found.sort()
     if len(found) > 1 and found[1][0] <= bar:
-        for index, (low, whole, cp, split, count, segment, lead, team) in enumerate(found):
+        for index, (low, whole, cp, split, count, segment, team) in enumerate(found):
             if low <= bar and (fixed or not cp):  # The others have their estimates.
-                time = batch.estimate(team, segment, lead, not whole)
-                found[index] = time, whole, cp, split, count, segment, lead, team
+                time = batch.estimate(team, segment, not whole)
+                found[index] = time, whole, cp, split, count, segment, team
     return _choice(min(found))
 
 
@@ -59,8 +59,8 @@ def _left_to_device(shape: PrefillShape, route: Route) -> Choice | None:
 
 
 def _choice(entry: _Entry) -> Choice:
-    _, whole, _, split, _, segment, lead, team = entry
-    return Choice._make((team.heads, split, segment, lead, not whole, False))
+    _, whole, _, split, _, segment, team = entry
+    return Choice._make((team.heads, split, segment, not whole, False))
 
 
 def _add_plain(found: list[_Entry], batch: Batch, team: Team, bar: float, margin: float) -> float:
@@ -76,9 +76,9 @@ def _add_plain(found: list[_Entry], batch: Batch, team: Team, bar: float, margin
     crowded = batch.sequences * team.jobs > team.count
     if crowded and start + share + tuning.hand_over > low:
         high = start + share + tuning.hand_over
-    found.append((high if share > whole else low, False, False, team.split, 0, 0, 0, team))
+    found.append((high if share > whole else low, False, False, team.split, 0, 0, team))
     if batch.equal and (crowded or margin == math.inf):  # Else it ties with the one above.
-        found.append((low, True, False, team.split, 0, 0, 0, team))
+        found.append((low, True, False, team.split, 0, 0, team))
     return high + margin if high < bar else bar
 
 
@@ -91,41 +91,41 @@ def _add_cuts(found: list[_Entry], batch: Batch, team: Team, bar: float, margin:
     # With two long jobs' work for each team, one of the rounds must hand jobs over.
     if start + share + tuning.hand_over * (share > 2 * whole) > bar or start + batch.transfer > bar:
         return bar
-    if batch.equal and (teams := team.count // (batch.sequences * team.jobs)) > 1:
-        # One team runs the first segment while each of the others makes an M and an N.
-        segment = math.ceil((longest - job / output) / (teams + 2 * team.summary / output))
-        lead = round((job + 2 * team.summary * segment) / output) - segment
-        if 0 <= lead <= segment and segment > 0:
-            segment = route.within_workspace(shape, segment)
-            added = 2 * batch.sequences * (longest - 2 * segment - lead) * team.summary
-            if start + share + added * load <= bar:
-                time = batch.estimate(team, segment, lead, False)
-                found.append((time, True, True, team.split, 0, segment, lead, team))
-                bar = time + margin if time < bar else bar
     # Longer segments than this fit the workspace.
     tight = (shape.tokens // CHUNK + shape.sequences) // (route.most_cuts + 1)
-    for count in _segment_counts(team.most_segments if team.most_segments < longest else longest):
+    most = team.most_segments if team.most_segments < longest else longest
+    # With this many, each team has one job in each round.
+    filling = int(longest / (batch.chunks * load) + _ROUNDING) + 1
+    for count in _segment_counts(most, filling):
         segment = (longest - 1) // count + 1
-        chain = job + segment * output  # One job of each round takes this long.
-        if start + 2 * chain > bar and start + whole > bar:
-            break
         if segment <= tight:
             segment = route.within_workspace(shape, segment)
-        elif (middle := (longest - 1) // segment - 1) > 0:
-            # Each middle segment adds a fix-up, an M and an N, and a job with outputs.
-            left = bar - start - 16 * middle * tuning.fix_up_row
-            others = batch.chunks / segment - 2 * batch.sequences
-            added = 2 * (others if others > middle else middle) * (job + segment * team.summary)
-            first = (chain + added) * load
-            first = first + tuning.hand_over if first > chain else chain
-            if first + chain > left or share + (added + (middle + 1) * job) * load > left:
+        if segment < longest:
+            first, middle, length = segments(longest, segment, team.first_share)
+            chain = job + first * output
+            if middle:
+                # Each middle segment adds a fix-up, its summary, and a job with outputs.
+                left = bar - start - 16 * middle * tuning.fix_up_row
+                others = (batch.chunks - (2 * segment + 3) * batch.sequences) * team.summary
+                added = middle * (job + length * team.summary)
+                added = route.summary_jobs * (others if others > added else added)
+                opening = (chain + added) * load
+                opening = opening if opening > chain else chain
+                if opening + job + length * output > left:
+                    continue
+                if share + (added + (middle + 1) * job) * load > left:
+                    continue
+            elif start + job + whole > bar:
                 continue
-        time = batch.estimate(team, segment, 0, True)
-        found.append((time, False, True, team.split, count, segment, 0, team))
+        elif start + whole > bar:
+            continue
+        time = batch.estimate(team, segment, True)
+        found.append((time, False, True, team.split, count, segment, team))
         bar = time + margin if time < bar else bar
     return bar
 
 
-@lru_cache(maxsize=256)
-def _segment_counts(most: int) -> list[int]:
-    return sorted({most * eighths // 8 or 1 for eighths in range(1, 9)} | {most - 1 or 1})[::-1]
+@lru_cache(maxsize=1024)
+def _segment_counts(most: int, filling: int) -> list[int]:
+    counts = {most * eighths // 8 or 1 for eighths in range(1, 9)} | {most - 1 or 1}
+    return sorted(counts | {min(filling, most)})[::-1]

@@ -156,6 +156,8 @@ void wgmma_wait(int pending) {
 // The shapes of tools/generator/wgmma.py.
 template void wgmma<ptx::Bf16, false, 32>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, false, 32>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, true, 32>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, true, 32>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, false, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, false, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, true, 128>(float*, const uint32_t*, uint64_t, uint64_t, bool);

@@ -28,7 +28,11 @@ struct alignas(16) Chunk {
   StatePlace sinks[2];
   int32_t token;
   int32_t length;
-  int32_t q_head, k_head, v_head;
+  union {
+    int32_t q_head;
+    int32_t cut_state;  // of a joint summary: where N goes, also when it is handed over
+  };
+  int32_t k_head, v_head;
   int32_t sink_head;  // of a swap
   int32_t follows;    // it continues from the previous chunk, which has no sink
 };
@@ -71,10 +75,14 @@ struct ChunkPlanner {
             first_state + (sequence.first_cut + cut) * heads + static_cast<int>(head)};
   }
 
+  DEVICE bool is_joint_summary() const {
+    return Traits::kJointSummary && part.pass == Pass::kSummary;
+  }
+
   DEVICE StatePlace find_source() const {
     if (part.begin > 0) return {StatePlace::kHandOver, own_block(plan, place) - plan.team_size};
     if (part.pass == Pass::kFromZero) return {StatePlace::kZeros, 0};
-    if (part.pass == Pass::kTransition) return {StatePlace::kIdentity, 0};
+    if (part.pass == Pass::kTransition || is_joint_summary()) return {StatePlace::kIdentity, 0};
     if (part.segment > 0) return at_cut(plan.first_cut_state, part.segment - 1);
     bool fresh = false;
     if constexpr (Traits::kSlotOptions) {
@@ -126,7 +134,7 @@ struct ChunkPlanner {
 
   // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
   // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's
-  // end).
+  // end). Going backward, that is the sequence's start, and the number is negative.
   template <class Emit>
   DEVICE void for_each_two(Emit emit) const {
     Chunk chunk{};
@@ -136,17 +144,20 @@ struct ChunkPlanner {
     chunk.k_head = divide(head, plan.to_k_head);
     chunk.v_head = divide(head, plan.to_v_head);
     chunk.source = half_warp() == 0 ? source : StatePlace{};
+    if (is_joint_summary()) chunk.cut_state = at_cut(plan.first_cut_state, part.segment).index;
 
     const int start = sequence.begin, length = sequence.length;
     const int skew = length > 0 ? prefix_length<Traits>(args, sequence.index) % kChunk : 0;
-    const int lead = part.segment > 0 ? sequence.lead : 0;
-    const int first = lead + part.segment * sequence.segment_chunks + part.begin;
+    const int opening = greater(part.segment * sequence.segment_chunks - sequence.shortfall, 0);
+    // Negative indices count down.
+    const int first = (is_joint_summary() ? 1 - opening - part.chunks : opening) + part.begin;
     const int last = first + (part.end - part.begin - 1);
     [[maybe_unused]] const bool checkpoints = takes_checkpoints();
     [[maybe_unused]] uint32_t had_checkpoint = 0;  // a bit for each lane
     for (int pair = first; pair <= last; pair += 2) {
       const int index = lesser(pair + half_warp(), last);
-      const int begin = greater(index * kChunk - skew, 0), end = (index + 1) * kChunk - skew;
+      const int taken = Traits::kJointSummary ? greater(index, -index) : index;
+      const int begin = greater(taken * kChunk - skew, 0), end = (taken + 1) * kChunk - skew;
       chunk.token = start + begin;
       chunk.length = lesser(end, length) - begin;
       chunk.sinks[0] = index == last ? sink : StatePlace{};
@@ -161,7 +172,7 @@ struct ChunkPlanner {
           had_checkpoint = has_checkpoint;
         }
       }
-      emit(chunk, pair < last ? 2 : 1, length - begin);
+      emit(chunk, pair < last ? 2 : 1, taken != index ? -begin : length - begin);
       chunk.source = {};
     }
   }

@@ -36,15 +36,15 @@ inline bool is_direct(const Problem& problem) {
 inline Alternatives checked_alternatives(const Problem& problem) {
   const auto& [args, gates, plan] = problem;
   ffi::require(args.rounds == 2 && !args.split_values && args.even_segments &&
-                   args.lead_chunks == 0 && args.blocks >= 2 * args.team_heads,
+                   args.blocks >= 2 * args.team_heads,
                "the device can choose only from a plan with even cuts and room for a V split");
   const int32_t unit = args.output_cost;
-  Alternatives offer{plan.teams / 2, unit * 13 / 10, (3 * unit + 3) / 4,
+  Alternatives offer{plan.teams / 2, unit * 13 / 10, (4 * unit + 2) / 5,
                      divisor(2 * plan.team_size)};
   check_chunk_cost(args, offer.split_job_cost, unit);
   const float groups = plan.head_groups;
-  offer.whole = {3.8f, 2.2f, 1.45f, plan.teams / groups};
-  offer.split = {2.65f, 1.47f, 1.155f, offer.split_teams / groups};
+  offer.whole = {3.8f, 2.2f, 1.65f, plan.teams / groups};
+  offer.split = {2.65f, 1.47f, 1.2f, offer.split_teams / groups};
   offer.hand_over = 9.2f;
   offer.cp_rounds = 4.8f;
   offer.fix_up_step = 0.72f;
@@ -65,8 +65,7 @@ static void launch(const Args& args, DLDevice device) {
   ffi::require(args.key_dim == kHeadDim && args.value_dim == kHeadDim, "the head size must be 128");
   ffi::require(args.fix_up_rows == 16 || (args.fix_up_rows == 32 && !args.split_values),
                "the fix-up takes 16 rows for each state warpgroup, or for one");
-  ffi::require(args.lead_chunks >= 0 && args.lead_chunks <= args.segment_chunks,
-               "the plan's lead is out of range");
+  ffi::require(args.summary_cost <= args.output_cost, "the plan's costs are out of order");
   ffi::require(args.rounds <= 2, "the plan has too many rounds");
   const bool cp = args.segment_chunks > 0;
   Parameters parameters;
@@ -76,7 +75,6 @@ static void launch(const Args& args, DLDevice device) {
       args, checked_gates(args),
       checked_plan<Traits>(args, {kWorkspaceRow, kWorkspaceElements, kStateWarps}, counters)};
   problem.plan.summarising_blocks = cp ? args.blocks : 0;
-  problem.plan.most_lead = args.lead_chunks;
   const bool chooses = args.device_chooses;
   parameters.alternatives = chooses ? checked_alternatives(problem) : Alternatives{};
   if (!has_work(args)) return;

@@ -80,10 +80,10 @@ struct Loader {
 
   DEVICE void load_values(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
-    Copy values{shared.stage(n).v, value_halves(), &parameters.v,
-                tile_of(chunk, chunk.v_head, own_half)};
-    // Outside the window: V = 0.
-    if (known<Config>(chunk.pass) == Pass::kTransition) values.at.y = kRaggedWindow;
+    // Blocks that share a summary divide the columns of M and N, so each needs all of V.
+    const bool whole = known<Config>(chunk.pass) == Pass::kSummary;
+    const Copy values{shared.stage(n).v, whole ? 2 : value_halves(), &parameters.v,
+                      tile_of(chunk, chunk.v_head, whole ? 0 : own_half)};
     const bool swap = is_swap(chunk.pass);
     ptx::tma_wait_stores();
     if (!swap) return values.load(shared.values_loaded[n]);

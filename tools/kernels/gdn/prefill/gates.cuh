@@ -69,6 +69,7 @@ struct RawGates {
 };
 
 // An absent gate is fp32 ones. Also starts fetching what the next call will load.
+template <class Traits>
 DEVICE RawGates load_gates(const HeadGates& head, const Chunk& chunk, int tokens_left) {
   constexpr int kAhead = 2 * kChunk;
   const int first = first_own_token(), last = chunk.token + chunk.length - 1;
@@ -82,8 +83,10 @@ DEVICE RawGates load_gates(const HeadGates& head, const Chunk& chunk, int tokens
       bits[i] = gate.dtype == DType::kFloat32 ? *reinterpret_cast<const uint32_t*>(own)
                                               : *reinterpret_cast<const uint16_t*>(own);
     }
-    if (tokens_left - first < kAhead + kLaneTokens) return;
-    for (const uint32_t token : tokens) ptx::prefetch_element(gate.address(token + kAhead));
+    const bool forward = tokens_left - first >= kAhead + kLaneTokens;
+    if (!forward && !(Traits::kJointSummary && tokens_left <= -kAhead)) return;
+    const int ahead = forward ? kAhead : -kAhead;
+    for (const uint32_t token : tokens) ptx::prefetch_element(gate.address(token + ahead));
   };
   RawGates raw;
   load(raw.g, head.g);
@@ -139,7 +142,7 @@ DEVICE void compute_gates(Gates* gates, const Args& args, const GateInputs& inpu
                                             betas[i + 1] * ptx::exp2(total - y)};
     if (i == 0 && first == 0) {
       gates->erases = c.x == 0.0f;
-      gates->step = {ptx::exp2(total), chunk.follows && c.x != 0.0f};
+      gates->step = {ptx::exp2(total), chunk.follows && (c.x != 0.0f || chunk.pass == Pass::kSummary)};
     }
   }
 }

@@ -10,10 +10,10 @@ using namespace delta;
 using namespace scheduler;
 
 // kPlain promises that there are no cuts, prefixes or checkpoints.
-template <class Args, bool kPlain = false>
+template <class Args, bool kJoint = false, bool kPlain = false>
 struct PrefillTraits : BasicTraits<Args> {
   static constexpr bool kStates = true, kSlotOptions = true, kHeadTeams = true;
-  static constexpr bool kCheckpoints = !kPlain, kCuts = !kPlain;
+  static constexpr bool kCheckpoints = !kPlain, kCuts = !kPlain, kJointSummary = kJoint && !kPlain;
 };
 
 enum GateMode : int32_t { kLinearGate, kLogGate, kRawGate };

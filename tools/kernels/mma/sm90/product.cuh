@@ -14,8 +14,8 @@ DEVICE uint64_t describe(const Tile* tiles, int offset) {
 }
 
 // Columns 16 * step onward.
-DEVICE uint64_t describe_columns(const Tile* tiles, int step) {
-  return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32);
+DEVICE uint64_t describe_columns(const Tile* tiles, int step, int first_row = 0) {
+  return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32 + first_row * 128);
 }
 
 // d = a b^T, both in shared memory.
@@ -64,13 +64,46 @@ DEVICE void start_abt_lower(float (&d)[32], const Fragment (&a)[4], const Tile& 
   ptx::wgmma_commit();
 }
 
-// d += a b, with a in registers.
+// d = a b^T for one half of b's rows, both in shared memory.
 template <class Element>
-DEVICE void start_ab(float (&d)[64], const Fragment (&a)[4], const Tile (&b)[2]) {
+DEVICE void start_abt(float (&d)[16], const Tile (&a)[2], const Tile (&b)[2], int half) {
   ptx::wgmma_fence();
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    ptx::wgmma<Element, true>(d, a[step], describe(b, step * 16 * 128), true);
+  for (int step = 0; step < 8; ++step) {
+    const uint64_t rows = describe_columns(b, step, half * 32);
+    ptx::wgmma<Element, false>(d, describe_columns(a, step), rows, step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
+// One step of d = a b^T, with columns 16 * step onward of a in registers.
+template <class Element>
+DEVICE void start_abt_step(float (&d)[32], const Fragment& a, const Tile (&b)[2], int step) {
+  ptx::wgmma_fence();
+  ptx::wgmma<Element, false>(d, a, describe_columns(b, step), step > 0);
+  ptx::wgmma_commit();
+}
+
+// One half of the columns of d = a b, for a lower triangular b whose upper right quarter is not read.
+template <class Element>
+DEVICE void start_ab_lower(float (&d)[16], const Fragment (&a)[4], const Tile& b, int half) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 2 * half; step < 4; ++step) {
+    const uint64_t columns = describe(&b, step * 16 * 128 + half * 64);
+    ptx::wgmma<Element, true>(d, a[step], columns, step > 2 * half);
+  }
+  ptx::wgmma_commit();
+}
+
+// d += a b, with a in registers. It meets b's rows from 16 * first on.
+template <class Element, int kSteps>
+DEVICE void start_ab(float (&d)[64], const Fragment (&a)[kSteps], const Tile (&b)[2],
+                     int first = 0) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    ptx::wgmma<Element, true>(d, a[step], describe(b, (first + step) * 16 * 128), true);
   }
   ptx::wgmma_commit();
 }

@@ -127,7 +127,7 @@ struct FixUp {
   DEVICE int run() {
     const int heads = args.heads, shift = args.fix_up_rows == 16 ? 3 : 2;  // slices of a head
     int passed = 0, slice = -1;
-    for (SequenceScan<Traits> sequences{args, 0, plan.most_lead}; !sequences.done();) {
+    for (SequenceScan<Traits> sequences{args, 0}; !sequences.done();) {
       const Sequence own = sequences.next();
       for (uint32_t lanes = lanes_to_fix_up(own); lanes; lanes &= lanes - 1) {
         const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));

@@ -52,12 +52,41 @@ struct Gram {
       const float scaled = own_gates[lower] * (which == 2 ? queries[lower] : keys[lower]);
       corrected[2 * lower] = which == 0 ? own_gates[lower] - log : scaled;
     }
-    ptx::sync_threads(kGramBarriers + first, kWarpgroup);
+  }
+
+  DEVICE void load_own_gates(RowFactors& own_gates, Gates& gates) const {
+    const float* upper = own_gate_rows(gates);
+    for (int lower = 0; lower < 2; ++lower) own_gates[lower] = upper[2 * lower];
+  }
+
+  DEVICE Rows load_rows(Gates& gates) const {
+    const float* row_logs = own_rows(gates.row_log);
+    return {{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
+  }
+
+  DEVICE void sync() const { ptx::sync_threads(kGramBarriers + first, kWarpgroup); }
+
+  DEVICE void await_tiles(uint32_t n, RowFactors& keys) const {
+    shared.keys_loaded.wait(n);
+    // Folding a tiny or huge key's norm into U would leave fp16's range.
+    if (Config::kRescaleKeys && l2norm) {
+      rescale_rows<Element>(keys, shared.k(n), warp);
+      ptx::fence_async_proxy();
+      sync();
+    }
+    shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
+  }
+
+  // Two neighbouring entries of D diag(beta).
+  DEVICE static ptx::Float2 decays(const Rows& rows, const ColumnVector::Fragment& column_logs,
+                                   int quarter) {
+    const ptx::Float2 logs = column_logs.of_quarter(quarter);
+    const float own = rows.log[quarter % 2];
+    return {ptx::exp2(own - logs.x), ptx::exp2(own - logs.y)};
   }
 
   // Each warp does the blocks as far as its half's last diagonal one, with no branch in a half: it
   // is quicker when their latencies overlap. Those above the diagonal become zeros.
-  template <bool kOutputs>
   DEVICE void store_decayed(Stage& stage, const Gates& gates, const Rows& rows,
                             const float (&kk)[32], const float (&qk)[32]) const {
     const Strip strip(stage.squares, warp);
@@ -67,13 +96,11 @@ struct Gram {
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
       if (column == 2 && warp < 2) {
-        if constexpr (kOutputs) {
-          strip.store({}, 4 + 2);  // P follows A, four blocks on
-          strip.store({}, 4 + 3);
-          if constexpr (!ptx::kStartsHalves) {  // Then all of T is read.
-            strip.store({}, 2);
-            strip.store({}, 3);
-          }
+        strip.store({}, 4 + 2);  // P follows A, four blocks on
+        strip.store({}, 4 + 3);
+        if constexpr (!ptx::kStartsHalves) {  // Then all of T is read.
+          strip.store({}, 2);
+          strip.store({}, 3);
         }
         break;
       }
@@ -83,26 +110,20 @@ struct Gram {
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const int lower = quarter % 2, i = 8 * column + 2 * quarter;
-        const ptx::Float2 logs = column_logs.of_quarter(quarter);
-        const float x = ptx::exp2(rows.log[lower] - logs.x),
-                    y = ptx::exp2(rows.log[lower] - logs.y);
+        const auto [x, y] = decays(rows, column_logs, quarter);
         a[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * x, -kk[i + 1] * y);
-        if constexpr (kOutputs) {
-          const float factor = rows.query[lower];
-          p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
-        }
+        const float factor = rows.query[lower];
+        p[quarter] = ptx::pack<Element>(qk[i] * x * factor, qk[i + 1] * y * factor);
       }
       // The inverse ignores the upper part of A's diagonal blocks, and zeroes the blocks above.
       strip.store(a, column);
-      if constexpr (kOutputs) {
-        const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
-        const uint32_t some = column % 2 == 0 || column <= warp ? ~0u : 0;
-        p[kTopLeft] &= (triangle | whole) & some;
-        p[kBottomLeft] &= some;
-        p[kTopRight] &= whole;
-        p[kBottomRight] &= (triangle | whole) & some;
-        strip.store(p, 4 + column);
-      }
+      const uint32_t whole = column < 3 && column < warp ? ~0u : 0;
+      const uint32_t some = column % 2 == 0 || column <= warp ? ~0u : 0;
+      p[kTopLeft] &= (triangle | whole) & some;
+      p[kBottomLeft] &= some;
+      p[kTopRight] &= whole;
+      p[kBottomRight] &= (triangle | whole) & some;
+      strip.store(p, 4 + column);
     }
   }
 
@@ -128,48 +149,81 @@ struct Gram {
   }
 
   // Returns its next chunk's pass, which it finds out while the products run.
-  template <bool kOutputs>
   DEVICE Pass process(uint32_t n) const {
     Stage& stage = shared.stage(n);
     Gates& gates = shared.gates(n);
-    shared.keys_loaded.wait(n);
     RowFactors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f}, own_gates = {};
-    // Folding a tiny or huge key's norm into U would leave fp16's range.
-    if (Config::kRescaleKeys && l2norm) {
-      rescale_rows<Element>(keys, shared.k(n), warp);
-      ptx::fence_async_proxy();
-      ptx::sync_threads(kGramBarriers + first, kWarpgroup);
-    }
-    shared.queries_loaded.wait(n);  // Until then a state may lie where T and P go.
+    await_tiles(n, keys);
 
     float kk[32], qk[32];
-    if constexpr (kOutputs) {
-      if (l2norm) multiply_and_square(qk, queries, stage.q, shared.k(n));
-      else hopper::start_abt<Element>(qk, stage.q, shared.k(n));
-    }
+    if (l2norm) multiply_and_square(qk, queries, stage.q, shared.k(n));
+    else hopper::start_abt<Element>(qk, stage.q, shared.k(n));
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
 
     shared.gates_ready.wait(n);
-    const float* row_logs = own_rows(gates.row_log);
-    Rows rows{{row_logs[0], row_logs[2]}, {plan.scale, plan.scale}};
-    auto load_own_gates = [&] {
-      const float* upper = own_gate_rows(gates);
-      for (int lower = 0; lower < 2; ++lower) own_gates[lower] = upper[2 * lower];
-    };
-    if (!Config::kRescaleKeys && l2norm) load_own_gates();
+    Rows rows = load_rows(gates);
+    if (!Config::kRescaleKeys && l2norm) load_own_gates(own_gates, gates);
     const Pass next = shared.await<Config>(n + stride);
     if (n >= kStages) shared.consumed.wait(n - kStages);
     hopper::finish(kk);
-    if constexpr (kOutputs) ptx::pin(qk);
+    ptx::pin(qk);
     if (l2norm) {
-      if constexpr (Config::kRescaleKeys) load_own_gates();  // `keys` held the registers
+      // `keys` held the registers.
+      if constexpr (Config::kRescaleKeys) load_own_gates(own_gates, gates);
       else norms_from_gram(keys, kk, warp);
-      if constexpr (kOutputs) norms_from_squares(queries);
+      norms_from_squares(queries);
       fold_norms(rows, gates, own_gates, keys, queries);
+      sync();
     }
-    store_decayed<kOutputs>(stage, gates, rows, kk, qk);
+    store_decayed(stage, gates, rows, kk, qk);
     shared.gram_ready.arrive_warp(n);
     return next;
+  }
+
+  // Two blocks of A, from column block 2 * half on.
+  DEVICE void store_half(Stage& stage, const Gates& gates, const Rows& rows, const float (&kk)[16],
+                         int half) const {
+    const Strip strip(stage.squares, warp);
+#pragma unroll
+    for (int column = 0; column < 2; ++column) {
+      const ColumnVector::Fragment column_logs = gates.column_log.of_block(2 * half + column);
+      Fragment a;
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const ptx::Float2 d = decays(rows, column_logs, quarter);
+        const int i = 8 * column + 2 * quarter;
+        a[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * d.x, -kk[i + 1] * d.y);
+      }
+      strip.store(a, 2 * half + column);
+    }
+  }
+
+  // The same for a summary, which needs A alone, and leaves registers for half of it. The right half
+  // comes first: with it the lower warps learn their keys' norms, and the upper ones need none of it.
+  DEVICE Pass process_summary(uint32_t n) const {
+    Gates& gates = shared.gates(n);
+    RowFactors keys = {1.0f, 1.0f}, own_gates = {};
+    await_tiles(n, keys);
+    shared.gates_ready.wait(n);
+    Rows rows = load_rows(gates);
+    if (l2norm) load_own_gates(own_gates, gates);
+    if (n >= kStages) shared.consumed.wait(n - kStages);
+#pragma unroll 1
+    for (int half = 1; half >= 0; --half) {
+      float kk[16] = {};
+      hopper::start_abt<Element>(kk, shared.k(n), shared.k(n), half);
+      hopper::finish(kk);
+      if (l2norm) {
+        if (warp / 2 == half) {
+          if constexpr (!Config::kRescaleKeys) norms_from_gram(keys, kk, warp % 2);
+          fold_norms(rows, gates, own_gates, keys, keys);
+        }
+        sync();
+      }
+      if (warp / 2 >= half) store_half(shared.stage(n), gates, rows, kk, half);
+    }
+    shared.gram_ready.arrive_warp(n);
+    return shared.await<Config>(n + stride);
   }
 
   DEVICE Pass pass_on_swap(uint32_t n) const {
@@ -180,10 +234,19 @@ struct Gram {
   }
 
   DEVICE void run() const {
-    Pass pass = shared.await<Config>(first);
-    for (uint32_t n = first; pass != Pass::kEnd; n += stride) {
-      if (Config::kDirect || pass == Pass::kOutputs) pass = process<true>(n);
-      else pass = pass == Pass::kSwap ? pass_on_swap(n) : process<false>(n);
+    uint32_t n = first;
+    for (Pass pass = shared.await<Config>(n);;) {
+      for (; pass == Pass::kOutputs || pass == Pass::kSwap; n += stride) {
+        pass = Config::kDirect || pass == Pass::kOutputs ? process(n) : pass_on_swap(n);
+      }
+      if (Config::kDirect || pass == Pass::kEnd) return;
+      ptx::shrink_registers<kSummaryGramRegisters>();
+      do {
+        pass = process_summary(n);
+        n += stride;
+      } while (pass == Pass::kSummary);
+      shared.consumed.wait(n - stride);  // Or it might take them back before they were borrowed.
+      ptx::grow_registers<kGramRegisters>();
     }
   }
 };

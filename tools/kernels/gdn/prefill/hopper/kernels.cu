@@ -38,9 +38,6 @@ struct Variant {
   static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
 
-// Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24.
-constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
-
 constexpr int kPrefetchingWarp = 13, kPlannerWarp = 14;  // 1 and 2 of the last warpgroup
 
 // The first chunk would wait for each of these in turn.

@@ -7,7 +7,7 @@
 
 namespace gdn {
 
-using Traits = PrefillTraits<Args>;
+using Traits = PrefillTraits<Args, true>;
 
 constexpr int kHeadDim = 128;
 constexpr int kStateElements = kHeadDim * kHeadDim;

@@ -9,7 +9,7 @@ namespace gdn {
 // Each half of the warp has a slot of its own, and its first lane announces it.
 template <class Config>
 struct Planner {
-  using Traits = PrefillTraits<Args, Config::kDirect>;
+  using Traits = PrefillTraits<Args, true, Config::kDirect>;
 
   SharedStorage& shared;
   const Parameters& parameters;
@@ -78,7 +78,7 @@ struct Planner {
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
       publish(chunk, count);
-      const RawGates raw = load_gates(shared.head_gates, chunk, tokens_left);
+      const RawGates raw = load_gates<Traits>(shared.head_gates, chunk, tokens_left);
       // After the gates are requested, so that the two latencies overlap.
       if (inputs.mode == kRawGate && !chunk.follows && lane_index() == 0) {
         shared.head_decay = load_head_decay(args, chunk.head);

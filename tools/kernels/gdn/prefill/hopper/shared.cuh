@@ -14,6 +14,11 @@ constexpr uint32_t kPlanDepth = 8;
 constexpr uint32_t kInverseWarps = 2;
 constexpr uint32_t kFixUpStages = 2;
 
+// Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24 or the
+// last two. During a summary the Gram warps lend half of theirs to the state warps.
+constexpr int kStateRegisters = 176, kGramRegisters = 96, kSupportRegisters = 64;
+constexpr int kSummaryRegisters = 200, kSummaryGramRegisters = 48;
+
 enum NamedBarrier {
   kGramBarriers = 1,  // one for each warpgroup
   kStateBarrier = 3,
@@ -85,6 +90,13 @@ struct SharedStorage {
   DEVICE Pass await(uint32_t n) {
     planned.wait(n);
     return known<Config>(static_cast<Pass>(ptx::shuffle(static_cast<int>(chunk(n).pass), 0)));
+  }
+
+  DEVICE Gates::Step await_step(uint32_t n) {
+    gates_ready.wait(n);
+    Gates::Step step = gates(n).step;
+    step.continues = ptx::ballot(step.continues);
+    return step;
   }
 
   DEVICE void init_barriers(int state_warps) {

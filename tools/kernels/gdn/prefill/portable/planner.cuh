@@ -26,7 +26,7 @@ DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
   const int end_token =
       for_each_two_chunks(work, [&](const Chunk& chunk, int count, int tokens_left) {
         const RawGates raw =
-            load_gates(find_head_gates(args, inputs, chunk.head), chunk, tokens_left);
+            load_gates<Traits>(find_head_gates(args, inputs, chunk.head), chunk, tokens_left);
         const HeadDecay head =
             inputs.mode == kRawGate ? load_head_decay(args, chunk.head) : HeadDecay{};
         publish(chunk, count);

@@ -1,0 +1,41 @@
+// What the state warps do to their accumulators between two products.
+#pragma once
+
+#include "gdn/prefill/hopper/states.cuh"
+#include "mma/sm90/product.cuh"
+
+namespace gdn {
+
+// Shared memory is slow while wgmmas read it, so factors are fetched well before their use.
+using Factors = ColumnVector::Fragment[4];
+
+template <int kBlocks>
+DEVICE void fetch(ColumnVector::Fragment (&factors)[kBlocks], const ColumnVector& vector,
+                  int first = 0) {
+#pragma unroll
+  for (int column = 0; column < kBlocks; ++column) factors[column] = vector.of_block(first + column);
+}
+
+DEVICE void scale_columns(float (&sums)[32], const Factors& factors) {
+#pragma unroll
+  for (int pair = 0; pair < 16; ++pair) {
+    sums[2 * pair] *= factors[pair / 4].of_quarter(pair % 4).x;
+    sums[2 * pair + 1] *= factors[pair / 4].of_quarter(pair % 4).y;
+  }
+}
+
+template <class Element, int kBlocks, int kCount>
+DEVICE void pack(Fragment (&blocks)[kBlocks], const float (&sums)[kCount], int first = 0) {
+#pragma unroll
+  for (int i = 0; i < kBlocks; ++i) pack_fragment<Element>(blocks[i], sums, first + i);
+  hopper::pin(blocks);
+}
+
+// Without the branch the compiler moves these down to the last product, where nothing hides them.
+DEVICE void decay_half(StateRows& s, int half, float decay) {
+  if (decay == 1.0f) return;
+#pragma unroll
+  for (int i = 0; i < 32; ++i) s[32 * half + i] *= decay;
+}
+
+}  // namespace gdn
