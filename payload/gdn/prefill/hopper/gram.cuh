@@ -156,7 +156,7 @@ struct Gram {
     RowFactors keys = {1.0f, 1.0f}, queries = {1.0f, 1.0f}, own_gates = {};
     await_tiles(n, keys);
 
-    float kk[32], qk[32];
+    float kk[32] = {}, qk[32] = {};
     if (l2norm) multiply_and_square(qk, queries, stage.q, shared.k(n));
     else hopper::start_abt<Element>(qk, stage.q, shared.k(n));
     hopper::start_abt<Element>(kk, shared.k(n), shared.k(n));
@@ -199,6 +199,27 @@ struct Gram {
     }
   }
 
+  // Splits w, with the norms, into the power of two and the rest m that summary.cuh needs. A becomes
+  // diag(m) A diag(1 / m).
+  DEVICE void split_key_write(Rows& rows, Gates& gates, const RowFactors& own_gates,
+                              const RowFactors& keys) const {
+    const uint32_t lane = ptx::opaque(lane_index()), which = lane % 4;
+    float* corrected = own_gate_rows(gates);
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const float scaled = own_gates[lower] * keys[lower];
+      const uint32_t w = ptx::to_bits(ptx::shuffle(scaled, lane | 3));
+      const float power = ptx::from_bits(w & 0xff800000);
+      const float rest = ptx::from_bits((w & 0x7fffff) | ptx::to_bits(1.0f));
+      const float log_rest = ptx::log2(rest), log_norm = l2norm ? ptx::log2(keys[lower]) : 0.0f;
+      rows.log[lower] += log_rest + log_norm;
+      corrected[2 * lower] = which == 0   ? own_gates[lower] + (log_rest - log_norm)
+                             : which == 1 ? -scaled * rest
+                             : which == 2 ? rest
+                                          : power;
+    }
+  }
+
   // The same for a summary, which needs A alone, and leaves registers for half of it. The right half
   // comes first: with it the lower warps learn their keys' norms, and the upper ones need none of it.
   DEVICE Pass process_summary(uint32_t n) const {
@@ -207,20 +228,18 @@ struct Gram {
     await_tiles(n, keys);
     shared.gates_ready.wait(n);
     Rows rows = load_rows(gates);
-    if (l2norm) load_own_gates(own_gates, gates);
+    load_own_gates(own_gates, gates);
     if (n >= kStages) shared.consumed.wait(n - kStages);
 #pragma unroll 1
     for (int half = 1; half >= 0; --half) {
       float kk[16] = {};
       hopper::start_abt<Element>(kk, shared.k(n), shared.k(n), half);
       hopper::finish(kk);
-      if (l2norm) {
-        if (warp / 2 == half) {
-          if constexpr (!Config::kRescaleKeys) norms_from_gram(keys, kk, warp % 2);
-          fold_norms(rows, gates, own_gates, keys, keys);
-        }
-        sync();
+      if (warp / 2 == half) {
+        if (!Config::kRescaleKeys && l2norm) norms_from_gram(keys, kk, warp % 2);
+        split_key_write(rows, gates, own_gates, keys);
       }
+      sync();
       if (warp / 2 >= half) store_half(shared.stage(n), gates, rows, kk, half);
     }
     shared.gram_ready.arrive_warp(n);

@@ -48,12 +48,14 @@ struct Summary {
   struct Half {
     Fragment plain[2], decayed[2];
 
-    DEVICE void round(float (&y)[16], const ColumnVector::Fragment (&key_read)[2]) {
+    DEVICE void round(float (&y)[16], const ColumnVector::Fragment (&key_read)[2],
+                      const ColumnVector::Fragment (&rests)[2]) {
 #pragma unroll
       for (int pair = 0; pair < 8; ++pair) {
         const ptx::Float2 c = key_read[pair / 4].of_quarter(pair % 4);
-        plain[pair / 4][pair % 4] = ptx::pack<Element>(y[2 * pair], y[2 * pair + 1]);
-        decayed[pair / 4][pair % 4] = ptx::pack<Element>(-c.x * y[2 * pair], -c.y * y[2 * pair + 1]);
+        const ptx::Float2 m = rests[pair / 4].of_quarter(pair % 4);
+        plain[pair / 4][pair % 4] = ptx::pack<Element>(m.x * y[2 * pair], m.y * y[2 * pair + 1]);
+        decayed[pair / 4][pair % 4] = ptx::pack<Element>(c.x * y[2 * pair], c.y * y[2 * pair + 1]);
       }
       hopper::pin(plain);
       hopper::pin(decayed);
@@ -85,19 +87,21 @@ struct Summary {
     pack<Element>(written, x);
 
     float early[16] = {}, late[16] = {};
-    ColumnVector::Fragment key_read[2];
+    ColumnVector::Fragment key_read[2], rests[2];
     hopper::start_ab_lower<Element>(early, written, shared.stage(n).t(), 0);
     fetch(key_read, gates.key_read, 0);
+    fetch(rests, gates.query_read, 0);
     decay_half(m, 1, decay);
     hopper::finish(early);
 
     Half first, second;
-    first.round(early, key_read);
+    first.round(early, key_read, rests);
     first.start(m, sum, shared, n, 0);
     hopper::start_ab_lower<Element>(late, written, shared.stage(n).t(), 1);
     fetch(key_read, gates.key_read, 2);
+    fetch(rests, gates.query_read, 2);
     hopper::finish(late);
-    second.round(late, key_read);
+    second.round(late, key_read, rests);
     second.start(m, sum, shared, n, 1);
 
     const Gates::Step next = shared.await_step(n + 1);
