@@ -29,16 +29,21 @@ DEVICE const Tensor<4>& pool_of(const typename Traits::Args& args, StatePlace::K
 }
 
 template <class Traits>
+DEVICE StateView view_in_pool(const typename Traits::Args& args, StatePlace place, int head) {
+  const Tensor<4>& pool = pool_of<Traits>(args, place.kind);
+  const int64_t offset = place.index * pool.stride[0] + head * pool.stride[1];
+  return {static_cast<char*>(pool.data) + offset * element_bytes(pool.dtype), pool.stride[2],
+          pool.stride[3], pool.dtype};
+}
+
+template <class Traits>
 DEVICE StateView view_of(const typename Traits::Args& args, const LaunchPlan& plan,
                          StatePlace place, int head) {
   if (place.kind >= StatePlace::kWorkspace) {
     float* state = plan.states + int64_t{place.index} * plan.state_layout.elements;
     return {reinterpret_cast<char*>(state), plan.state_layout.row, 1, DType::kFloat32};
   }
-  const Tensor<4>& pool = pool_of<Traits>(args, place.kind);
-  const int64_t offset = place.index * pool.stride[0] + head * pool.stride[1];
-  return {static_cast<char*>(pool.data) + offset * element_bytes(pool.dtype), pool.stride[2],
-          pool.stride[3], pool.dtype};
+  return view_in_pool<Traits>(args, place, head);
 }
 
 // Two neighbours of a row, as stored.

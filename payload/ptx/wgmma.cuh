@@ -13,14 +13,9 @@
 namespace ptx {
 
 // ptxas may serialise every product of a kernel in which some fill half of their accumulators. That
-// turns on details as small as the numbering of registers, so each use of such halves is left to
-// the compilers that are known to take it: to start a sum, and to add to a whole one.
+// turns on details as small as the numbering of registers, so such halves are left to the
+// compilers that are known to take them.
 constexpr bool kStartsHalves = !kWideSharedPointers;
-#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ == 13 && __CUDACC_VER_MINOR__ == 0
-constexpr bool kAddsToHalves = true;
-#else
-constexpr bool kAddsToHalves = false;
-#endif
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

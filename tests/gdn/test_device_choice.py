@@ -14,7 +14,7 @@ from harness.targets import on, position, recorded_launches
 
 H100 = Device("sm_90a", 132, "NVIDIA H100")
 ALWAYS = replace(H100.tuning, prefill=replace(tuning.HOPPER, chunks_to_choose=0))
-STATE_FLOATS = 128 * 136
+STATE_FLOATS = 128 * 128
 
 
 def cuts_made(target, problem):

@@ -50,10 +50,26 @@ def stop_after(rounds, target, problem):
     (tokens, heads), sequences = problem["g"].shape, len(problem["cu_seqlens"]) - 1
     cuts = most_cuts(tokens, sequences, launch.segment_chunks)
     hand_overs = launch.blocks if launch.shortest_part else 0
-    row = SIZE if target.portable else SIZE + 8  # padded
-    kept = SIZE * row
-    floats = workspace.view(torch.float32)[hand_overs * kept :][: 2 * cuts * heads * kept]
-    return Stopped(launch, *floats.view(2, cuts, heads, SIZE, row)[..., :SIZE].cpu())
+    slots = workspace.view(torch.float32)[hand_overs * SIZE**2 :][: 2 * cuts * heads * SIZE**2]
+    states, transitions = slots.view(2, cuts * heads, SIZE**2).cpu()
+    if not target.portable:
+        states, transitions = stored_states(states), stored_transitions(transitions)
+    return Stopped(launch, *(x.reshape(cuts, heads, SIZE, SIZE) for x in (states, transitions)))
+
+
+def stored_states(slots):
+    """From the order of StoredRows in hopper/workspace.cuh."""
+    # The bits of a row are, from the top, a b c d; those of a column are x y.
+    return torch.einsum("saxdcyb->sabcdxy", slots.view(-1, 8, 16, 2, 4, 8, 2))
+
+
+def stored_transitions(slots):
+    """From StoredTransition."""
+    fragments, diagonal, scales = slots[:, : SIZE**2 // 2 + SIZE + 8].split([8192, SIZE, 8], 1)
+    blocks = fragments.contiguous().view(torch.float16).view(-1, 8, 8, 8, 4, 2, 2, 2).float()
+    # The bits of a row are a b c d, and those of a column x y z.
+    m = torch.einsum("sxazcbyd,sx->sabcdxyz", blocks, scales).reshape(-1, SIZE, SIZE)
+    return m + diagonal.diag_embed()
 
 
 def most_cuts(tokens, sequences, segment_chunks):

@@ -9,9 +9,9 @@ from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, St
 MODULE = "gdn_prefill_hopper"
 _THREADS = 512
 _COUNTERS = 3  # of 8 bytes, before a flag and a claim for each block
-_STATE_BYTES = 128 * 136 * 4  # with padded rows
+_STATE_BYTES = 128 * 128 * 4
 _HAND_OVER_BYTES = hand_over_bytes(_STATE_BYTES, 128)
-_MOST_CUT_STATES = 512  # 68 MiB with their transitions
+_MOST_CUT_STATES = 512  # 64 MiB with their transitions
 
 
 class LaunchArgs(NamedTuple):

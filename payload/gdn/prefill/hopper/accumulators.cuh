@@ -17,9 +17,11 @@ DEVICE void fetch(ColumnVector::Fragment (&factors)[kBlocks], const ColumnVector
   for (int column = 0; column < kBlocks; ++column) factors[column] = vector.of_block(first + column);
 }
 
-DEVICE void scale_columns(float (&sums)[32], const Factors& factors) {
+template <int kBlocks>
+DEVICE void scale_columns(float (&sums)[8 * kBlocks],
+                          const ColumnVector::Fragment (&factors)[kBlocks]) {
 #pragma unroll
-  for (int pair = 0; pair < 16; ++pair) {
+  for (int pair = 0; pair < 4 * kBlocks; ++pair) {
     sums[2 * pair] *= factors[pair / 4].of_quarter(pair % 4).x;
     sums[2 * pair + 1] *= factors[pair / 4].of_quarter(pair % 4).y;
   }

@@ -146,9 +146,7 @@ struct Loader {
       if (exists(n + 1)) load_keys(end++);
       load_values(n);
       // A round behind: any earlier, and batches of one-token sequences run slower.
-      if (!Config::kDirect && n > 1) {
-        prefetch_state(args(), parameters.problem.plan, shared.chunk(n - 1), split, own_half);
-      }
+      if (!Config::kDirect && n > 1) prefetch_state(args(), shared.chunk(n - 1), split, own_half);
     }
     ptx::tma_wait_stores();
   }

@@ -46,7 +46,7 @@ struct Recurrence {
     // (1) R = V^T - S K^T diag(c). S Q^T for (3) and c_last * S for (4) are formed meanwhile.
     // The products go by halves of K: there are registers for one rounded half only.
     Fragment left[4], right[4];
-    float sk[32], o[32];
+    float sk[32] = {}, o[32] = {};
     pack<Element>(left, s, 0);
     hopper::start_abt<Element>(sk, left, shared.k(n)[0], false);
     hopper::start_abt<Element>(o, left, stage.q[0], false);
@@ -72,7 +72,7 @@ struct Recurrence {
     float u[32] = {};
     fetch(query_read, gates.query_read);
     shared.inverse_ready.wait(n);
-    if constexpr (ptx::kStartsHalves) hopper::start_abt_lower<Element>(u, r, stage.t(), false);
+    if constexpr (ptx::kStartsHalves) hopper::start_abt_lower<Element>(u, r, stage.t());
     else hopper::start_abt<Element>(u, r, stage.t(), false);
     hopper::under_product(problem.plan.teams, [&] { scale_columns(o, query_read); });
     ptx::pin(o);
@@ -82,10 +82,7 @@ struct Recurrence {
     // (3) O += U P^T
     Fragment plain[4], decayed[4];
     pack<Element>(plain, u);
-    // The bits are the same. In the general kernel the cheaper form makes ptxas serialise.
-    constexpr bool kLowerP = Config::kDirect && ptx::kAddsToHalves;
-    if constexpr (kLowerP) hopper::start_abt_lower<Element>(o, plain, stage.p(), true);
-    else hopper::start_abt<Element>(o, plain, stage.p(), true);
+    hopper::start_abt<Element>(o, plain, stage.p(), true);
 
     // (4) S += U diag(beta c_last / c) K
     scale_columns(u, key_write);

@@ -3,34 +3,39 @@
 #pragma once
 
 #include "delta/state_io.cuh"
-#include "gdn/prefill/hopper/parameters.h"
+#include "gdn/prefill/hopper/workspace.cuh"
 
 namespace gdn {
 
-using StateRows = float[kHeadDim / 2];
-
-template <bool kPaired>
-DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
+// With kDirect the state is the caller's, and has aligned pairs.
+template <bool kStore, bool kDirect>
+DEVICE void move_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
                        int head, int first_row) {
-  if (place.kind <= StatePlace::kIdentity) {
-    return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
+  if (!kDirect && place.kind >= StatePlace::kWorkspace) {
+    return move_stored<kStore>(state, stored_state(plan, place.index)[first_row / 16]);
   }
-  await_hand_over(plan, place, first_row);
-  move_rows<false, kPaired>(state, view_of<Traits>(args, plan, place, head), first_row);
+  move_rows<kStore, kDirect>(state, view_in_pool<Traits>(args, place, head), first_row);
 }
 
-template <bool kPaired>
+template <bool kDirect>
+DEVICE void load_state(StateRows& state, const Args& args, const LaunchPlan& plan, StatePlace place,
+                       int head, int first_row) {
+  if (place.kind == StatePlace::kZeros) return set_diagonal(state, 0.0f, first_row);
+  if constexpr (!kDirect) await_hand_over(plan, place, first_row);
+  move_state<false, kDirect>(state, args, plan, place, head, first_row);
+}
+
+template <bool kDirect>
 DEVICE void store_state(StateRows& state, const Args& args, const LaunchPlan& plan,
                         StatePlace place, int head, int first_row) {
-  move_rows<true, kPaired>(state, view_of<Traits>(args, plan, place, head), first_row);
-  announce_hand_over(plan, place, first_row);
+  move_state<true, kDirect>(state, args, plan, place, head, first_row);
+  if constexpr (!kDirect) announce_hand_over(plan, place, first_row);
 }
 
 // Starts fetching a chunk's initial state into L2, if it is dense.
-DEVICE void prefetch_state(const Args& args, const LaunchPlan& plan, const Chunk& chunk, bool split,
-                           int half) {
+DEVICE void prefetch_state(const Args& args, const Chunk& chunk, bool split, int half) {
   if (chunk.source.kind != StatePlace::kInitial) return;
-  const StateView view = view_of<Traits>(args, plan, chunk.source, chunk.head);
+  const StateView view = view_in_pool<Traits>(args, chunk.source, chunk.head);
   const bool dense = view.row_stride * view.column_stride == kHeadDim &&
                      view.row_stride + view.column_stride == kHeadDim + 1;
   if (!dense || reinterpret_cast<uint64_t>(view.data) % 16 != 0) return;

@@ -9,6 +9,11 @@
 //
 // N only gathers: it is never scaled, rounded or multiplied. Each warpgroup keeps 64 rows of both
 // transposes in accumulators. That leaves its products 44 registers, so they go in small steps.
+//
+// With similar keys the terms of (5) nearly cancel, and what rounding leaves of them lies across the
+// keys, where no later token corrects it. That counts in the chunk that opens a job, before M has
+// removed what the keys share. There M^T K^T is exact, and stays so: it is scaled by w's powers of
+// two alone. The Gram warps see to it that the rest of w can be applied after T.
 #pragma once
 
 #include "gdn/prefill/hopper/accumulators.cuh"
@@ -45,32 +50,27 @@ struct Summary {
     decay_half(m, 0, decay);
   }
 
-  // (6) and (7) for one half of the chunk's tokens.
-  struct Half {
+  // Finishes one half of Y's columns, and starts (6) and (7) for them.
+  DEVICE void write(StateRows& m, StateRows& sum, float (&y)[16], uint32_t n, int half,
+                    bool opens) const {
+    const Gates& gates = shared.gates(n);
+    ColumnVector::Fragment key_read[2], rests[2];
+    fetch(key_read, gates.key_read, 2 * half);
+    hopper::finish(y);
+    if (opens) {
+      fetch(rests, gates.query_read, 2 * half);
+      scale_columns(y, rests);
+    }
     Fragment plain[2], decayed[2];
-
-    DEVICE void round(float (&y)[16], const ColumnVector::Fragment (&key_read)[2],
-                      const ColumnVector::Fragment (&rests)[2]) {
-#pragma unroll
-      for (int pair = 0; pair < 8; ++pair) {
-        const ptx::Float2 c = key_read[pair / 4].of_quarter(pair % 4);
-        const ptx::Float2 m = rests[pair / 4].of_quarter(pair % 4);
-        plain[pair / 4][pair % 4] = ptx::pack<Element>(m.x * y[2 * pair], m.y * y[2 * pair + 1]);
-        decayed[pair / 4][pair % 4] = ptx::pack<Element>(c.x * y[2 * pair], c.y * y[2 * pair + 1]);
-      }
-      hopper::pin(plain);
-      hopper::pin(decayed);
-    }
-
-    DEVICE void start(StateRows& m, StateRows& sum, SharedStorage& shared, uint32_t n,
-                      int half) const {
-      hopper::start_ab<Element>(m, decayed, shared.k(n), 2 * half);
-      hopper::start_ab<Element>(sum, plain, shared.stage(n).v, 2 * half);
-    }
-  };
+    pack<Element>(plain, y);
+    scale_columns(y, key_read);
+    pack<Element>(decayed, y);
+    hopper::start_ab<Element>(m, decayed, shared.k(n), 2 * half);
+    hopper::start_ab<Element>(sum, plain, shared.stage(n).v, 2 * half);
+  }
 
   // Returns what the next chunk needs to start.
-  DEVICE Gates::Step step(StateRows& m, StateRows& sum, uint32_t n, float decay) const {
+  DEVICE Gates::Step step(StateRows& m, StateRows& sum, uint32_t n, float decay, bool opens) const {
     const Gates& gates = shared.gates(n);
     shared.gram_ready.wait(n);
 
@@ -88,22 +88,11 @@ struct Summary {
     pack<Element>(written, x);
 
     float early[16] = {}, late[16] = {};
-    ColumnVector::Fragment key_read[2], rests[2];
     hopper::start_ab_lower<Element>(early, written, shared.stage(n).t(), 0);
-    fetch(key_read, gates.key_read, 0);
-    fetch(rests, gates.query_read, 0);
     decay_half(m, 1, decay);
-    hopper::finish(early);
-
-    Half first, second;
-    first.round(early, key_read, rests);
-    first.start(m, sum, shared, n, 0);
+    write(m, sum, early, n, 0, opens);
     hopper::start_ab_lower<Element>(late, written, shared.stage(n).t(), 1);
-    fetch(key_read, gates.key_read, 2);
-    fetch(rests, gates.query_read, 2);
-    hopper::finish(late);
-    second.round(late, key_read, rests);
-    second.start(m, sum, shared, n, 1);
+    write(m, sum, late, n, 1, opens);
 
     const Gates::Step next = shared.await_step(n + 1);
     hopper::finish(m);
@@ -112,44 +101,34 @@ struct Summary {
     return next;
   }
 
-  // The workspace holds M and N themselves, so the accumulators' rows are its columns.
-  template <bool kStore>
-  DEVICE void move_transposed(StateRows& rows, int index) const {
-    const uint32_t lane = ptx::opaque(lane_index());
-    float* first = ptx::in_global_memory(problem.plan.states) + int64_t{index} * kWorkspaceElements +
-                   (lane % 4 * 2 * kWorkspaceRow + first_row + lane / 4);
-#pragma unroll
-    for (int i = 0; i < kHeadDim / 2; ++i) {
-      float& stored = first[(i / 4 * 8 + i % 2) * kWorkspaceRow + i / 2 % 2 * 8];
-      if constexpr (kStore) stored = rows[i] * (1 / kUnit);
-      else rows[i] = stored * kUnit;
-    }
-  }
-
-  template <bool kStore>
-  DEVICE void move_both(StateRows& m, StateRows& sum, const Chunk& chunk) const {
-    const LaunchPlan& plan = problem.plan;
-    move_transposed<kStore>(sum, chunk.cut_state);
-    move_transposed<kStore>(m, chunk.cut_state + plan.first_transition - plan.first_cut_state);
-  }
-
-  // One part of a job, from chunk n on. Returns its last chunk.
+  // One part of a job, from chunk n on. Returns its last chunk. In a hand-over, M^T takes the
+  // state's way and N waits in its own place.
   DEVICE uint32_t run(uint32_t n) const {
+    const LaunchPlan& plan = problem.plan;
     ptx::grow_registers<kSummaryRegisters>();
     StateRows m, sum = {};
-    if (const Chunk& first = shared.chunk(n); first.source.kind == StatePlace::kHandOver) {
-      await_hand_over(problem.plan, first.source, first_row);
-      move_both<false>(m, sum, first);
+    const Chunk& first = shared.chunk(n);
+    bool opens = ptx::ballot(first.source.kind == StatePlace::kIdentity);
+    if (!opens) {
+      await_hand_over(plan, first.source, first_row);
+      move_stored<false>(m, stored_state(plan, first.source.index)[first_row / 16]);
+      move_transposed<false>(sum, stored_state(plan, first.cut_state), first_row, kUnit);
     } else {
       set_diagonal(m, kUnit, first_row);
     }
-    for (Gates::Step next = shared.await_step(n);; ++n) {
-      next = step(m, sum, n, next.decay);
+    for (Gates::Step next = shared.await_step(n);; ++n, opens = false) {
+      next = step(m, sum, n, next.decay, opens);
       if (!next.continues) break;
     }
-    const Chunk& last = shared.chunk(n);
-    move_both<true>(m, sum, last);
-    announce_hand_over(problem.plan, last.sinks[0], first_row);
+    const int cut_state = shared.chunk(n).cut_state;
+    const StatePlace sink = shared.chunk(n).sinks[0];
+    move_transposed<true>(sum, stored_state(plan, cut_state), first_row, kUnit);
+    if (sink.kind == StatePlace::kHandOver) {
+      move_stored<true>(m, stored_state(plan, sink.index)[first_row / 16]);
+      announce_hand_over(plan, sink, first_row);
+    } else {
+      stored_transition(plan, cut_state).store(m, first_row, kUnit);
+    }
     ptx::shrink_registers<kStateRegisters>();
     return n;
   }

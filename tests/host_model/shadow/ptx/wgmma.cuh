@@ -15,9 +15,9 @@ void wgmma_wait(int pending);
 namespace ptx {
 
 #ifdef WHOLE_ACCUMULATORS  // as NVRTC 13.0 compiles the kernels
-constexpr bool kStartsHalves = false, kAddsToHalves = false;
+constexpr bool kStartsHalves = false;
 #else
-constexpr bool kStartsHalves = true, kAddsToHalves = true;
+constexpr bool kStartsHalves = true;
 #endif
 
 template <class T, bool kTransposeB, int kSums>

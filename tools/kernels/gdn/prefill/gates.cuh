@@ -15,7 +15,7 @@ struct Gates {
   // The Gram warps rely on this order.
   ColumnVector row_log;     // log2 c
   ColumnVector column_log;  // log2 (c / beta)
-  ColumnVector key_read;    // c
+  ColumnVector key_read;    // c; for a joint summary, -c
   ColumnVector query_read;  // scale * c
   ColumnVector key_write;   // beta * c_last / c
   bool erases;              // the first gate is zero
@@ -96,8 +96,8 @@ DEVICE RawGates load_gates(const HeadGates& head, const Chunk& chunk, int tokens
 
 // Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps
 // the other company.
-template <class Args>
-DEVICE void compute_gates(Gates* gates, const Args& args, const GateInputs& inputs,
+template <class Traits>
+DEVICE void compute_gates(Gates* gates, const typename Traits::Args& args, const GateInputs& inputs,
                           const LaunchPlan& plan, const Chunk& chunk, const RawGates& raw,
                           const HeadDecay& head) {
   float logs[kLaneTokens], betas[kLaneTokens];
@@ -130,19 +130,20 @@ DEVICE void compute_gates(Gates* gates, const Args& args, const GateInputs& inpu
   for (float& log : logs) log += first > 0 ? before : 0.0f;
   const float total = ptx::shuffle(logs[kLaneTokens - 1], lane_index() | 15);
   if (!gates) return;
+  const bool summary = Traits::kJointSummary && chunk.pass == Pass::kSummary;
 #pragma unroll
   for (int i = 0; i < kLaneTokens; i += 2) {
     const float x = logs[i], y = logs[i + 1];
     const ptx::Float2 c{ptx::exp2(x), ptx::exp2(y)};
     gates->row_log.pair_from(first, i) = {x, y};
     gates->column_log.pair_from(first, i) = {x - ptx::log2(betas[i]), y - ptx::log2(betas[i + 1])};
-    gates->key_read.pair_from(first, i) = c;
+    gates->key_read.pair_from(first, i) = summary ? ptx::Float2{-c.x, -c.y} : c;
     gates->query_read.pair_from(first, i) = {plan.scale * c.x, plan.scale * c.y};
     gates->key_write.pair_from(first, i) = {betas[i] * ptx::exp2(total - x),
                                             betas[i + 1] * ptx::exp2(total - y)};
     if (i == 0 && first == 0) {
       gates->erases = c.x == 0.0f;
-      gates->step = {ptx::exp2(total), chunk.follows && (c.x != 0.0f || chunk.pass == Pass::kSummary)};
+      gates->step = {ptx::exp2(total), chunk.follows && (c.x != 0.0f || summary)};
     }
   }
 }

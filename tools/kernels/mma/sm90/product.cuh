@@ -4,6 +4,8 @@
 #include "common/tile.cuh"
 #include "ptx/wgmma.cuh"
 
+// Give accumulators a value even where a product overwrites them. ptxas takes undefined ones for
+// the same variable, puts them all in one place, and then runs out of registers.
 namespace hopper {
 
 // Describes swizzled tiles that lie side by side, from `offset` bytes into the first.
@@ -46,19 +48,17 @@ DEVICE void start_abt(float (&d)[32], const Fragment (&a)[4], const Tile& b, boo
   ptx::wgmma_commit();
 }
 
-// The same for a lower triangular b, whose upper right quarter is not read.
+// d = a b^T for a lower triangular b, whose upper right quarter is not read.
 template <class Element>
-DEVICE void start_abt_lower(float (&d)[32], const Fragment (&a)[4], const Tile& b, bool add) {
+DEVICE void start_abt_lower(float (&d)[32], const Fragment (&a)[4], const Tile& b) {
   auto& halves = reinterpret_cast<float (&)[2][16]>(d);
-  // Never read, but ptxas serialises the products if the second half is undefined.
-  for (int i = 16; i < 32 && !add; ++i) d[i] = 0.0f;
   ptx::wgmma_fence();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
 #pragma unroll
     for (int step = 0; step < 2 + 2 * half; ++step) {
       const uint64_t rows = describe(&b, half * sizeof(Tile) / 2 + step * 32);
-      ptx::wgmma<Element, false>(halves[half], a[step], rows, add || step > 0);
+      ptx::wgmma<Element, false>(halves[half], a[step], rows, step > 0);
     }
   }
   ptx::wgmma_commit();

@@ -6,19 +6,24 @@
 
 #include "delta/cuts.cuh"
 #include "gdn/prefill/hopper/round_sync.cuh"
+#include "gdn/prefill/hopper/workspace.cuh"
 
 namespace gdn {
 
-// A warpgroup takes 16 rows, and each warp 32 of their columns. The columns are dealt out to the
-// four products such that nearly every access is 16 bytes.
+// A warpgroup takes 16 rows, and each warp 32 of their columns.
 struct FixUp {
-  static constexpr int kRoundedRow = kHeadDim + 4;
+  using Part = Float4[4];  // a lane's share of those, as in StoredRows
 
-  using Part = Float4[2][2];  // two rows, 8 apart, of 8 neighbouring columns
+  struct Segment {
+    StoredTransition m;
+    StoredRows n[2];
+  };
 
   struct Buffers {
-    float transitions[kFixUpStages][kHeadDim][kWorkspaceRow];
-    float rounded[2][32][kRoundedRow];  // the slice, for the next step
+    Segment segments[kFixUpStages];
+    // The slice for the next step, and the largest magnitude that each warp has in each row.
+    Tile::Piece rounded[2][kHeadDim / 16][32];
+    Float4 largest[2][16];
   };
   static_assert(sizeof(Buffers) <= sizeof(SharedStorage::keys) + sizeof(SharedStorage::stages));
 
@@ -28,89 +33,105 @@ struct FixUp {
   int group, warp;
   Buffers& buffers = reinterpret_cast<Buffers&>(shared);
   uint32_t lane = ptx::opaque(lane_index());
-  uint32_t own_column = 32 * warp + 8 * (lane % 4);
+  float row_scales[2] = {};
   uint32_t step = 0;  // counts on through all of the block's slices
 
   DEVICE int threads() const { return 8 * args.fix_up_rows; }
   DEVICE void sync() const { ptx::sync_threads(kFixUpBarrier, threads()); }
 
-  // Calls visit(four of `part`, their place among rows of kRow floats).
-  template <int kRow, class Visit>
-  DEVICE void for_each_four(Part& part, float* rows, Visit visit) const {
-    float* first = rows + (16 * group + lane / 4) * kRow + own_column;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      visit(part[i / 2][i % 2], reinterpret_cast<Float4*>(first + i / 2 * 8 * kRow)[i % 2]);
+  DEVICE Segment& segment(uint32_t of_step) const {
+    return ptx::shared_element(buffers.segments, of_step % kFixUpStages);
+  }
+
+  // Rounds the slice to fp16, with a scale for each row.
+  DEVICE void publish(const Part& part) {
+    Float4(&largest)[16] = buffers.largest[group];
+    for (int lower = 0; lower < 2; ++lower) {
+      float own = 0.0f;
+      for (int i = 0; i < 8; ++i) {
+        own = ptx::maximum(own, ptx::magnitude(part[i / 2].of[i % 2 * 2 + lower]));
+      }
+      for (int other = 1; other < 4; other *= 2) {
+        own = ptx::maximum(own, ptx::shuffle(own, lane ^ other));
+      }
+      if (lane % 4 == 0) largest[8 * lower + lane / 4].of[warp] = own;
     }
-  }
-
-  DEVICE void load(Part& part, float* rows) const {
-    for_each_four<kWorkspaceRow>(part, rows, [](Float4& own, Float4& stored) { own = stored; });
-  }
-
-  DEVICE void publish(Part& part) const {
-    for_each_four<kRoundedRow>(part, buffers.rounded[step % 2][0],
-                               [](Float4& own, Float4& place) { place = rounded_to_tf32(own); });
+    sync();
+    Tile::Piece rounded[2];
+    for (int lower = 0; lower < 2; ++lower) {
+      const auto [a, b, c, d] = largest[8 * lower + lane / 4].of;
+      const Scale scale(ptx::maximum(ptx::maximum(a, b), ptx::maximum(c, d)));
+      row_scales[lower] = scale.back;
+      for (int i = 0; i < 4; ++i) {
+        rounded[i / 2].pairs[i % 2 * 2 + lower] = ptx::pack<ptx::Fp16>(
+            part[i].of[lower] * scale.forth, part[i].of[2 + lower] * scale.forth);
+      }
+    }
+    for (int i = 0; i < 2; ++i) buffers.rounded[group][2 * warp + i][lane] = rounded[i];
     sync();
   }
 
-  // The instruction drops the low 13 bits, so this rounds, in a third of to_tf32's instructions.
-  // A NaN may get lost, but N comes from the same keys and has it too.
-  DEVICE static uint32_t nudge(float x) { return ptx::to_bits(x) + 0x1000; }
-
-  // own = own M + n
-  DEVICE void advance(Part& own, const Part& n) const {
-    const float* own_row = &buffers.rounded[step % 2][16 * group + lane % 16][lane / 16 * 4];
+  // own = own M + N
+  DEVICE void advance(Part& own) const {
+    auto& [m, n] = segment(step);
     float sums[4][4] = {};
-    const auto& m = buffers.transitions[step % kFixUpStages];
-    const float* right = &m[lane % 4][32 * warp + lane / 4 * 4];
     shared.transitions_loaded.wait(step);
 #pragma unroll
-    for (int k = 0; k < kHeadDim; k += 8) {
-      uint32_t a[4];
-      ptx::load_matrices<false>(a, ptx::shared_address(own_row) + k * sizeof(float));
-      const Float4 top = *reinterpret_cast<const Float4*>(right + k * kWorkspaceRow);
-      const Float4 bottom = *reinterpret_cast<const Float4*>(right + (k + 4) * kWorkspaceRow);
-      for (int i = 0; i < 4; ++i) ptx::mma_tf32(sums[i], a, nudge(top.of[i]), nudge(bottom.of[i]));
+    for (int k = 0; k < kHeadDim / 16; ++k) {
+      const Tile::Piece left = buffers.rounded[group][k][lane];
+      for (int i = 0; i < 2; ++i) {
+        const Tile::Piece right = m.fragments[2 * warp + i][k][lane];
+        for (int j = 0; j < 2; ++j) {
+          ptx::mma<ptx::Fp16>(sums[2 * i + j], left.pairs, right.pairs[j], right.pairs[2 + j]);
+        }
+      }
     }
-    const float* diagonal = &m[own_column][own_column];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float entry = diagonal[i * (kWorkspaceRow + 1)];
-      const float dropped = entry - ptx::from_bits(nudge(entry) & ~0x1fffu);
-      for (int lower = 0; lower < 2; ++lower) {
-        float& value = own[lower][i / 4].of[i % 4];
-        value = across_segment(value, n[lower][i / 4].of[i % 4], sums[i % 4][2 * lower + i / 4],
-                               dropped);
+    for (int i = 0; i < 4; ++i) {
+      const int block = 4 * warp + i;
+      const Float4 added = n[group].own(block);
+      for (int j = 0; j < 4; ++j) {
+        const float product = sums[i][swapped(j)] * m.scales[block / 2] * row_scales[j % 2];
+        const float diagonal = m.diagonal[8 * block + lane % 4 * 2 + j / 2];
+        own[i].of[j] = across_segment(own[i].of[j], added.of[j], product, diagonal);
       }
     }
   }
 
-  DEVICE void start_loading(uint32_t for_step, const float* matrix) const {
+  DEVICE void start_loading(uint32_t for_step, int cut_state, int first_row) const {
     if (group + warp != 0 || !ptx::elect_one()) return;
-    auto& stage = buffers.transitions[for_step % kFixUpStages];
-    ptx::arrive_expecting(shared.transitions_loaded[for_step], sizeof(stage));
-    ptx::bulk_load(stage, matrix, sizeof(stage), shared.transitions_loaded[for_step]);
+    auto& [m, n] = segment(for_step);
+    ptx::Barrier& loaded = shared.transitions_loaded[for_step];
+    const int slice_bytes = args.fix_up_rows / 16 * sizeof(StoredRows);
+    ptx::arrive_expecting(loaded, sizeof(m) + slice_bytes);
+    ptx::bulk_load(&m, &stored_transition(plan, cut_state), sizeof(m), loaded);
+    ptx::bulk_load(n, stored_state(plan, cut_state) + first_row / 16, slice_bytes, loaded);
   }
 
-  // `rows` and `matrix` are those of the first cut, whose state is already true.
-  DEVICE void walk(float* rows, const float* matrix, int64_t stride, int cuts) {
-    static_assert(kFixUpStages == 2);
-    Part own, n;
-    load(own, rows);
-    load(n, rows + stride);
-    start_loading(step, matrix + stride);
-    if (cuts > 2) start_loading(step + 1, matrix + 2 * stride);
+  // From the first cut, whose state is already true.
+  DEVICE void walk(int first_state, int first_row, int cuts) {
+    const int heads = args.heads;
+    constexpr int kAhead = kFixUpStages;
+    auto rows_at = [&](int cut) -> StoredRows& {
+      return stored_state(plan, first_state + cut * heads)[first_row / 16 + group];
+    };
+    Part own;
+    for (int i = 0; i < 4; ++i) own[i] = rows_at(0).own(4 * warp + i);
+#pragma unroll 1
+    for (int cut = 1; cut < lesser(cuts, 1 + kAhead); ++cut) {
+      start_loading(step + cut - 1, first_state + cut * heads, first_row);
+    }
     publish(own);
 #pragma unroll 1
     for (int cut = 1; cut < cuts; ++cut) {
-      advance(own, n);
-      if (cut + 1 < cuts) load(n, rows + (cut + 1) * stride);
+      advance(own);
       ++step;
+      for (int i = 0; i < 4; ++i) rows_at(cut).own(4 * warp + i) = own[i];
+      if (cut + 1 == cuts) break;
       publish(own);
-      if (cut + 2 < cuts) start_loading(step + 1, matrix + (cut + 2) * stride);
-      for_each_four<kWorkspaceRow>(own, rows + cut * stride,
-                                   [](Float4& four, Float4& stored) { stored = four; });
+      if (cut + kAhead < cuts) {
+        start_loading(step + kAhead - 1, first_state + (cut + kAhead) * heads, first_row);
+      }
     }
   }
 
@@ -139,11 +160,7 @@ struct FixUp {
         for (; slice < passed + (heads << shift); slice = draw_slice(true)) {
           const uint32_t head = (slice - passed) >> shift;
           const uint32_t first_row = slice * args.fix_up_rows % kHeadDim;
-          float* first = plan.states + (int64_t{first_cut} * heads + head) * kWorkspaceElements;
-          walk(first + int64_t{plan.first_cut_state} * kWorkspaceElements +
-                   first_row * kWorkspaceRow,
-               first + int64_t{plan.first_transition} * kWorkspaceElements,
-               int64_t{heads} * kWorkspaceElements, cuts);
+          walk(plan.first_cut_state + first_cut * heads + head, first_row, cuts);
         }
         passed += heads << shift;
       }

@@ -198,24 +198,24 @@ struct Gram {
     }
   }
 
-  // Splits w, with the norms, into the power of two and the rest m that summary.cuh needs. A becomes
-  // diag(m) A diag(1 / m).
-  DEVICE void split_key_write(Rows& rows, Gates& gates, const RowFactors& own_gates,
-                              const RowFactors& keys) const {
+  // fold_norms for a summary. With `splits`, key_write keeps only its power of two, and the rest m
+  // goes to query_read: see summary.cuh. A then becomes diag(m) A diag(1 / m).
+  DEVICE void fold_for_summary(Rows& rows, Gates& gates, const RowFactors& own_gates,
+                               const RowFactors& keys, bool splits) const {
     const uint32_t lane = ptx::opaque(lane_index()), which = lane % 4;
+    const uint32_t moved = splits ? 0x7fffff : 0;
     float* corrected = own_gate_rows(gates);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const float scaled = own_gates[lower] * keys[lower];
       const uint32_t w = ptx::to_bits(ptx::shuffle(scaled, lane | 3));
-      const float power = ptx::from_bits(w & 0xff800000);
-      const float rest = ptx::from_bits((w & 0x7fffff) | ptx::to_bits(1.0f));
-      const float log_rest = ptx::log2(rest), log_norm = l2norm ? ptx::log2(keys[lower]) : 0.0f;
+      const float rest = ptx::from_bits((w & moved) | ptx::to_bits(1.0f));
+      const float log_rest = ptx::log2(rest), log_norm = ptx::log2(keys[lower]);
       rows.log[lower] += log_rest + log_norm;
       corrected[2 * lower] = which == 0   ? own_gates[lower] + (log_rest - log_norm)
-                             : which == 1 ? -scaled * rest
+                             : which == 1 ? scaled
                              : which == 2 ? rest
-                                          : power;
+                                          : ptx::from_bits(w & ~moved);
     }
   }
 
@@ -227,18 +227,21 @@ struct Gram {
     await_tiles(n, keys);
     shared.gates_ready.wait(n);
     Rows rows = load_rows(gates);
-    load_own_gates(own_gates, gates);
+    const bool opens = ptx::ballot(shared.chunk(n).source.kind == StatePlace::kIdentity);
+    if (l2norm || opens) load_own_gates(own_gates, gates);
     if (n >= kStages) shared.consumed.wait(n - kStages);
 #pragma unroll 1
     for (int half = 1; half >= 0; --half) {
       float kk[16] = {};
       hopper::start_abt<Element>(kk, shared.k(n), shared.k(n), half);
       hopper::finish(kk);
-      if (warp / 2 == half) {
-        if (!Config::kRescaleKeys && l2norm) norms_from_gram(keys, kk, warp % 2);
-        split_key_write(rows, gates, own_gates, keys);
+      if (l2norm || opens) {
+        if (warp / 2 == half) {
+          if (!Config::kRescaleKeys && l2norm) norms_from_gram(keys, kk, warp % 2);
+          fold_for_summary(rows, gates, own_gates, keys, opens);
+        }
+        sync();
       }
-      sync();
       if (warp / 2 >= half) store_half(shared.stage(n), gates, rows, kk, half);
     }
     shared.gram_ready.arrive_warp(n);

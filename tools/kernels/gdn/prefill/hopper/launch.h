@@ -70,9 +70,8 @@ static void launch(const Args& args, DLDevice device) {
   Parameters parameters;
   Problem& problem = parameters.problem;
   const int64_t counters = cp ? kSummarised + 2 * args.blocks : 0;
-  problem = {
-      args, checked_gates(args),
-      checked_plan<Traits>(args, {kWorkspaceRow, kWorkspaceElements, kStateWarps}, counters)};
+  problem = {args, checked_gates(args),
+             checked_plan<Traits>(args, {kHeadDim, kStateElements, kStateWarps}, counters)};
   problem.plan.summarising_blocks = cp ? args.blocks : 0;
   const bool chooses = args.device_chooses;
   parameters.alternatives = chooses ? checked_alternatives(problem) : Alternatives{};

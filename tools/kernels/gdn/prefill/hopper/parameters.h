@@ -11,9 +11,6 @@ using Traits = PrefillTraits<Args, true>;
 
 constexpr int kHeadDim = 128;
 constexpr int kStateElements = kHeadDim * kHeadDim;
-// States in the workspace have padded rows, so that a plain copy is free of bank conflicts.
-constexpr int kWorkspaceRow = kHeadDim + 8;
-constexpr int kWorkspaceElements = kHeadDim * kWorkspaceRow;
 constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 
 enum KernelIndex { kGeneralKernel, kDirectKernel, kChoosingKernel };

@@ -54,8 +54,8 @@ struct Planner {
   }
 
   DEVICE void plan_swap(ChunkPlanner<Traits>& job) {
-    // A block's first state and its last have nothing to overlap with.
-    const bool swaps_in = parameters.swaps_initial && n > 0;
+    const bool swaps_in = parameters.swaps_initial;
+    // A block's last state has nothing to overlap with.
     const bool swaps_out = parameters.swaps_final && !job.part.last;
     publish_swap(take_if(swaps_in && job.source.kind == StatePlace::kInitial, job.source),
                  job.head);
@@ -85,7 +85,7 @@ struct Planner {
       }
       ptx::sync_warp();
       Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
-      compute_gates(gates, args, inputs, plan, chunk, raw, shared.head_decay);
+      compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, shared.head_decay);
       announce(shared.gates_ready, count);
       n += count;
     });

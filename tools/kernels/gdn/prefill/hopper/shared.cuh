@@ -12,7 +12,7 @@ constexpr uint32_t kStages = 3;
 constexpr uint32_t kKeyStages = 4;  // keys are needed first and last
 constexpr uint32_t kPlanDepth = 8;
 constexpr uint32_t kInverseWarps = 2;
-constexpr uint32_t kFixUpStages = 2;
+constexpr uint32_t kFixUpStages = 4;
 
 // Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24 or the
 // last two. During a summary the Gram warps lend half of theirs to the state warps.

@@ -32,7 +32,7 @@ DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
         publish(chunk, count);
         const bool exists = half_warp() < count;
         Gates* gates = exists ? &shared.gates(n + half_warp()) : nullptr;
-        compute_gates(gates, args, inputs, plan, chunk, raw, head);
+        compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, head);
         if (exists) shared->gates_ready.arrive(n + half_warp());
         n += count;
       });
