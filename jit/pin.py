@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "0ed13226f5041f5678e6bd46fc87beb9d5c8af02caa8bec413801eaac8860768"
+MANIFEST_SHA256 = "1f406fcdc7e3ada0efd83f350f3b407f3b791b4f792e3eb790d48bfe6c0cded8"

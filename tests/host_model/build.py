@@ -63,8 +63,6 @@ def _module_sources(sources):
         "kernels.cc": _kernel_table(sources),
     }
     defines = [flag for flag in sources.device_flags if flag.startswith("-D")]
-    if sources.variant == "fp16":  # So each form of the products is run, in one dtype.
-        defines.append("-DWHOLE_ACCUMULATORS")
     if sources.arch in ("sm_80", "sm_86"):
         defines.append("-DPTX_ARCH=800")
     return dataclasses.replace(

@@ -11,11 +11,6 @@
 
 namespace ptx {
 
-// ptxas may serialise every product of a kernel in which some fill half of their accumulators. That
-// turns on details as small as the numbering of registers, so such halves are left to the
-// compilers that are known to take them.
-constexpr bool kStartsHalves = !kWideSharedPointers;
-
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -14,12 +14,6 @@ void wgmma_wait(int pending);
 
 namespace ptx {
 
-#ifdef WHOLE_ACCUMULATORS  // as NVRTC 13.0 compiles the kernels
-constexpr bool kStartsHalves = false;
-#else
-constexpr bool kStartsHalves = true;
-#endif
-
 template <class T, bool kTransposeB, int kSums>
 void wgmma(float (&d)[kSums], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
   model::wgmma<T, kTransposeB, 2 * kSums>(d, a, 0, b, accumulate);

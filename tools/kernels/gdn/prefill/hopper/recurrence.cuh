@@ -71,8 +71,7 @@ struct Recurrence {
     float u[32] = {};
     fetch(query_read, gates.query_read);
     shared.inverse_ready.wait(n);
-    if constexpr (ptx::kStartsHalves) hopper::start_abt_lower<Element>(u, r, stage.t());
-    else hopper::start_abt<Element>(u, r, stage.t(), false);
+    hopper::start_abt_lower<Element>(u, r, stage.t());
     hopper::under_product(problem.plan.teams, [&] { scale_columns(o, query_read); });
     ptx::pin(o);
     fetch(key_write, gates.key_write);
