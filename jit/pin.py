@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "1f406fcdc7e3ada0efd83f350f3b407f3b791b4f792e3eb790d48bfe6c0cded8"
+MANIFEST_SHA256 = "45bc94795725a01d6d1eabd8c8ce56a04666500538cd0a4ee9a9ab6b0d8c54b7"

@@ -70,17 +70,6 @@ struct Strip {
   DEVICE Strip(const Tile* tiles, int row)
       : first(ptx::opaque(fragment_address<false>(*tiles, row, 0))) {}
 
-  // Its blocks' upper and lower eight rows come from two places. The rows are multiples of 8.
-  DEVICE Strip(const Tile* upper_tiles, int upper_row, const Tile* lower_tiles, int lower_row)
-      : Strip(lane_index() / 8 % 2 ? ptx::shared_address(lower_tiles) + 128 * lower_row
-                                   : ptx::shared_address(upper_tiles) + 128 * upper_row,
-              lane_index() / 16) {}
-
-  // A block is eight rows of 32 columns here, so only the even ones exist.
-  DEVICE static Strip of_eight_rows(const Tile* tiles, int row) {
-    return Strip(ptx::shared_address(tiles) + 128 * row, lane_index() / 8);
-  }
-
   DEVICE uint32_t address(int column) const {
     return (first ^ column % 4 * 32) + column / 4 * sizeof(Tile);
   }
@@ -90,10 +79,6 @@ struct Strip {
   DEVICE void store(const Fragment& block, int column) const {
     ptx::store_matrices<false>(block, address(column));
   }
-
- private:
-  DEVICE Strip(uint32_t rows, int piece)
-      : first(ptx::opaque(rows + lane_index() % 8 * 128 + (piece ^ lane_index() % 8) * 16)) {}
 };
 
 // A block as the right operand of a matrix product: each quarter is transposed in its place.
@@ -125,12 +110,6 @@ struct ColumnVector {
   Fragment fragments[4][4];
 
   DEVICE Fragment of_block(int column) const { return fragments[column][lane_index() % 4]; }
-
-  // Column 8 * eighth + lane / 4.
-  DEVICE float& of_own_row(uint32_t eighth) {
-    const uint32_t row = ptx::opaque(lane_index()) / 4;
-    return (&fragments[eighth / 2][row / 2].halves[eighth % 2].x)[row % 2];
-  }
 
   // Columns 2 * index and the next.
   DEVICE ptx::Float2& pair(uint32_t index) {

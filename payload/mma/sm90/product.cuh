@@ -21,6 +21,17 @@ DEVICE uint64_t describe_columns(const Tile* tiles, int step, int first_row = 0)
   return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32 + first_row * 128);
 }
 
+// d = a b^T, both in shared memory.
+template <class Element, int kTiles>
+DEVICE void start_abt(float (&d)[32], const Tile (&a)[kTiles], const Tile (&b)[kTiles]) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4 * kTiles; ++step) {
+    ptx::wgmma<Element, false>(d, describe_columns(a, step), describe_columns(b, step), step > 0);
+  }
+  ptx::wgmma_commit();
+}
+
 template <int kSteps>
 DEVICE void pin(Fragment (&blocks)[kSteps]) {
 #pragma unroll
@@ -34,17 +45,6 @@ DEVICE void start_abt(float (&d)[32], const Fragment (&a)[4], const Tile& b, boo
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
     ptx::wgmma<Element, false>(d, a[step], describe_columns(&b, step), add || step > 0);
-  }
-  ptx::wgmma_commit();
-}
-
-// d = a b^T for b's first rows, as many as d has columns, with a in registers.
-template <class Element, int kSums>
-DEVICE void start_abt(float (&d)[kSums], const Fragment (&a)[8], const Tile (&b)[2]) {
-  ptx::wgmma_fence();
-#pragma unroll
-  for (int step = 0; step < 8; ++step) {
-    ptx::wgmma<Element, false>(d, a[step], describe_columns(b, step), step > 0);
   }
   ptx::wgmma_commit();
 }
