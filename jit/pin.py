@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "45bc94795725a01d6d1eabd8c8ce56a04666500538cd0a4ee9a9ab6b0d8c54b7"
+MANIFEST_SHA256 = "1add8d6d3d6bcb8468b068896fcaebd7be2c424caa78a74151f05fab34034c64"

@@ -133,7 +133,7 @@ DEVICE void run_chunks(const Parameters& parameters) {
     ptx::shrink_registers<kGramRegisters>();
     await_barriers();
     auto run = [&](bool l2norm) {
-      Gram<Config>{shared, given.plan, warp, group == 1, split ? 2u : 1u, l2norm}.run();
+      Gram<Config>{{shared, given.plan, warp, group == 1, split ? 2u : 1u, l2norm}}.run();
     };
     // Even the code that a loop skips costs time, so the general kernel has a loop for each case.
     if (Config::kDirect) run(given.args.l2norm);
