@@ -27,28 +27,28 @@ class PrefillTuning:
     chunks_to_choose: int = 20  # from which a call with no hint leaves its plan to the device
 
 
-# Fitted to a sweep of the choices on an H200. The H100 has the same SMs and slower memory.
+# Fitted to a sweep of the choices on an H100. The H200 has the same SMs and quicker memory.
 HOPPER = PrefillTuning(
-    launch=8.2,
-    direct_saving=2.0,
-    job=3.8,
-    split_job=2.65,
+    launch=15.4,
+    direct_saving=7.4,
+    job=3.75,
+    split_job=2.5,
     job_weight=0.9,
     split_job_weight=1.3,
-    hand_over=9.2,
-    output_chunk=2.2,
-    summary_chunk=1.65,
-    split_output_chunk=1.555,
-    split_summary_chunk=1.25,
-    cp_rounds=4.8,
-    fix_up_row=0.045,
-    bytes_per_us=2.8e6,
+    hand_over=6.5,
+    output_chunk=2.02,
+    summary_chunk=1.74,
+    split_output_chunk=1.43,
+    split_summary_chunk=1.28,
+    cp_rounds=3.5,
+    fix_up_row=0.08,
+    bytes_per_us=2.5e6,
     shortest_part=2,
     team_heads=4,
 )
 
 
-# Fitted in the same way, for K = V = 128.
+# Fitted in the same way on an H200, for K = V = 128.
 PORTABLE = replace(
     HOPPER,
     launch=8.9,
@@ -62,6 +62,7 @@ PORTABLE = replace(
     split_summary_chunk=2.78,
     cp_rounds=6.8,
     fix_up_row=0.2,
+    bytes_per_us=2.8e6,
     shortest_part=3,
 )
 
@@ -161,7 +162,7 @@ TABLES = {
         # An H100 SXM, whose SMs every Hopper card shares.
         default=Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION),
         cards={
-            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=4.0e6), attention=HOPPER_ATTENTION)
+            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=3.6e6), attention=HOPPER_ATTENTION)
         },
     ),
 }

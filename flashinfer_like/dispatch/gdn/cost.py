@@ -105,7 +105,7 @@ def _round_time(jobs: list[tuple[int, float]], moved: int, team: Team, hands_ove
                 work += count * time
         share = work / (teams or 1)
     if hands_over:
-        share += tuning.hand_over
+        share = (share if share > transfer else transfer) + tuning.hand_over
     else:
         times = sorted([time for _, time in jobs if time <= even]) or [longest]
         alike = times[-1] < 1.25 * times[0]

@@ -70,12 +70,13 @@ def _add_plain(found: list[_Entry], batch: Batch, team: Team, bar: float, margin
     # Nothing beats the longest job, an even share of the work for each team, or the memory.
     whole = team.job + batch.longest * team.output
     share = (batch.sequences * team.job + batch.chunks * team.output) * team.load
-    low = high = start + max(whole, share, batch.transfer)
+    even = share if share > batch.transfer else batch.transfer
+    low = high = start + (whole if whole > even else even)
     if low > bar:
         return bar
     crowded = batch.sequences * team.jobs > team.count
-    if crowded and start + share + tuning.hand_over > low:
-        high = start + share + tuning.hand_over
+    if crowded and start + even + tuning.hand_over > low:
+        high = start + even + tuning.hand_over
     found.append((high if share > whole else low, False, False, team.split, 0, 0, team))
     if batch.equal and (crowded or margin == math.inf):  # Else it ties with the one above.
         found.append((low, True, False, team.split, 0, 0, team))

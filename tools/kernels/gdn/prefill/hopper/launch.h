@@ -38,15 +38,15 @@ inline Alternatives checked_alternatives(const Problem& problem) {
                    args.blocks >= 2 * args.team_heads,
                "the device can choose only from a plan with even cuts and room for a V split");
   const int32_t unit = args.output_cost;
-  Alternatives offer{plan.teams / 2, unit * 13 / 10, (4 * unit + 2) / 5,
+  Alternatives offer{plan.teams / 2, unit * 13 / 10, (9 * unit + 5) / 10,
                      divisor(2 * plan.team_size)};
   check_chunk_cost(args, offer.split_job_cost, unit);
   const float groups = plan.head_groups;
-  offer.whole = {3.8f, 2.2f, 1.65f, plan.teams / groups};
-  offer.split = {2.65f, 1.47f, 1.2f, offer.split_teams / groups};
-  offer.hand_over = 9.2f;
-  offer.cp_rounds = 4.8f;
-  offer.fix_up_step = 0.72f;
+  offer.whole = {4.5f, 2.1f, 1.8f, plan.teams / groups};
+  offer.split = {3.0f, 1.47f, 1.3f, offer.split_teams / groups};
+  offer.hand_over = 7.0f;
+  offer.cp_rounds = 4.0f;
+  offer.fix_up_step = 1.4f;
   const auto bytes_of = [](const Tensor<4>& pool) {
     return pool.present * ffi::info(pool.dtype).bits / 8;
   };
