@@ -22,6 +22,7 @@ class PrefillTuning:
     cp_rounds: float  # what the further rounds of the CP route add
     fix_up_row: float  # one segment, for each row of a state that a block takes
     bytes_per_us: float  # device memory
+    contention: float  # by how much a job slows while device memory is busy
     shortest_part: int  # the fewest chunks on either side of a hand-over
     team_heads: int  # the most heads that walk a sequence side by side
     chunks_to_choose: int = 20  # from which a call with no hint leaves its plan to the device
@@ -42,7 +43,8 @@ HOPPER = PrefillTuning(
     split_summary_chunk=1.28,
     cp_rounds=3.5,
     fix_up_row=0.08,
-    bytes_per_us=2.5e6,
+    bytes_per_us=2.6e6,
+    contention=0.1,
     shortest_part=2,
     team_heads=4,
 )
@@ -63,6 +65,7 @@ PORTABLE = replace(
     cp_rounds=6.8,
     fix_up_row=0.2,
     bytes_per_us=2.8e6,
+    contention=0.0,
     shortest_part=3,
 )
 
@@ -162,7 +165,7 @@ TABLES = {
         # An H100 SXM, whose SMs every Hopper card shares.
         default=Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION),
         cards={
-            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=3.6e6), attention=HOPPER_ATTENTION)
+            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=3.7e6), attention=HOPPER_ATTENTION)
         },
     ),
 }

@@ -125,3 +125,11 @@ struct ColumnVector {
     return reinterpret_cast<float*>(&pair(column / 2))[column % 2];
   }
 };
+
+// This lane's numbers for the blocks from `first` on.
+template <int kBlocks>
+DEVICE void fetch(ColumnVector::Fragment (&numbers)[kBlocks], const ColumnVector& vector,
+                  int first = 0) {
+#pragma unroll
+  for (int i = 0; i < kBlocks; ++i) numbers[i] = vector.of_block(first + i);
+}

@@ -93,8 +93,9 @@ def _round_time(jobs: list[tuple[int, float]], moved: int, team: Team, hands_ove
         total += count
         work += count * time
         longest = time if time > longest else longest
+    slowed = longest + tuning.contention * (transfer if longest > transfer else longest)
     if total <= teams:
-        return longest if longest > transfer else transfer
+        return slowed if slowed > transfer else transfer
     share = even = work / teams
     if longest > even:  # Such jobs keep a team to themselves.
         work = 0.0
@@ -111,4 +112,4 @@ def _round_time(jobs: list[tuple[int, float]], moved: int, team: Team, hands_ove
         alike = times[-1] < 1.25 * times[0]
         share = math.ceil(share / times[-1]) * times[-1] if alike else share + longest / 2
     share = share if share > transfer else transfer
-    return share if share > longest else longest
+    return share if share > slowed else slowed

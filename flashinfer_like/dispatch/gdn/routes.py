@@ -63,7 +63,7 @@ class Team:
         self.route, self.split, places = route, split, route.sms >> split
         # Where memory sets the pace, it is quicker to read all heads of a token together.
         transfer = CHUNK * route.token_bytes / route.heads * places / route.tuning.bytes_per_us
-        wide = route.hopper and not route.cp and transfer > 1.4 * route.tuning.output_chunk
+        wide = route.hopper and transfer > 1.4 * route.tuning.output_chunk
         self.heads = max(
             size
             for size in range(1, max(places, 1) + 1)

@@ -71,7 +71,8 @@ def _add_plain(found: list[_Entry], batch: Batch, team: Team, bar: float, margin
     whole = team.job + batch.longest * team.output
     share = (batch.sequences * team.job + batch.chunks * team.output) * team.load
     even = share if share > batch.transfer else batch.transfer
-    low = high = start + (whole if whole > even else even)
+    slowed = whole + tuning.contention * (whole if whole < batch.transfer else batch.transfer)
+    low = high = start + (slowed if slowed > even else even)
     if low > bar:
         return bar
     crowded = batch.sequences * team.jobs > team.count

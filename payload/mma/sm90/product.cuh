@@ -85,7 +85,7 @@ DEVICE void start_abt_step(float (&d)[32], const Fragment& a, const Tile (&b)[2]
   ptx::wgmma_commit();
 }
 
-// One half of the columns of d = a b, for a lower triangular b whose upper right quarter is not read.
+// Half of the columns of d = a b, for a lower triangular b whose upper right quarter is not read.
 template <class Element>
 DEVICE void start_ab_lower(float (&d)[16], const Fragment (&a)[4], const Tile& b, int half) {
   ptx::wgmma_fence();

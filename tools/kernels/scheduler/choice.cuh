@@ -41,8 +41,9 @@ struct Chooser {
                        float hand_over) const {
     const float longest = times.job + round.longest * times.output;
     const float even = (round.work + round.jobs * times.job) * ptx::reciprocal(teams);
+    transfer += round.output_chunks * alternatives.chunk_transfer;
     const float bound =
-        greater(longest, transfer + round.output_chunks * alternatives.chunk_transfer);
+        greater(longest + alternatives.contention * lesser(longest, transfer), transfer);
     return round.jobs > teams ? greater(bound, even + hand_over) : bound;
   }
 

@@ -53,6 +53,7 @@ struct Alternatives {
 
   JobTimes whole, split;
   float hand_over, cp_rounds, fix_up_step;
+  float contention;                      // by how much a job slows while device memory is busy
   float chunk_transfer, state_transfer;  // of all heads, through device memory
   float slice_waves;                     // a sequence's slices of 16 rows, over the blocks
 };

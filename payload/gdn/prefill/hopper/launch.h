@@ -39,15 +39,16 @@ inline Alternatives checked_alternatives(const Problem& problem) {
                    args.blocks >= 2 * args.team_heads,
                "the device can choose only from a plan with even cuts and room for a V split");
   const int32_t unit = args.output_cost;
-  Alternatives offer{plan.teams / 2, unit * 13 / 10, (4 * unit + 2) / 5,
+  Alternatives offer{plan.teams / 2, unit * 13 / 10, (9 * unit + 5) / 10,
                      divisor(2 * plan.team_size)};
   check_chunk_cost(args, offer.split_job_cost, unit);
   const float groups = plan.head_groups;
-  offer.whole = {3.8f, 2.2f, 1.65f, plan.teams / groups};
-  offer.split = {2.65f, 1.47f, 1.2f, offer.split_teams / groups};
-  offer.hand_over = 9.2f;
-  offer.cp_rounds = 4.8f;
-  offer.fix_up_step = 0.72f;
+  offer.whole = {4.0f, 2.0f, 1.73f, plan.teams / groups};
+  offer.split = {3.1f, 1.41f, 1.26f, offer.split_teams / groups};
+  offer.hand_over = 10.0f;
+  offer.cp_rounds = 5.2f;
+  offer.fix_up_step = 1.65f;
+  offer.contention = 0.125f;
   const auto bytes_of = [](const Tensor<4>& pool) {
     return pool.present * ffi::info(pool.dtype).bits / 8;
   };

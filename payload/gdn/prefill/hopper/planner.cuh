@@ -121,10 +121,10 @@ DEVICE void run_inverter(SharedStorage& shared, uint32_t first) {
     // Read afresh: with no branch here, the direct kernel spills.
     if (shared.chunk(n).pass != Pass::kSwap) {
       Tile& t = shared.stage(n).t();
-      invert_in_place<typename Config::Element>(t);
       // The product with T reads each half of the rows as far as its last diagonal block.
       store_fragment({}, t, 0, 1);
       store_fragment({}, t, 2, 3);
+      invert_in_place<typename Config::Element>(t);
     }
     ptx::fence_async_proxy();  // for P too
     shared.inverse_ready.arrive_warp(n);

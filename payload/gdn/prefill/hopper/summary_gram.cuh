@@ -9,16 +9,15 @@ namespace gdn {
 template <class Config>
 struct SummaryGram : GramGroup {
   // Two blocks of A, from column block 2 * half on.
-  DEVICE void store_half(Stage& stage, const Gates& gates, const GramRows& rows,
-                         const float (&kk)[16], int half) const {
+  DEVICE void store_half(Stage& stage, const ColumnVector::Fragment (&logs)[2],
+                         const GramRows& rows, const float (&kk)[16], int half) const {
     const Strip strip(stage.squares, warp);
 #pragma unroll
     for (int column = 0; column < 2; ++column) {
-      const ColumnVector::Fragment column_logs = gates.column_log.of_block(2 * half + column);
       Fragment a;
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 d = rows.decays(column_logs, quarter);
+        const ptx::Float2 d = rows.decays(logs[column], quarter);
         const int i = 8 * column + 2 * quarter;
         a[quarter] = ptx::pack<ptx::Fp16>(-kk[i] * d.x, -kk[i + 1] * d.y);
       }
@@ -62,6 +61,8 @@ struct SummaryGram : GramGroup {
     for (int half = 1; half >= 0; --half) {
       float kk[16] = {};
       hopper::start_abt<typename Config::Element>(kk, shared.k(n), shared.k(n), half);
+      ColumnVector::Fragment logs[2];
+      fetch(logs, gates.column_log, 2 * half);
       hopper::finish(kk);
       if (l2norm || opens) {
         if (warp / 2 == half) {
@@ -70,8 +71,9 @@ struct SummaryGram : GramGroup {
           else fold_norms(rows, gates, own_gates, keys, keys);
         }
         sync();
+        fetch(logs, gates.column_log, 2 * half);
       }
-      if (warp / 2 >= half) store_half(shared.stage(n), gates, rows, kk, half);
+      if (warp / 2 >= half) store_half(shared.stage(n), logs, rows, kk, half);
     }
     return pass_on<Config>(n);
   }

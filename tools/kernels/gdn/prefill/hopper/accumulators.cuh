@@ -10,13 +10,6 @@ namespace gdn {
 using Factors = ColumnVector::Fragment[4];
 
 template <int kBlocks>
-DEVICE void fetch(ColumnVector::Fragment (&factors)[kBlocks], const ColumnVector& vector,
-                  int first = 0) {
-#pragma unroll
-  for (int column = 0; column < kBlocks; ++column) factors[column] = vector.of_block(first + column);
-}
-
-template <int kBlocks>
 DEVICE void scale_columns(float (&sums)[8 * kBlocks],
                           const ColumnVector::Fragment (&factors)[kBlocks]) {
 #pragma unroll

@@ -42,11 +42,12 @@ inline Alternatives checked_alternatives(const Problem& problem) {
                      divisor(2 * plan.team_size)};
   check_chunk_cost(args, offer.split_job_cost, unit);
   const float groups = plan.head_groups;
-  offer.whole = {4.5f, 2.1f, 1.8f, plan.teams / groups};
-  offer.split = {3.0f, 1.47f, 1.3f, offer.split_teams / groups};
-  offer.hand_over = 7.0f;
-  offer.cp_rounds = 4.0f;
-  offer.fix_up_step = 1.4f;
+  offer.whole = {4.0f, 2.0f, 1.73f, plan.teams / groups};
+  offer.split = {3.1f, 1.41f, 1.26f, offer.split_teams / groups};
+  offer.hand_over = 10.0f;
+  offer.cp_rounds = 5.2f;
+  offer.fix_up_step = 1.65f;
+  offer.contention = 0.125f;
   const auto bytes_of = [](const Tensor<4>& pool) {
     return pool.present * ffi::info(pool.dtype).bits / 8;
   };

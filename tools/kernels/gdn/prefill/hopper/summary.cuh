@@ -1,4 +1,4 @@
-// M and N of a middle segment, in one pass of the state warpgroups from its last chunk to its first.
+// M and N of a middle segment, in one pass from its last chunk to its first.
 //
 // With M and N those of the chunks that follow, and w = beta c_last / c, a chunk is put in front by
 //
@@ -9,10 +9,10 @@
 // N only gathers: it is never scaled, rounded or multiplied. Each warpgroup keeps 64 rows of both
 // transposes in accumulators. That leaves its products 44 registers, so they go in small steps.
 //
-// With similar keys the terms of (5) nearly cancel, and what rounding leaves of them lies across the
-// keys, where no later token corrects it. That counts in the chunk that opens a job, before M has
-// removed what the keys share. There M^T K^T is exact, and stays so: it is scaled by w's powers of
-// two alone. The Gram warps see to it that the rest of w can be applied after T.
+// With similar keys the terms of (5) nearly cancel, and what rounding leaves of them lies across
+// the keys, where no later token corrects it. That counts in the chunk that opens a job, before M
+// has removed what the keys share. There M^T K^T is exact, and stays so: it is scaled by w's powers
+// of two alone. The Gram warps see to it that the rest of w can be applied after T.
 #pragma once
 
 #include "gdn/prefill/hopper/accumulators.cuh"

@@ -9,8 +9,8 @@ namespace gdn {
 
 using StateRows = float[kHeadDim / 2];
 
-// 16 rows of a state, in blocks of 8 columns. A block holds rows 0 and 8 as pairs, column by column,
-// then rows 2, 4, 6, 1, 3, 5 and 7 in the same way. That suits the transposed accumulators too.
+// 16 rows of a state, in blocks of 8 columns. A block holds rows 0 and 8 as pairs, column by
+// column, then rows 2, 4, 6, 1, 3, 5 and 7 in the same way. That suits transposed accumulators too.
 struct StoredRows {
   Float4 blocks[kHeadDim / 8][32];
 
