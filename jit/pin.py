@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "5b94e6642450d094ae39f5949c17e2bd5f030c9152917591c41df96eace19b96"
+MANIFEST_SHA256 = "b6eec235e0bbcc5dc980fcdd8a8b073aa20dcb51921e2155776995b294171e8d"

@@ -1,7 +1,7 @@
 // Generated from tools/kernels/delta/cuts.cuh. Do not edit.
 // What the state fix-ups have in common. A fix-up walks a cut sequence's middle segments with
-// S_out = S_in M + N, and leaves the true state at each cut in place of N. Its products are in
-// TF32, which has fp32's range and is four times as accurate as bf16 here.
+// S_out = S_in M + N, and leaves the true state at each cut in place of N. Its products have
+// TF32's precision, which is four times as accurate as bf16 here.
 #pragma once
 
 #include "ptx/matrix.cuh"
@@ -11,15 +11,9 @@ namespace delta {
 
 using namespace scheduler;
 
-DEVICE Float4 rounded_to_tf32(const Float4& four) {
-  Float4 rounded;
-  for (int i = 0; i < 4; ++i) rounded.of[i] = ptx::from_bits(ptx::to_tf32(four.of[i]));
-  return rounded;
-}
-
 // An element of S_out, from those of S_in, N and the product. Where little is forgotten, M is
-// nearly the identity and alike in every segment. What TF32 has `dropped` from its diagonal would
-// then add up linearly with the cuts, so it is put back.
+// nearly the identity and alike in every segment. What the product has `dropped` from its diagonal
+// would then add up linearly with the cuts, so it is put back.
 DEVICE float across_segment(float before, float n, float product, float dropped) {
   return n + (product + before * dropped);
 }

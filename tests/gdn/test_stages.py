@@ -211,7 +211,7 @@ def test_mn_precompute_then_fix_up_then_prefill(target, lengths, prefixes, segme
 
     fixed = stop_after(2, target, problem).states
     assert_holds(fixed, [cut.state for cut in cuts], tolerance, "state at cut")
-    # Against its own inputs, the fix-up's only error is TF32's rounding of two operands.
+    # Against its own inputs, the fix-up's only error is rounding two operands to 11 bits.
     before = fixed[[index - 1 for index in middle]].double()
     stepped = before @ transitions[middle].double() + states[middle]
     oracle.assert_states_close(fixed[middle], stepped, 2**-10, "fix-up step")

@@ -31,7 +31,7 @@ def cuts(launcher):
 # A pattern that matches one place in the module's sources, its replacement, and a test to fail.
 FAULTS = {
     "dropped_barrier_wait": (
-        r"shared\.inverse_ready\.wait\(\w+\);(?=\s+constexpr bool kLowerT)",
+        r"shared\.inverse_ready\.wait\(\w+\);(?=\s+hopper::start_abt_lower)",
         ";",
         ragged_batch,
     ),

@@ -25,9 +25,9 @@ def fix_up_rows(shape: PrefillShape, route: Route) -> int:
 
 
 def segments(chunks: int, segment: int, first_share: float) -> tuple[int, int, int]:
-    """How a sequence is cut: the first segment's chunks, the middle ones' count and their chunks."""
+    """The first segment's chunks, the count of the middle ones, and their chunks."""
     length = math.ceil(chunks / ((chunks - 1) // segment + first_share))
-    first = math.ceil(length * first_share)
+    first = math.ceil(length * first_share) if chunks > 2 else 1
     return first, (chunks - first - 1) // length, length
 
 

@@ -75,7 +75,7 @@ class Team:
         self.direct_sequences = min(self.count // self.jobs, _MOST_DIRECT_SEQUENCES)
         # One more segment than SMs per head fills the card, since the first is done early.
         self.most_segments = places // route.heads + 2
-        # Microseconds for a job's state traffic, a chunk with outputs, and a chunk of a summary job.
+        # Microseconds for a job's state traffic, a chunk with outputs, and a summary's chunk.
         names = "job", "output_chunk", "summary_chunk", "job_weight"
         figures: list[float] = [getattr(route.tuning, "split_" * split + name) for name in names]
         self.job, self.output, self.summary, weight = figures

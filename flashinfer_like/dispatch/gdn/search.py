@@ -91,7 +91,10 @@ def _add_cuts(found: list[_Entry], batch: Batch, team: Team, bar: float, margin:
     start = tuning.launch + tuning.cp_rounds
     whole, share = job + longest * output, (batch.sequences * job + batch.chunks * output) * load
     # With two long jobs' work for each team, one of the rounds must hand jobs over.
-    if start + share + tuning.hand_over * (share > 2 * whole) > bar or start + batch.transfer > bar:
+    if start + share + tuning.hand_over * (share > 2 * whole) > bar:
+        return bar
+    crowded = batch.sequences * team.jobs > team.count  # Then the second round must.
+    if start + batch.transfer + tuning.hand_over * crowded > bar:
         return bar
     # Longer segments than this fit the workspace.
     tight = (shape.tokens // CHUNK + shape.sequences) // (route.most_cuts + 1)
@@ -100,6 +103,9 @@ def _add_cuts(found: list[_Entry], batch: Batch, team: Team, bar: float, margin:
     filling = int(longest / (batch.chunks * load) + _ROUNDING) + 1
     for count in _segment_counts(most, filling):
         segment = (longest - 1) // count + 1
+        # From here on, one job of each round takes too long, and so does the whole sequence.
+        if start + 2 * job + segment * (1 + team.first_share) * output > bar < start + whole:
+            break
         if segment <= tight:
             segment = route.within_workspace(shape, segment)
         if segment < longest:

@@ -7,6 +7,12 @@
 
 namespace delta {
 
+DEVICE Float4 rounded_to_tf32(const Float4& four) {
+  Float4 rounded;
+  for (int i = 0; i < 4; ++i) rounded.of[i] = ptx::from_bits(ptx::to_tf32(four.of[i]));
+  return rounded;
+}
+
 template <int kMostKeyDim>
 struct SliceFixUp {
   static constexpr int kTurns = kMostKeyDim / 128;  // 8 warps take 16 columns each at a time

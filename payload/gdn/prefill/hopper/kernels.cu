@@ -9,8 +9,9 @@
 //   state      8 warps    the recurrence itself
 //
 // With V split between two blocks, four state warps suffice, and the other four take every second
-// chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh), and
-// the second round of the CP route opens with the fix-up (fix_up.cuh).
+// chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh). On
+// the CP route, the first round makes summaries (summary.cuh), and the second opens with the fix-up
+// (fix_up.cuh).
 //
 // Only the state role depends on the previous chunk; the others run ahead of it. Together the
 // roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
