@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "b6eec235e0bbcc5dc980fcdd8a8b073aa20dcb51921e2155776995b294171e8d"
+MANIFEST_SHA256 = "3c7caf20d34e0e68e37ca6070e0a5421341563007b773d90d56593f81d4d72a9"

@@ -99,6 +99,18 @@ DEVICE void pack_fragment(Fragment& block, const float (&sums)[kCount], int colu
   }
 }
 
+// Of a lane's two accumulators in an 8 x 8 block, the one that may lie on the block's diagonal.
+DEVICE float diagonal_entry(const float* two) {
+  const float first = two[0], second = two[1];
+  return ptx::opaque(lane_index()) / 4 % 2 ? second : first;
+}
+
+// Gives the four lanes of each row the entry that does.
+DEVICE float from_diagonal(float entry) {
+  const uint32_t row = ptx::opaque(lane_index()) / 4;
+  return ptx::shuffle(entry, 4 * row + row / 2);
+}
+
 // One number for each of a tile's 64 columns, ordered so that a lane reads the four that it needs
 // for a block at once.
 struct ColumnVector {

@@ -30,6 +30,19 @@ def test_similar_keys_cost_no_more_accuracy_than_without_cuts(target, fused):
 
 
 @CUT
+def test_nearly_equal_keys_cost_little_accuracy_in_a_long_segment(target):
+    """M stays near the identity, and its product with the keys near zero."""
+    problem = remembering(target, 3 * 2048) | {"_cp_chunk_len": 2048}
+    problem["k"] = unit(target.normal(128) + 0.02 * target.normal(*problem["k"].shape)).bfloat16()
+    problem["beta"] *= 2
+    across = torch.linalg.svd(problem["k"][:, 0].double(), full_matrices=False).Vh[1:].T
+    expected = oracle.solve(problem)[1] @ across
+    cut = target.results(problem)[1].double() @ across
+    plain = target.results(problem | {"use_cp": False, "_cp_chunk_len": None})[1].double() @ across
+    assert relative_error(cut, expected) < 1.15 * relative_error(plain, expected)
+
+
+@CUT
 def test_each_value_channel_keeps_its_own_scale(target):
     problem = remembering(target, 384) | {"initial_state": target.normal(1, 1, 128, 128)}
     powers = target.tensor([2.0 ** (37 * row % 161 - 80) for row in range(128)], torch.float32)

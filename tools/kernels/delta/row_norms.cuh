@@ -84,7 +84,6 @@ DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
 // From the diagonal of the rows' Gram matrix, which is in block `own_column` of the accumulators.
 template <int kCount>
 DEVICE void norms_from_gram(RowFactors& factors, const float (&gram)[kCount], int own_column) {
-  const uint32_t upper_row = ptx::opaque(lane_index()) / 4;
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
     float pair[2] = {};
@@ -94,8 +93,7 @@ DEVICE void norms_from_gram(RowFactors& factors, const float (&gram)[kCount], in
       pair[0] = gram[8 * column + 6 * lower];
       pair[1] = gram[8 * column + 6 * lower + 1];
     }
-    const float own = upper_row % 2 ? pair[1] : pair[0];
-    factors[lower] = reciprocal_norm(ptx::shuffle(own, 4 * upper_row + upper_row / 2));
+    factors[lower] = reciprocal_norm(from_diagonal(diagonal_entry(pair)));
   }
 }
 

@@ -13,7 +13,8 @@
 // With similar keys the terms of (5) nearly cancel, and what rounding leaves of them lies across
 // the keys, where no later token corrects it. That counts in the chunk that opens a job, before M
 // has removed what the keys share. There M^T K^T is exact, and stays so: it is scaled by w's powers
-// of two alone. The Gram warps see to it that the rest of w can be applied after T.
+// of two alone. The Gram warps see to it that the rest of w can be applied after T. In later
+// chunks M^T K^T is small beside M's diagonal, so what rounding drops from that is put back.
 #pragma once
 
 #include "gdn/prefill/hopper/accumulators.cuh"
@@ -32,8 +33,49 @@ struct Summary {
   const Problem& problem;
   int first_row;
 
-  // x = M^T K^T, and meanwhile the decay of (7).
-  DEVICE void read_keys(float (&x)[32], StateRows& m, uint32_t n, float decay) const {
+  // What rounding drops from the diagonal, in this lane's two rows.
+  DEVICE ptx::Float2 dropped_from_diagonal(const StateRows& m) const {
+    float upper = 0.0f, lower = 0.0f;
+#pragma unroll
+    for (uint32_t block = 0; block < kHeadDim / 16; ++block) {
+      const float own[] = {diagonal_entry(m + 8 * block), diagonal_entry(m + 8 * block + 6)};
+      const bool is_own = ptx::opaque(first_row) / 16 == block;
+      upper = is_own ? own[0] : upper;
+      lower = is_own ? own[1] : lower;
+    }
+    upper = from_diagonal(upper);
+    lower = from_diagonal(lower);
+    const ptx::Float2 kept = ptx::unpack<Element>(ptx::pack<Element>(upper, lower));
+    return {upper - kept.x, lower - kept.y};
+  }
+
+  // Waits for x, puts that back into it, and rounds x diag(w).
+  DEVICE void weigh(Fragment (&weighted)[4], float (&x)[32], ptx::Float2 dropped,
+                    uint32_t n) const {
+    const uint32_t row = ptx::opaque(first_row);
+    const Tile& tile = ptx::shared_element(shared.k(n), row / 64);
+    Fragment keys[4];
+    for (int i = 0; i < 4; ++i) load_fragment<true>(keys[i], tile, i, row / 16 % 4);
+    hopper::finish(x);
+#pragma unroll
+    for (int column = 0; column < 4; ++column) {
+      const ColumnVector::Fragment factors = shared.gates(n).key_write.of_block(column);
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const float own = quarter % 2 ? dropped.y : dropped.x, *two = x + 8 * column + 2 * quarter;
+        ptx::Float2 key = ptx::unpack<Element>(keys[column][quarter]);
+        // Its neighbour's bits are too small to count in a correction.
+        if constexpr (!Config::kRescaleKeys) key.y = ptx::from_bits(keys[column][quarter]);
+        const ptx::Float2 w = factors.of_quarter(quarter);
+        weighted[column][quarter] =
+            ptx::pack<Element>((two[0] + own * key.x) * w.x, (two[1] + own * key.y) * w.y);
+      }
+    }
+    hopper::pin(weighted);
+  }
+
+  // Starts x = M^T K^T.
+  DEVICE void read_keys(float (&x)[32], const StateRows& m, uint32_t n) const {
     constexpr int kInFlight = 2;
     Fragment blocks[kInFlight];
 #pragma unroll
@@ -47,7 +89,6 @@ struct Summary {
       ptx::pin(block);
       hopper::start_abt_step<Element>(x, block, shared.k(n), step);
     }
-    decay_half(m, 0, decay);
   }
 
   // Finishes one half of Y's columns, and starts (6) and (7) for them.
@@ -71,21 +112,18 @@ struct Summary {
 
   // Returns what the next chunk needs to start.
   DEVICE Gates::Step step(StateRows& m, StateRows& sum, uint32_t n, float decay, bool opens) const {
-    const Gates& gates = shared.gates(n);
     shared.gram_ready.wait(n);
 
     // (5)
     float x[32] = {};
-    read_keys(x, m, n, decay);
+    read_keys(x, m, n);
+    const ptx::Float2 dropped = dropped_from_diagonal(m);
+    decay_half(m, 0, decay);
     shared.queries_used.arrive_warp(n);
     shared.inverse_ready.wait(n);
     shared.values_loaded.wait(n);
-    Factors key_write;
-    hopper::finish(x);
-    fetch(key_write, gates.key_write);
-    scale_columns(x, key_write);
     Fragment written[4];
-    pack<Element>(written, x);
+    weigh(written, x, dropped, n);
 
     float early[16] = {}, late[16] = {};
     hopper::start_ab_lower<Element>(early, written, shared.stage(n).t(), 0);

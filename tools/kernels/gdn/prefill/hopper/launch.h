@@ -42,8 +42,8 @@ inline Alternatives checked_alternatives(const Problem& problem) {
                      divisor(2 * plan.team_size)};
   check_chunk_cost(args, offer.split_job_cost, unit);
   const float groups = plan.head_groups;
-  offer.whole = {4.0f, 2.0f, 1.73f, plan.teams / groups};
-  offer.split = {3.1f, 1.41f, 1.26f, offer.split_teams / groups};
+  offer.whole = {4.0f, 2.0f, 1.78f, plan.teams / groups};
+  offer.split = {3.1f, 1.41f, 1.28f, offer.split_teams / groups};
   offer.hand_over = 10.0f;
   offer.cp_rounds = 5.2f;
   offer.fix_up_step = 1.65f;
