@@ -105,11 +105,9 @@ def _round_time(jobs: list[tuple[int, float]], moved: int, team: Team, hands_ove
             else:
                 work += count * time
         share = work / (teams or 1)
-    if hands_over:
-        share = (share if share > transfer else transfer) + tuning.hand_over
-    else:
+    if not hands_over:
         times = sorted([time for _, time in jobs if time <= even]) or [longest]
         alike = times[-1] < 1.25 * times[0]
         share = math.ceil(share / times[-1]) * times[-1] if alike else share + longest / 2
-    share = share if share > transfer else transfer
+    share = (share if share > transfer else transfer) + tuning.hand_over * hands_over
     return share if share > slowed else slowed

@@ -108,24 +108,21 @@ def _add_cuts(found: list[_Entry], batch: Batch, team: Team, bar: float, margin:
             break
         if segment <= tight:
             segment = route.within_workspace(shape, segment)
-        if segment < longest:
-            first, middle, length = segments(longest, segment, team.first_share)
+        cut = segment < longest
+        first, middle, length = segments(longest, segment, team.first_share) if cut else (0, 0, 0)
+        if middle:
+            # Each middle segment adds a fix-up, its summary, and a job with outputs.
+            left = bar - start - 16 * middle * tuning.fix_up_row
+            others = (batch.chunks - (2 * segment + 3) * batch.sequences) * team.summary
+            added = middle * (job + length * team.summary)
+            added = route.summary_jobs * (others if others > added else added)
             chain = job + first * output
-            if middle:
-                # Each middle segment adds a fix-up, its summary, and a job with outputs.
-                left = bar - start - 16 * middle * tuning.fix_up_row
-                others = (batch.chunks - (2 * segment + 3) * batch.sequences) * team.summary
-                added = middle * (job + length * team.summary)
-                added = route.summary_jobs * (others if others > added else added)
-                opening = (chain + added) * load
-                opening = opening if opening > chain else chain
-                if opening + job + length * output > left:
-                    continue
-                if share + (added + (middle + 1) * job) * load > left:
-                    continue
-            elif start + job + whole > bar:
+            opening = (chain + added) * load
+            if (opening if opening > chain else chain) + job + length * output > left:
                 continue
-        elif start + whole > bar:
+            if share + (added + (middle + 1) * job) * load > left:
+                continue
+        elif start + job * cut + whole > bar:
             continue
         time = batch.estimate(team, segment, True)
         found.append((time, False, True, team.split, count, segment, team))
