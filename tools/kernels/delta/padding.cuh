@@ -7,8 +7,8 @@ namespace delta {
 
 using namespace scheduler;
 
-// Rows [begin, end), shared among `threads` threads of every block of a round. The head size is an
-// argument so that it can be a constant.
+// The rows outside [begin, end), shared among `threads` threads of every block of a round. The head
+// size is an argument so that it can be a constant.
 template <class Args>
 DEVICE void zero_rows(const Args& args, int block, int begin, int end, int thread, int threads,
                       int head_size) {
@@ -18,7 +18,11 @@ DEVICE void zero_rows(const Args& args, int block, int begin, int end, int threa
   const int per_head = head_size * 2 / sizeof(Piece);
   const Tensor<3>& output = args.output;
   const int pieces = args.heads * per_head;
-  for (int64_t row = begin + int64_t{block}; row < end; row += args.blocks) {
+  const uint32_t inside = end - begin, outside = args.tokens - inside;
+#pragma unroll 1
+  for (uint32_t nth = block; nth < outside; nth += args.blocks) {
+    const uint32_t row = nth < static_cast<uint32_t>(begin) ? nth : nth + inside;
+#pragma unroll 1
     for (int piece = thread; piece < pieces; piece += threads) {
       uint16_t* head = static_cast<uint16_t*>(output.data) + row * output.stride[0] +
                        piece / per_head * output.stride[1];
@@ -32,8 +36,7 @@ template <class Traits>
 DEVICE void zero_padding(const Scheduler<Traits>& work, int end_token) {
   const auto& args = work.args;
   const int block = own_block(work.plan, work.place);
-  zero_rows(args, block, 0, work.scan().end, lane_index(), 32, args.value_dim);
-  zero_rows(args, block, end_token, args.tokens, lane_index(), 32, args.value_dim);
+  zero_rows(args, block, work.scan().end, end_token, lane_index(), 32, args.value_dim);
 }
 
 }  // namespace delta

@@ -69,6 +69,7 @@ static void launch(const Args& args, DLDevice device) {
   ffi::require(args.summary_cost <= args.output_cost, "the plan's costs are out of order");
   ffi::require(args.rounds <= 2, "the plan has too many rounds");
   const bool cp = args.segment_chunks > 0;
+  ffi::require(!cp || args.blocks <= kMostBlocksWithCuts, "the plan has too many blocks");
   Parameters parameters;
   Problem& problem = parameters.problem;
   const int64_t counters = cp ? kSummarised + 2 * args.blocks : 0;
@@ -96,8 +97,7 @@ static void launch(const Args& args, DLDevice device) {
                                                  args.initial_slots, args.heads);
   parameters.swaps_final = cuda::encode_states(parameters.final_states, args.output_state,
                                                args.output_slots, args.heads);
-  gpu.launch(chooses ? kChoosingKernel : kGeneralKernel, args.rounds * args.blocks, parameters,
-             false);
+  gpu.launch(chooses ? kChoosingKernel : kGeneralKernel, args.blocks, parameters, false);
 }
 
 }  // namespace gdn

@@ -57,9 +57,9 @@ struct Recurrence {
     hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
     Fragment values[4], r[4];
     Factors key_read, query_read, key_write;
+    const TransposedStrip own(stage.v[group], warp);
 #pragma unroll
-    for (int column = 0; column < 4; ++column)
-      load_fragment<true>(values[column], stage.v[group], column, warp);
+    for (int column = 0; column < 4; ++column) own.load(values[column], column);
     hopper::start_abt<Element>(o, right, stage.q[1], true);
     decay_half(s, 1, decay);
     hopper::finish(sk);
@@ -94,7 +94,7 @@ struct Recurrence {
     for (int column = 0; column < 4; ++column) {
       Fragment outputs;
       pack_fragment<Element>(outputs, o, column);
-      store_fragment<true>(outputs, stage.v[group], column, warp);
+      own.store(outputs, column);
     }
     const Gates::Step next = shared.await_step(n + 1);
     hopper::finish(s);
@@ -110,21 +110,27 @@ struct Recurrence {
     }
   }
 
-  DEVICE void run() const {
+  // The ballot lets it stay in a uniform register.
+  DEVICE int own_rows(uint32_t n) const {
+    const int half = own_half<Config>(problem.args, shared.chunk(n));
+    return 64 * (group + (Config::kDirect ? half : ptx::ballot(half) != 0)) + 16 * warp;
+  }
+
+  // From slot n to the end or the meeting of the rounds. Returns that slot.
+  DEVICE bool run(uint32_t n) const {
     const Args& args = problem.args;
-    const int first_row = 64 * (group + own_half<Config>(shared, problem)) + 16 * warp;
     StateRows s = {};
-    for (uint32_t n = 0;; ++n) {
+    for (;; ++n) {
       const Pass pass = shared.await<Config>(n);
-      if (pass == Pass::kEnd) break;
+      if (pass == Pass::kEnd) return false;
       if (pass == Pass::kSwap) {
-        shared.inverse_ready.wait(n);
-        shared.values_loaded.wait(n);
+        if (ptx::ballot(shared.chunk(n).meets)) return true;
+        shared.await_swap(n);
         swap_rows(s, shared, n, group, warp);
-        shared.queries_used.arrive_warp(n);
-        shared.consumed.arrive_warp(n);
+        shared.release_swap(n);
         continue;
       }
+      const int first_row = own_rows(n);
       if (pass == Pass::kSummary) {
         n = Summary<Config>{shared, problem, first_row}.run(n);
         for (float& entry : s) entry = 0.0f;  // So that it takes no registers meanwhile.
