@@ -131,12 +131,13 @@ def _chunked(
     updates, erasers = inverse @ v, inverse @ (since_start * k)
     keys_at_end = between[..., -1, :, None] * k
 
-    entering = []
-    for chunk in range(q.shape[2]):
+    entering, added = [], []
+    by_chunk = (x.unbind(2) for x in (updates, erasers, keys_at_end, since_start[..., -1:, :]))
+    for update, eraser, keys, decay in zip(*by_chunk, strict=True):
         entering.append(state)
-        update = updates[:, :, chunk].sub_(erasers[:, :, chunk] @ state.mT)
-        state = torch.addcmul(
-            update.mT @ keys_at_end[:, :, chunk], since_start[:, :, chunk, -1:], state
-        )
+        added.append(update - eraser @ state.mT)
+        state = torch.addcmul(added[-1].mT @ keys, decay, state)
+    updates = torch.stack(added, 2)
+    del added, by_chunk, update
     output = (since_start * q) @ torch.stack(entering, 2).mT + (between * (q @ k.mT)) @ updates
     return output.flatten(2, 3), state

@@ -19,6 +19,7 @@ def warmup(
     attention_dim: int | None = None,
     residuals: bool = False,
     channel_gates: bool = False,
+    training: bool = False,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -34,6 +35,7 @@ def warmup(
         attention_dim: The head size, if the model also calls `varlen_attention`.
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
         channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`.
+        training: Whether gradients flow through `chunk_gated_delta_rule`. Only the CPU has that.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -55,6 +57,11 @@ def warmup(
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     chunk_gated_delta_rule(keys, keys, values, backend=backend)
+    if training:
+        with torch.inference_mode(False), torch.enable_grad():
+            tracked = keys.clone().requires_grad_()
+            output = chunk_gated_delta_rule(tracked, tracked, values.clone(), backend=backend)
+            torch.autograd.grad(output[0].sum(), tracked)
     if channel_gates:
         chunk_kda(keys, keys, values)
     if decode:

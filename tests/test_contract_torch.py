@@ -7,7 +7,6 @@ import contextlib
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch._C._distributed_c10d import _get_work_registry_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
@@ -27,16 +26,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
 )
 FIRST_AND_REPEATED = pytest.mark.parametrize("repeated", [False, True], ids=["first", "repeated"])
-
-
-@pytest.fixture(scope="module")
-def group():
-    """A process group of one, on the loopback interface."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield dist.group.WORLD
-    dist.destroy_process_group()
 
 
 def small(operation, target, repeated=False):

@@ -8,9 +8,16 @@ from typing import Any
 
 import torch
 
-from flashinfer_like._core.boundary import is_traced
+from flashinfer_like._core.boundary import is_traced, wants_gradient
 from flashinfer_like._core.call import Values
 from flashinfer_like._core.op import Op
+
+
+def resolve_negation(tensors: Values, options: Values) -> tuple[Values, Values] | None:
+    """An `adapt` for a backward pass: autograd may hand over a lazily negated gradient."""
+    if not any(x is not None and x.is_neg() for x in tensors):
+        return None
+    return [None if x is None else x.resolve_neg() for x in tensors], options
 
 
 class Differentiable:
@@ -40,39 +47,46 @@ class Differentiable:
         )
         torch.library.register_autograd(backward.operator.overload, _refuse_second_derivative)
 
-    def run(self, tensors: Values, options: Values) -> tuple[torch.Tensor, ...]:
+    def run(self, tensors: Values, options: Values, *hints: Any) -> tuple[torch.Tensor, ...]:
         """Return the results. The tensors must have passed `boundary.is_plain`."""
-        wanted = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-        if wanted and not is_traced():
-            return tuple(_Function.apply(self, options, *tensors))  # type: ignore[no-untyped-call]
-        done = self.forward.run(tensors, options)
+        if wants_gradient(tensors) and not is_traced():
+            results = _Function.apply(self, options, hints, *tensors)  # type: ignore[no-untyped-call]
+            return tuple(results)
+        done = self.forward.run(tensors, options, *hints)
         return tuple([done[index] for index in self.forward.operator.returned])
 
     def _save(self, ctx: Any, tensors: Values, options: Values) -> None:
         ctx.save_for_backward(*(tensors[index] for index in self._saved))
-        ctx.options = options
+        ctx.options, ctx.given = options, [x is not None for x in tensors]
 
     def _gradients(self, ctx: Any, grads: Values) -> list[Any]:
         known = dict(zip((self._names[i] for i in self._saved), ctx.saved_tensors, strict=True))
+        signature = self.forward.signature
+        options = {x.name: value for x, value in zip(signature.options, ctx.options, strict=True)}
+        # An operator returns an empty tensor for a result that it does not make.
         for index, grad in zip(self.forward.operator.returned, grads, strict=True):
-            known[f"grad_{self._names[index]}"] = grad
+            if signature.tensors[index].is_allocated((), options):
+                known[f"grad_{self._names[index]}"] = grad
         declared = self.backward.signature.tensors
         done = self.backward.run([known.get(x.name) for x in declared], ctx.options)
         found = {declared[index].name: done[index] for index in self.backward.operator.returned}
-        return [found.get(f"grad_{name}") for name in self._names]
+        given = zip(self._names, ctx.given, strict=True)
+        return [found.get(f"grad_{name}") if present else None for name, present in given]
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, joined: Differentiable, options: Values, *tensors: Any) -> Any:
-        done = joined.forward.run(tensors, options)
+    def forward(
+        ctx: Any, joined: Differentiable, options: Values, hints: Values, *tensors: Any
+    ) -> Any:
+        done = joined.forward.run(tensors, options, *hints)
         joined._save(ctx, done, options)
         ctx.joined = joined
         return tuple([done[index] for index in joined.forward.operator.returned])
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return None, None, *ctx.joined._gradients(ctx, grads)
+        return None, None, None, *ctx.joined._gradients(ctx, grads)
 
 
 def _refuse_second_derivative(ctx: Any, *grads: Any) -> None:

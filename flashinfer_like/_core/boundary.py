@@ -31,6 +31,13 @@ def is_traced() -> bool:
     )
 
 
+def wants_gradient(tensors: Sequence[Any]) -> bool:
+    """Whether autograd would record a call on these. Any of them may be None."""
+    return torch.is_grad_enabled() and any(
+        isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors
+    )
+
+
 def awaited(tensor: Any) -> Any:
     """For the result of a collective, the plain tensor once it has arrived."""
     return tensor.wait() if type(tensor).__name__ == "AsyncCollectiveTensor" else tensor

@@ -109,8 +109,7 @@ def results(
     """The position, dimensions and dtype of each tensor that a call allocates."""
     first, found = given[signature.tensors[0].name].dtype, []
     for index, tensor in enumerate(signature.tensors):
-        wanted = options[tensor.allocate] if isinstance(tensor.allocate, str) else tensor.allocate
-        if wanted and tensor.name not in given:
+        if tensor.is_allocated(given, options):
             like = given.get(tensor.like)
             dtype = native_dtype(tensor, first, 0) if like is None else like.dtype
             found.append((index, tensor.dimensions(()), dtype))

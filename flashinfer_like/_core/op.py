@@ -18,6 +18,8 @@ from flashinfer_like._core.operators import Operator
 from flashinfer_like._core.signature import Signature
 from flashinfer_like.jit.settings import check_mode
 
+FOR_INFERENCE = "for inference, use torch.no_grad() or torch.inference_mode(), or detach the tensor"
+
 
 class Op:
     """An operation: its signature, and the few things that cannot be derived from it.
@@ -27,6 +29,8 @@ class Op:
         plan: Asks `dispatch`. Rules that depend on the lengths belong here.
         check_contents: For check mode. It takes the call, the tensors by name and the host offsets.
         adapt: Runs first. It may return other tensors and options, to be run instead.
+        train: Runs instead when a tensor requires grad. It takes that one's name, then what `run`
+            does. Only a call that has left the quick path looks for it.
     """
 
     def __init__(
@@ -37,8 +41,9 @@ class Op:
         plan: Planner,
         check_contents: Callable[[Call, Mapping[str, Any], HostOffsets | None], None] | None = None,
         adapt: Callable[[Values, Values], tuple[Values, Values] | None] | None = None,
+        train: Callable[[str, Values, Values, Any, Any], Values] | None = None,
     ) -> None:
-        self.signature = signature
+        self.signature, self._train = signature, train
         self._check, self._plan, self._contents, self._adapt = check, plan, check_contents, adapt
         self._bindings = Bindings(signature)
         self.operator = Operator(signature, self.run)
@@ -63,11 +68,14 @@ class Op:
             except Exception as error:
                 failure = error
 
-        needs_operator = self.inspect(tensors, offsets)
+        train = None if dispatched else self._train
+        needs_operator = self.inspect(tensors, offsets, train is not None)
         values = options if is_dynamo_compiling() else self._checked_options(options, hint)
         if not is_dynamo_compiling() and _are_functorch_transforms_active():
             written = [index for index, x in enumerate(self.signature.tensors) if x.written]
             return boundary.below_transform(self.run, tensors, written, values, hint, offsets)
+        if train and needs_operator and (tracked := self._tracked(tensors)):
+            return train(tracked, tensors, values, hint, offsets)
         if not dispatched and (needs_operator or is_traced()):
             return self.operator.call(tensors, values, hint, offsets)
         if any(isinstance(option, torch.Tensor) for option in options):  # It must be no key.
@@ -83,17 +91,19 @@ class Op:
         self._bindings.keep(launch, tensors, options, hint, summary)
         return launch.tensors
 
-    def inspect(self, tensors: Values, offsets: HostOffsets | None = None) -> list[str]:
+    def inspect(
+        self, tensors: Values, offsets: HostOffsets | None = None, trains: bool = False
+    ) -> list[str]:
         """Refuse a tensor that nothing can serve. Returns those that need the operator."""
         found, grad = [], torch.is_grad_enabled()
         for declared, tensor in zip(self.signature.tensors, tensors, strict=True):
             if tensor is None and not declared.required:
                 continue
             plain = boundary.is_plain(declared.label, tensor)
-            if (tracked := grad and tensor.requires_grad) and not self.differentiable:
+            if (tracked := grad and tensor.requires_grad) and not (trains or self.differentiable):
                 raise ValueError(
-                    f"{declared.label} requires grad, and this operation has no backward; call "
-                    "it under torch.no_grad() or torch.inference_mode(), or detach the tensor"
+                    f"{declared.label} requires grad, and this call has no backward; "
+                    f"{FOR_INFERENCE}"
                 )
             if tracked or not plain:
                 found.append(declared.label)
@@ -118,6 +128,13 @@ class Op:
         if self._contents and not capturing:
             names = (tensor.name for tensor in self.signature.tensors)
             self._contents(launch.call, dict(zip(names, launch.tensors, strict=True)), offsets)
+
+    def _tracked(self, tensors: Values) -> str | None:
+        """The name of the first tensor for which a gradient is wanted."""
+        for declared, tensor in zip(self.signature.tensors, tensors, strict=True):
+            if boundary.wants_gradient([tensor]):
+                return declared.label
+        return None
 
     def _checked_options(self, options: Values, hint: int | None) -> Values:
         checks.check_option(checks.MAX_SEQLEN, hint)

@@ -31,7 +31,8 @@ class Tensor:
     optional: bool = False
     rows: bool = False  # The kernels need a dense last dimension, and on CUDA aligned rows.
     short_steps: bool = False  # On CUDA they need strides below 4 GiB.
-    allocate: bool | str = False  # if it is None: always, or if the option of this name is true
+    # If it is None: always, or if the option of this name is true or the tensor is given.
+    allocate: bool | str = False
     like: str = ""  # It is allocated in this tensor's dtype, if that is given.
     # Makes it a pool of states, whose slots these tensors choose. If it is `packed` and they are
     # absent, it has one slot for each sequence.
@@ -49,6 +50,13 @@ class Tensor:
     @property
     def written(self) -> bool:
         return self.access in ("out", "inout", "result")
+
+    def is_allocated(self, given: Container[str], options: Mapping[str, object]) -> bool:
+        """Whether a call that has these tensors and options allocates it."""
+        wanted: object = self.allocate
+        if isinstance(wanted, str):
+            wanted = options.get(wanted, wanted in given)
+        return bool(wanted) and self.name not in given
 
     def dimensions(self, given: Container[str]) -> list[str]:
         """The names of its dimensions, in a call that has these tensors."""

@@ -1,12 +1,14 @@
 """GDN prefill's own rules and plan."""
 
+from functools import partial
 from math import inf
 from typing import Any
 
 from torch import Tensor, float32
 
 from flashinfer_like._core import debug_checks, operators
-from flashinfer_like._core.call import Call, Sizes
+from flashinfer_like._core.autograd import Differentiable
+from flashinfer_like._core.call import Call, Sizes, Values
 from flashinfer_like._core.host_offsets import HostOffsets, Summary
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
@@ -14,24 +16,21 @@ from flashinfer_like.delta.debug_checks import Tensors, check_states
 from flashinfer_like.dispatch import CHUNK, PrefillPlan, plan_prefill
 from flashinfer_like.dispatch.limits import MAX_TOKENS
 from flashinfer_like.gdn import signatures
+from flashinfer_like.gdn.backward import BACKWARD, check_trainable
+from flashinfer_like.gdn.gates import check_gates
 
 OUTPUT, OUTPUT_STATE = 3, 13
 
 
 def _check(call: Call) -> signatures.PrefillScalars:
     options = call.options
-    every, raw = options["checkpoint_every_n_tokens"], options["use_gate_in_kernel"]
+    every = options["checkpoint_every_n_tokens"]
     if not 0 <= every <= MAX_TOKENS or every % CHUNK:
         raise ValueError(
             f"checkpoint_every_n_tokens is {every}; it must be 0 or a positive multiple of "
             f"{CHUNK} below {MAX_TOKENS}"
         )
-    if raw:
-        call.require("use_gate_in_kernel=True", "g", "a_log", "dt_bias")
-    else:
-        call.forbid("use_gate_in_kernel=True", "a_log", "dt_bias")
-    if options["beta_is_logit"]:
-        call.require("beta_is_logit=True", "beta")
+    gate_mode = check_gates(call)
     checkpointing = ("checkpoint_every_n_tokens > 0", "checkpoints", "checkpoint_cu_starts")
     if every:
         call.require(*checkpointing)
@@ -41,7 +40,7 @@ def _check(call: Call) -> signatures.PrefillScalars:
         call.require("output_state_indices", "output_state")
     return signatures.PrefillScalars(
         scale=prefill.scale(call),
-        gate_mode=2 if raw else int(options["gate_domain"] == "log"),
+        gate_mode=gate_mode,
         beta_is_logit=options["beta_is_logit"],
         l2norm=options["use_qk_l2norm_in_kernel"],
         checkpoint_every=every,
@@ -82,7 +81,16 @@ def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None)
     check_states(tensors, offsets, options["checkpoint_every_n_tokens"])
 
 
-PREFILL = Op(signatures.PREFILL, check=_check, plan=_plan, check_contents=_check_contents)
+def _train(tracked: str, tensors: Values, options: Values, *hints: Any) -> Values:
+    check_trainable(tracked, tensors)
+    done = list(tensors)
+    done[OUTPUT], done[OUTPUT_STATE] = TRAINING.run(tensors, options, *hints)
+    return done
+
+
+_prefill = partial(Op, check=_check, plan=_plan, check_contents=_check_contents)
+PREFILL = _prefill(signatures.PREFILL, train=_train)
+TRAINING = Differentiable(_prefill(signatures.TRAINING), BACKWARD)
 
 
 def _released(*arguments: Any) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""The arguments of GDN prefill and decode."""
+"""The arguments of GDN prefill, its backward pass, and decode."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +16,13 @@ class PrefillScalars(NamedTuple):
     l2norm: bool
     checkpoint_every: int  # 0 is off
     write_empty: bool  # An empty sequence writes its initial state or zeros.
+
+
+class BackwardScalars(NamedTuple):
+    scale: float
+    gate_mode: int
+    beta_is_logit: bool
+    l2norm: bool
 
 
 class DecodeScalars(NamedTuple):
@@ -60,6 +67,43 @@ PREFILL = Signature(
     hints=True,
     derived=delta.DERIVED,
 )  # fmt: skip
+
+# A prefill that wants a gradient runs the same modules. Its operator writes no argument, as
+# autograd requires, and its states are in sequence order.
+_INPUTS = ("q", "k", "v", "g", "beta", "a_log", "dt_bias", "initial_state")
+_RESULTS = ("output", "output_state")
+_LAYOUT = ("cu_seqlens", "has_initial_state")
+
+
+def _for_training(tensor: Tensor) -> Tensor:
+    if tensor.slots:
+        tensor = replace(tensor, shape=f"sequences {delta.STATE}", slots=(), packed=False)
+    if tensor.name in _INPUTS + _LAYOUT:
+        return tensor
+    return replace(tensor, access="result" if tensor.name in _RESULTS else "unused")
+
+
+def _gradient(tensor: Tensor) -> Tensor:
+    """That of a result is given. That of an input is made, in its dtype, if the input is there."""
+    gradient = replace(tensor, name=f"grad_{tensor.name}", label="")
+    if tensor.name in _RESULTS:
+        return replace(gradient, access="in", allocate=False)
+    return replace(gradient, access="result", allocate=tensor.name, like=tensor.name)
+
+
+TRAINING = replace(PREFILL, name="gdn_training", tensors=tuple(map(_for_training, PREFILL.tensors)))
+BACKWARD = Signature(
+    "gdn_backward",
+    tensors=(
+        *(x for x in TRAINING.tensors if x.name in _INPUTS + _LAYOUT),
+        *(_gradient(x) for x in TRAINING.tensors if x.name in _RESULTS),
+        *(_gradient(x) for x in TRAINING.tensors if x.name in _INPUTS),
+    ),
+    options=PREFILL.options,
+    scalars=BackwardScalars,
+    workspace=None,
+    derived=delta.DERIVED,
+)
 
 _STATE = Tensor(
     "state", f"slots {delta.STATE}", delta.STATES, "inout", slots=("read_slots",), packed=True

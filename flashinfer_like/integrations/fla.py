@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
-from flashinfer_like._core.boundary import is_plain
+from flashinfer_like._core.boundary import is_plain, wants_gradient
 from flashinfer_like.dispatch import CHUNK
 
 __all__ = ["chunk_gated_delta_rule"]
@@ -48,7 +48,7 @@ def chunk_gated_delta_rule(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`, without a backward.
+    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`. It trains on the CPU.
 
     Args:
         q, k, v: [B, T, heads, head size]. v may have a multiple of q's and k's heads.
@@ -66,6 +66,7 @@ def chunk_gated_delta_rule(
         return_intermediate_states: Also return the state before each chunk of 64 tokens, as
             [B, chunks, H, K, V] in k's dtype. Packed chunks are counted on the host, which
             synchronises unless `cu_seqlens_cpu` is given, or `use_graph` asks for a fixed bound.
+            It is refused when a gradient is wanted.
         chunk_indices, disable_recompute, max_num_seqs, chunk_size: Hints for FLA's own kernels.
         use_gate_in_kernel, A_log, dt_bias: g is raw, and log(alpha) is
             -exp(A_log) * softplus(g + dt_bias). dt_bias may be None. Without the flag, both
@@ -109,6 +110,9 @@ def chunk_gated_delta_rule(
             dt_bias = torch.zeros_like(A_log)
         more = {"use_gate_in_kernel": True, "A_log": A_log, "dt_bias": dt_bias}
     if return_intermediate_states:
+        inputs = (q, k, v, g, beta, initial_state, more.get("A_log"), more.get("dt_bias"))
+        if wants_gradient(inputs):
+            raise ValueError("return_intermediate_states must be False when an input requires grad")
         offsets = torch.arange(2, device=q.device) * length if offsets is None else offsets
         count = batch * -(-length // CHUNK)
         if cu_seqlens is not None and use_graph:

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flashinfer_like._core.boundary import wants_gradient
 from flashinfer_like.integrations import fla, support
 
 __all__ = ["FAMILIES", "disable", "enable"]
@@ -47,7 +48,8 @@ def enable() -> None:
     """Use our kernels in every model of FAMILIES, in this process, until `disable`.
 
     A checkpoint's own code is covered too, if it is loaded and defines the same functions.
-    A call that needs gradients, or that we have no kernel for, goes to transformers' own function.
+    A call that we have no kernel for goes to transformers' own function. So does one that needs
+    gradients on a GPU.
 
     Raises:
         RuntimeError: The installed transformers is too old, or lacks the functions to replace.
@@ -94,8 +96,8 @@ def _delta_rule(
         raise ValueError(f"the batch has {q.shape[0]} rows; with cu_seq_lens_q it must have 1")
     if offsets is not None and state is not None and offsets.shape[0] > 2:
         raise ValueError("cu_seq_lens_q packs several sequences; a cache can continue only one")
-    if _needs_gradients(q, k, v, g, beta, state):
-        ours = _hand_over("gradients are needed; use torch.no_grad() for inference")
+    if _needs_gradients(q, k, v, g, beta, state) and not _has_backward(q.device):
+        ours = False
     elif not q.dtype == k.dtype == v.dtype:
         ours = _hand_over("q, k and v differ in dtype")
     else:
@@ -139,7 +141,7 @@ def _convolution(original: _Original, x: Tensor, weight: Tensor, *args: Any, **g
 
 def _needs_gradients(*tensors: Tensor | None) -> bool:
     if torch.is_grad_enabled():
-        return any(tensor is not None and tensor.requires_grad for tensor in tensors)
+        return wants_gradient(tensors)
     # Reentrant checkpointing runs a layer first without gradients and then with them, and both
     # runs must round alike. The first is inside an autograd.Function, where forward mode is off.
     return not (
@@ -149,7 +151,14 @@ def _needs_gradients(*tensors: Tensor | None) -> bool:
     )
 
 
-# torch.compile can trace neither the planner nor a logger, so it runs these two while tracing.
+# torch.compile can trace neither the planner nor a logger, so it runs these while tracing.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_backward(device: torch.device) -> bool:
+    return support.card_of(device) == "cpu" or _hand_over(
+        "gradients are needed, and training runs on the CPU only; use torch.no_grad() for inference"
+    )
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_kernel(device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int) -> bool:
     # Asked here, because torch 2.11 answers True to any code that it traces.

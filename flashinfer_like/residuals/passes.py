@@ -1,19 +1,12 @@
 """The own rules and plans of the four passes."""
 
 from flashinfer_like._core import operators
-from flashinfer_like._core.autograd import Differentiable
-from flashinfer_like._core.call import Call, Sizes, Values
+from flashinfer_like._core.autograd import Differentiable, resolve_negation
+from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.op import Op
 from flashinfer_like._core.signature import Signature
 from flashinfer_like.dispatch.residuals import ResidualsPlan, ResidualsShape, plan_residuals
 from flashinfer_like.residuals import signatures
-
-
-def _resolve_negation(tensors: Values, options: Values) -> tuple[Values, Values] | None:
-    """Autograd may hand over a lazily negated gradient."""
-    if not any(x is not None and x.is_neg() for x in tensors):
-        return None
-    return [None if x is None else x.resolve_neg() for x in tensors], options
 
 
 def _check(call: Call) -> signatures.Scalars:
@@ -30,7 +23,7 @@ def _plan(call: Call, sizes: Sizes, *hints: object) -> ResidualsPlan:
 
 def _op(signature: Signature, released: str) -> Op:
     """`released` names the tensors of release 0.1's operator, in its order."""
-    op = Op(signature, check=_check, plan=_plan, adapt=_resolve_negation)
+    op = Op(signature, check=_check, plan=_plan, adapt=resolve_negation)
     names = [*released.split(), "eps"]
     operators.define_released(
         signature.name.removesuffix(".call"),

@@ -1,31 +1,20 @@
 """What only the CPU backend has: its own float conversions, instruction sets and threads."""
 
-import dataclasses
 import multiprocessing
-import platform
 
 import pytest
 import torch
 
 from flashinfer_like import jit, reference
-from flashinfer_like.jit import loader, manifest
+from harness.instruction_sets import INSTRUCTION_SETS, load
 
 MODULE = ("gdn_prefill_cpu", "default", "cpu")
 NARROW = [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2]
 
 
-@pytest.fixture(scope="module", params=["native", "-mno-avx512f", "-mno-avx"])
+@pytest.fixture(scope="module", params=INSTRUCTION_SETS)
 def library(request):
-    """The module as the loader builds it, and with the narrower vectors of older processors."""
-    if request.param == "native":
-        return jit.load(*MODULE)
-    if platform.machine() != "x86_64":
-        pytest.skip("needs an x86-64 processor")
-    import tvm_ffi
-
-    sources = manifest.verify().sources(*MODULE)
-    sources = dataclasses.replace(sources, host_flags=(*sources.host_flags, request.param))
-    return tvm_ffi.load_module(str(loader.ensure_built(sources).library))
+    return load(MODULE, request.param)
 
 
 def launch(library, q, k, v, g, beta, initial_state, state_dtype=torch.float32, threads=2):

@@ -1,8 +1,9 @@
-"""The `target` fixture, which tests/conftest.py loads as a plugin."""
+"""The `target` and `group` fixtures, which tests/conftest.py loads as a plugin."""
 
 import zlib
 
 import pytest
+import torch.distributed as dist
 
 from flashinfer_like._core import runtime
 from harness.attention import AttentionTarget
@@ -36,3 +37,13 @@ def target(request, monkeypatch):
     chosen = family(request.param, zlib.crc32(request.node.name.encode()))
     with chosen.installed():
         yield chosen
+
+
+@pytest.fixture(scope="module")
+def group():
+    """A process group of one, on the loopback interface."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield dist.group.WORLD
+    dist.destroy_process_group()

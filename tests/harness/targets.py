@@ -63,7 +63,9 @@ def recorded_modules():
 
 def position(signature, name):
     """Where a launcher takes this tensor."""
-    return [tensor.name for tensor in (*signature.tensors, signature.workspace)].index(name)
+    return [tensor.name for tensor in (*signature.tensors, signature.workspace) if tensor].index(
+        name
+    )
 
 
 def unit(rows):

@@ -248,7 +248,11 @@ def test_harmless_keywords_are_dropped(small):
         ({"initial_state": torch.zeros(2, 2, 24, 16)}, ValueError, "initial_state has shape"),
         ({"allow_neg_eigval": True}, ValueError, "needs use_beta_sigmoid_in_kernel"),
         ({"scale": 0.0}, ValueError, "scale is 0"),
-        ({"beta": torch.ones(2, 70, 2, requires_grad=True)}, ValueError, "beta requires grad"),
+        (
+            {"beta": torch.ones(2, 70, 2, requires_grad=True), "return_intermediate_states": True},
+            ValueError,
+            "return_intermediate_states must be False",
+        ),
     ],
 )
 def test_refusals(small, change, error, message):

@@ -58,6 +58,8 @@ _MODELS = {
     "lara_mini": ("LaraMiniConfig", _DENSE | _EXPERTS),
 }
 OFFSETS = [0, 40, 100]
+HOPPER = (9, 0)
+CARDS = pytest.mark.parametrize("card", ["cpu", HOPPER], ids=["cpu", "gpu"])
 
 
 def build(family, sizes=(128, 128), **more):
@@ -119,6 +121,11 @@ def kernel():
     prefill = gdn_prefill.chunk_gated_delta_rule
     with mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy:
         yield spy
+
+
+def seen_as(card):
+    """Inside, the adapter decides as it would for this card."""
+    return mock.patch.object(support, "card_of", return_value=card)
 
 
 def transpose_states(monkeypatch):
@@ -213,8 +220,8 @@ def test_a_packed_batch_in_bf16(adapter, kernel, target):
 
 
 @pytest.mark.parametrize("offsets", [[0, 1, 1, 3, 70, 70], [0, 1, 3], [0, 1, 2], [0, 9]], ids=str)
-@pytest.mark.parametrize("gradients", [False, True])
-def test_short_and_empty_packed_sequences_fill_a_cache(adapter, offsets, gradients):
+@pytest.mark.parametrize(("gradients", "card"), [(False, "cpu"), (True, "cpu"), (True, HOPPER)])
+def test_short_and_empty_packed_sequences_fill_a_cache(adapter, offsets, gradients, card):
     from transformers import DynamicCache
 
     model = build("qwen3_5", (32, 32))
@@ -222,7 +229,7 @@ def test_short_and_empty_packed_sequences_fill_a_cache(adapter, offsets, gradien
     pieces = [hidden[:, start:end] for start, end in pairwise(offsets) if start < end]
     expected = torch.cat([layer(piece) for piece in pieces], dim=1)
     adapter.enable()
-    with torch.set_grad_enabled(gradients):
+    with torch.set_grad_enabled(gradients), seen_as(card):
         cache = DynamicCache(config=model.config)
         actual = layer(hidden, cache, cu_seq_lens_q=torch.tensor(offsets), stray=1)
     assert relative_error(actual.detach(), expected.detach()) < FP32_TOLERANCE
@@ -261,21 +268,28 @@ def gradients_of(model, run):
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
-def test_a_packed_batch_gives_the_gradients_of_separate_runs(adapter):
+@CARDS
+def test_a_packed_batch_gives_the_gradients_of_separate_runs(adapter, kernel, card):
     model = build("qwen3_5", (32, 32)).train()
     expected = gradients_of(model, separate)
     adapter.enable()
-    assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
+    with seen_as(card):
+        assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
+    assert kernel.call_count == (2 if card == "cpu" else 0)
 
 
+@CARDS
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_leaves_the_gradients_as_they_are(adapter, kernel, reentrant):
+def test_checkpointing_leaves_the_gradients_as_they_are(adapter, kernel, reentrant, card):
     model = build("qwen3_5", (32, 32)).train()
     adapter.enable()
-    expected = gradients_of(model, packed)
-    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
-    assert kernel.call_count == 0  # In bf16, a forward on our kernel would round differently.
+    with seen_as(card):
+        expected = gradients_of(model, packed)
+        model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+        assert relative_error(gradients_of(model, packed), expected) < FP32_TOLERANCE
+    # Every forward must take the same path, or in bf16 they would round differently.
+    assert kernel.call_count == (6 if card == "cpu" else 0)
+    kernel.reset_mock()
     with torch.inference_mode():
         packed(model.eval())
     assert kernel.call_count == 2
@@ -286,7 +300,20 @@ def warnings_of(caplog):
     return [record.getMessage() for record in ours if record.levelno == logging.WARNING]
 
 
-def test_gradients_come_from_the_original(adapter, kernel, caplog):
+@pytest.mark.parametrize("family", ["qwen3_5", "olmo_hybrid"])
+def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kernel, caplog, family):
+    def gradients():
+        loss = model(tokens(2, 70)).logits.square().mean()
+        return torch.autograd.grad(loss, list(model.parameters()))
+
+    model = build(family, (32, 32)).train()
+    expected = gradients()
+    adapter.enable()
+    assert max(errors(gradients(), expected)) < FP32_TOLERANCE
+    assert kernel.call_count == 2 and not warnings_of(caplog)
+
+
+def test_on_a_gpu_gradients_come_from_the_original(adapter, kernel, caplog):
     model = build("qwen3_5", (32, 32))
     parameter = model.model.layers[0].linear_attn.A_log
 
@@ -295,10 +322,11 @@ def test_gradients_come_from_the_original(adapter, kernel, caplog):
 
     expected = gradient()
     adapter.enable()
-    assert expected.abs().min() > 0 and torch.equal(gradient(), expected)
+    with seen_as(HOPPER):
+        assert expected.abs().min() > 0 and torch.equal(gradient(), expected)
     assert kernel.call_count == 0
     (warning,) = warnings_of(caplog)
-    assert "gradients are needed" in warning
+    assert "gradients are needed, and training runs on the CPU only" in warning
 
 
 @pytest.mark.parametrize(
@@ -316,7 +344,7 @@ def test_hands_over_where_there_is_no_kernel(adapter, caplog, card, dtype, size,
     model = build("qwen3_5", (size, size)).to(dtype)
     expected = model(tokens(1, 9)).logits
     adapter.enable()
-    with mock.patch.object(support, "card_of", return_value=card):
+    with seen_as(card):
         assert torch.equal(model(tokens(1, 9)).logits, expected)
     (warning,) = warnings_of(caplog)
     assert reason in warning
@@ -331,12 +359,11 @@ def test_hands_over_on_other_devices(adapter, caplog):
     assert "on meta" in warning
 
 
-@pytest.mark.parametrize("batch", [1, 2])
-@torch.no_grad()
-def test_compiles_into_one_graph(adapter, batch):
+@pytest.mark.parametrize(("batch", "training"), [(1, False), (2, False), (2, True)])
+def test_compiles_into_one_graph(adapter, batch, training):
     layer = build("qwen3_5", (32, 32)).model.layers[0].linear_attn
     hidden = torch.randn(2, 70, 64)
-    expected = layer(hidden)
+    expected = layer(hidden).detach()
     adapter.enable()
     packing = {"cu_seq_lens_q": torch.tensor([0, 70, 140])} if batch == 1 else {}
     graphs = []
@@ -345,11 +372,12 @@ def test_compiles_into_one_graph(adapter, batch):
         graphs.append(graph.code)
         return graph
 
-    actual = torch.compile(layer, fullgraph=True, backend=backend)(
-        hidden.view(batch, -1, 64), **packing
-    )
-    assert relative_error(actual.view_as(expected), expected) < FP32_TOLERANCE
-    assert "flashinfer_like.gdn_prefill" in graphs[0]
+    with torch.set_grad_enabled(training):
+        actual = torch.compile(layer, fullgraph=True, backend=backend)(
+            hidden.view(batch, -1, 64), **packing
+        )
+    assert relative_error(actual.detach().view_as(expected), expected) < FP32_TOLERANCE
+    assert f"flashinfer_like.gdn_{'training' if training else 'prefill'}" in graphs[0]
 
 
 @torch.no_grad()

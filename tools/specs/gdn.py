@@ -1,7 +1,7 @@
-"""GDN prefill and decode."""
+"""GDN prefill, its backward pass, and decode."""
 
 from flashinfer_like.dispatch.gdn import decode, hopper, portable
-from flashinfer_like.gdn.signatures import DECODE, PREFILL
+from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL
 from specs._modules import HALVES, cpu_module, cuda_module
 
 _STAGES = ("T precompute", "MN precompute", "state fix-up", "CP prefill")
@@ -24,6 +24,9 @@ SPECS = {
     "gdn_portable": cuda_module(
         "gdn_prefill_portable", "gdn", PREFILL, "gdn/prefill/portable", portable.LaunchArgs,
         _BY_KEY_SIZE, stages=_STAGES,
+    ),
+    "gdn_backward_cpu": cpu_module(
+        "gdn_backward_cpu", "gdn::backward", BACKWARD, "gdn/backward/cpu/launch.h", ("backward",)
     ),
     "gdn_decode_cpu": cpu_module(
         "gdn_decode_cpu", "gdn::decode_step", DECODE, "gdn/decode/cpu/launch.h", ("decode",)

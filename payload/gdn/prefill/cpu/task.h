@@ -8,7 +8,8 @@
 #include <algorithm>
 
 #include "delta/cpu/strip.h"
-#include "gdn/prefill/cpu/gates.h"
+#include "gdn/cpu/gates.h"
+#include "generated/gdn_cpu_args.h"
 
 namespace gdn::cpu {
 
@@ -46,8 +47,8 @@ class Task {
     strip_.recall(keys[0]);
     for (int64_t done = 0; done < sequence_.length(); ++done) {
       const int64_t token = sequence_.begin + done;
-      const int gate = done % Gates::kTokens;
-      if (gate == 0) gates.load(token, std::min<int64_t>(Gates::kTokens, sequence_.end - token));
+      const int gate = done % gates.kTokens;
+      if (gate == 0) gates.load(token, std::min<int64_t>(gates.kTokens, sequence_.end - token));
       const int64_t ahead = std::min(token + kPrefetchRows, last);
       q_row(ahead).prefetch();
       k_row(ahead).prefetch();

@@ -43,11 +43,7 @@ struct Sequence {
 };
 
 template <class Args>
-void check_shapes(const Args& args, std::initializer_list<int64_t> input_heads) {
-  for (const DType dtype : {args.k.dtype, args.v.dtype, args.output.dtype}) {
-    ffi::require(dtype == args.q.dtype, "k, v and output must have q's dtype ", args.q.dtype,
-                 ", got ", dtype);
-  }
+void check_sizes(const Args& args, std::initializer_list<int64_t> input_heads) {
   for (const int64_t size : {args.key_dim, args.value_dim}) {
     ffi::require(size >= 1 && size <= kMaxHeadSize, "head sizes must be from 1 to ", kMaxHeadSize,
                  ", got ", size);
@@ -56,6 +52,15 @@ void check_shapes(const Args& args, std::initializer_list<int64_t> input_heads) 
     ffi::require(heads >= 1 && args.heads % heads == 0, "q, k and v heads must each divide the ",
                  args.heads, " output heads, got ", heads);
   }
+}
+
+template <class Args>
+void check_shapes(const Args& args, std::initializer_list<int64_t> input_heads) {
+  for (const DType dtype : {args.k.dtype, args.v.dtype, args.output.dtype}) {
+    ffi::require(dtype == args.q.dtype, "k, v and output must have q's dtype ", args.q.dtype,
+                 ", got ", dtype);
+  }
+  check_sizes(args, input_heads);
 }
 
 // Starting a thread takes about as long as this many steps of a strip; moving a strip's state in
@@ -81,31 +86,35 @@ void for_each_strip(const Args& args, int64_t sequences, int64_t tokens, const B
   });
 }
 
-template <class Args>
-void zero_output(const Args& args, int64_t begin, int64_t end) {
+inline void zero_rows(const Tensor<3>& tensor, int64_t begin, int64_t end, int64_t heads,
+                      int size) {
   const KeyVector zeros = {};
   for (int64_t token = begin; token < end; ++token) {
-    for (int64_t head = 0; head < args.heads; ++head) {
-      row_of(args.output, {token, head, 0}, args.value_dim).store(zeros);
+    for (int64_t head = 0; head < heads; ++head) {
+      row_of(tensor, {token, head, 0}, size).store(zeros);
     }
   }
+}
+
+// In this order no thread is left alone with a long sequence at the end.
+inline std::vector<Sequence> longest_first(const std::vector<int64_t>& offsets, bool with_empty) {
+  std::vector<Sequence> sequences;
+  for (int64_t index = 0, count = offsets.size() - 1; index < count; ++index) {
+    const Sequence sequence{index, offsets[index], offsets[index + 1]};
+    if (sequence.length() > 0 || with_empty) sequences.push_back(sequence);
+  }
+  std::sort(sequences.begin(), sequences.end(),
+            [](const Sequence& a, const Sequence& b) { return a.length() > b.length(); });
+  return sequences;
 }
 
 // A prefill: runs Task(args, sequence, place) for every strip, and zeroes the padding.
 template <class Task, class Args>
 void run_sequences(const Args& args) {
   const std::vector<int64_t> offsets = read_offsets(args.cu_seqlens, args.sequences, args.tokens);
-  zero_output(args, 0, offsets.front());
-  zero_output(args, offsets.back(), args.tokens);
-
-  std::vector<Sequence> sequences;
-  for (int64_t index = 0; index < args.sequences; ++index) {
-    const Sequence sequence{index, offsets[index], offsets[index + 1]};
-    if (sequence.length() > 0 || args.write_empty) sequences.push_back(sequence);
-  }
-  // Longest first, so that no thread is left alone with a long sequence at the end.
-  std::sort(sequences.begin(), sequences.end(),
-            [](const Sequence& a, const Sequence& b) { return a.length() > b.length(); });
+  zero_rows(args.output, 0, offsets.front(), args.heads, args.value_dim);
+  zero_rows(args.output, offsets.back(), args.tokens, args.heads, args.value_dim);
+  const std::vector<Sequence> sequences = longest_first(offsets, args.write_empty);
   for_each_strip(
       args, sequences.size(), offsets.back() - offsets.front(),
       [&](int64_t nth, const StripPlace& place) { Task(args, sequences[nth], place).run(); });

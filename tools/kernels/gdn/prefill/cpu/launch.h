@@ -8,10 +8,7 @@ namespace gdn {
 
 inline void launch(const Args& args, DLDevice) {
   delta::cpu::check_shapes(args, {args.q_heads, args.k_heads, args.v_heads});
-  ffi::require(args.gate_mode >= kLinearGate && args.gate_mode <= kRawGate,
-               "gate_mode must be 0, 1 or 2, got ", args.gate_mode);
-  ffi::require(args.gate_mode != kRawGate || (args.a_log.present && args.dt_bias.present),
-               "raw gates need a_log and dt_bias");
+  cpu::check_gates(args);
   ffi::require(args.checkpoint_every >= 0, "checkpoint_every must not be negative, got ",
                args.checkpoint_every);
   ffi::require(args.checkpoint_every == 0 || args.checkpoint_starts >= args.sequences,

@@ -1,0 +1,229 @@
+"""The values of the backward pass, against float64 autograd of the reference."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import calls, oracle
+from harness.gradients import differentiate, posed, random_grads, verify
+from harness.oracle import PER_TOKEN
+from harness.targets import on, unit
+
+pytestmark = on("cpu")
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+RAW = pytest.mark.parametrize("raw", [False, True], ids=["plain", "fused"])
+
+
+def assert_same_bits(found, expected):
+    oracle.assert_same_bits(*([x.contiguous() for x in y.values()] for y in (found, expected)))
+
+
+@RAW
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("heads", [(5, 5), (2, 6), (6, 2)], ids=str)
+def test_each_dtype_and_kind_of_group(target, heads, dtype, raw):
+    verify(target, posed(target, [300, 1, 0, 63], heads, dtype, padding=3, raw=raw))
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (7, 65), (96, 192), (128, 128), (255, 17), (256, 256)])
+def test_any_head_size(target, sizes):
+    verify(target, posed(target, [140, 5], (1, 2), sizes=sizes))
+
+
+def test_every_length_between_two_neighbours(target):
+    lengths = [length for first in range(1, 130) for length in (first, 1, 64)]
+    verify(target, posed(target, lengths, (1, 1), sizes=(8, 8)))
+
+
+@RAW
+def test_empty_sequences_no_tokens_and_padding(target, raw):
+    for lengths, padding in [([0, 65, 0], 0), ([0, 0], 3), ([0], 0), ([], 3), ([], 0)]:
+        verify(target, posed(target, lengths, padding=padding, raw=raw))
+
+
+def test_offsets_count_as_their_clamped_running_maximum(target):
+    problem = posed(target, [8, 8, 8], raw=True)
+    for offsets in ([-5, 20, 3, 10**6], [4, 9, 9, 20], [24, 2**32 + 5, -(2**63), 2**63 - 1]):
+        verify(target, problem | {"cu_seqlens": target.tensor(offsets, torch.int64)})
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_bad_value_stays_in_its_sequence(target, value):
+    problem = posed(target, [39, 20], padding=4, raw=True)
+    grads = random_grads(target, problem)
+    clean = differentiate(problem, grads)
+    for first in (59, 39):
+        for tensor in (*(problem[name] for name in PER_TOKEN), grads[0]):
+            tensor[first:] = value
+        found = differentiate(problem, grads)
+        if first == 59:
+            assert_same_bits(found, clean)
+    for name in PER_TOKEN:
+        assert torch.equal(found[name][:39], clean[name][:39]) and not found[name][59:].any()
+    assert torch.equal(found["initial_state"][0], clean["initial_state"][0])
+    assert not found["v"][39:59].isfinite().any()
+
+
+def test_no_hint_changes_a_bit(target):
+    problem = posed(target, [8192, 1, 1, 1], (1, 2), sizes=(16, 16))
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    hints = [{"max_seqlen": hint} for hint in (1, 2049, 10**9)]
+    for hint in (*hints, {"cu_seqlens_cpu": problem["cu_seqlens"]}, {"use_cp": True}):
+        assert_same_bits(differentiate(problem | hint, grads), expected)
+
+
+def test_one_gate_at_the_end_of_a_chunk(target):
+    problem = posed(target, [200])
+    problem["g"].fill_(1)[63] = 0.5
+    verify(target, problem)
+
+
+@pytest.mark.parametrize(
+    ("domain", "values"), [("linear", [0, 1e-12, 1]), ("log", [-torch.inf, -1e4, -30, -8, 0])]
+)
+def test_extreme_gates_and_betas(target, domain, values):
+    """Each head has one pair at all its tokens, and then at every seventh."""
+    gates, betas = torch.tensor(list(product(values, [0, 1, 2]))).T
+    for step in (1, 7):
+        problem = posed(target, [150, 17], (len(gates), len(gates)), sizes=(16, 8))
+        problem["g"] = problem["g"].log() if domain == "log" else problem["g"]
+        problem["g"][::step], problem["beta"][::step] = gates, betas
+        verify(target, problem | {"gate_domain": domain})
+
+
+def test_extreme_raw_gates_and_logits(target):
+    problem = posed(target, [150], (6, 6), raw=True)
+    problem["A_log"] = torch.tensor([-30.0, -1, 0, 3, 12, 100])
+    problem["g"][::5], problem["g"][1::5] = 1e4, -60
+    problem["g"][:, 5] = 1
+    problem["beta"][:, 0], problem["beta"][:, 1] = 20, -20
+    verify(target, problem)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_gate_of_zero_erases_even_a_bad_state(target, value):
+    problem = posed(target, [40]) | {"gate_domain": "log"}
+    problem["g"].log_()[0] = -torch.inf
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    problem["initial_state"].fill_(value)
+    found = differentiate(problem, grads)
+    assert all(map(torch.equal, found.values(), expected.values()))
+    assert not found["initial_state"].any()
+
+
+@pytest.mark.parametrize(("beta", "spread"), [(0.9, 0), (0.9997, 0), (0.9, 0.05)])
+def test_one_key_repeated(target, beta, spread):
+    """A spread of 0.05 gives keys at cosine 0.9975."""
+    problem = posed(target, [16384], (1, 1), sizes=(16, 16))
+    problem["k"] = unit(problem["k"][:1] + spread * problem["k"])
+    problem["g"].fill_(1), problem["beta"].fill_(beta)
+    verify(target, problem)
+
+
+def test_rows_of_zeros_and_large_values_under_the_norm(target):
+    problem = posed(target, [70], raw=True)
+    problem["q"][3] = problem["k"][5] = 0
+    verify(target, problem)
+    problem = posed(target, [70], dtype=torch.float16, raw=True)
+    verify(target, problem | {name: 100 * problem[name] for name in ("q", "k", "v")})
+
+
+@RAW
+def test_a_state_carries_the_gradient_from_call_to_call(target, raw):
+    def in_two_calls(**given):
+        first, state = target.call(given | oracle.tokens(given, 0, 100))
+        second, state = target.call(
+            given | oracle.tokens(given, 100, 129) | {"initial_state": state}
+        )
+        return torch.cat([first, second]), state
+
+    verify(target, posed(target, [129], raw=raw) | {"cu_seqlens": None}, function=in_two_calls)
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES[1:], torch.float8_e5m2], ids=str)
+def test_a_narrow_state_gets_a_gradient_in_its_dtype(target, dtype):
+    problem = posed(target, [20, 0])
+    verify(target, problem | {"initial_state": problem["initial_state"].to(dtype)})
+
+
+def test_any_layout_gives_the_same_bits(target):
+    problem = posed(target, [70, 3], (2, 2), sizes=(24, 24), raw=True)
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    fused = torch.cat([problem[name] for name in "qkv"], dim=1).split(2, dim=1)
+    for change in (
+        dict(zip("qkv", fused, strict=True)),
+        {name: torch.cat([problem[name][:1], problem[name]])[1:] for name in ("g", "beta")},
+        {"v": problem["v"].permute(1, 2, 0).contiguous().permute(2, 0, 1)},
+        {"initial_state": problem["initial_state"].mT.contiguous().mT},
+        calls.needing_copies(problem),
+    ):
+        assert_same_bits(differentiate(problem | change, grads), expected)
+    for change in (calls.spaced, lambda x: torch._neg_view(-x)):
+        assert_same_bits(differentiate(problem, list(map(change, grads))), expected)
+    verify(target, problem, [torch.ones(()).expand_as(grad) for grad in grads])
+
+
+def test_inputs_that_lie_beyond_32_bit_offsets(target):
+    problem = posed(target, [3], (1, 1), torch.bfloat16)
+    far = torch.empty(2**31 + 64, dtype=torch.bfloat16)  # Only three of its pages are touched.
+    for name, start in ("k", 0), ("v", 24):
+        view = far.as_strided(problem[name].shape, (2**30, 1, 1), start)
+        problem[name] = view.copy_(problem[name])
+    verify(target, problem)
+
+
+def test_seventy_thousand_sequences(target):
+    verify(target, posed(target, [1, 0, 2, 1] * 17500, (1, 1), sizes=(2, 2), raw=False))
+
+
+def test_a_sequence_has_the_same_bits_in_any_batch(target):
+    problem = posed(target, [5] * 30 + [140] + [9] * 31, raw=True)
+    grads = random_grads(target, problem)
+    among = differentiate(problem, grads)
+    own = {"initial_state": problem["initial_state"][30:31], "cu_seqlens": None}
+    own |= oracle.tokens(problem, 150, 290)
+    alone = differentiate(problem | own, [grads[0][150:290], grads[1][30:31]])
+    assert_same_bits(oracle.tokens(alone, 0, 140), oracle.tokens(among, 150, 290))
+    assert torch.equal(alone["initial_state"][0], among["initial_state"][30])
+
+
+def test_calls_in_several_threads_equal_a_serial_one(target):
+    problem = posed(target, [512] + [6] * 48, raw=True)
+    grads = random_grads(target, problem)
+    expected = differentiate(problem, grads)
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(lambda _: differentiate(problem, grads), range(9)):
+            assert_same_bits(found, expected)
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_call(target, data):
+    draw = data.draw
+    target.seed(draw(st.integers(0, 2**31)))
+    lengths = draw(st.lists(st.integers(0, 40) | st.integers(120, 270), min_size=1, max_size=3))
+    keys, group = draw(st.integers(1, 2)), draw(st.integers(1, 3))
+    heads = draw(st.permutations([keys, keys * group]))
+    sizes, dtype = draw(st.tuples(*[st.integers(4, 70)] * 2)), draw(st.sampled_from(DTYPES))
+    gates = draw(st.sampled_from(["none", "linear", "log", "raw"]))
+    problem = posed(target, lengths, heads, dtype, draw(st.integers(0, 2)), sizes, gates == "raw")
+    if gates == "log":
+        problem |= {"g": problem["g"].log(), "gate_domain": "log"}
+    changes = [
+        {"beta": None, "beta_is_logit": False},
+        {"initial_state": None},
+        {"has_initial_state": target.uniform(len(lengths)) < 0.5},
+        {"output_final_state": False},
+        {"use_qk_l2norm_in_kernel": True},
+        {"scale": -0.7},
+    ]
+    for change in changes:
+        problem |= change if draw(st.booleans()) else {}
+    verify(target, problem | ({"g": None} if gates == "none" else {}))

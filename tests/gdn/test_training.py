@@ -1,0 +1,285 @@
+"""A prefill that wants a gradient, among torch's tools. test_gradients.py has the values."""
+
+import copy
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import flashinfer_like
+from flashinfer_like import chunk_gated_delta_rule
+from flashinfer_like.dispatch import Device, PrefillShape
+from flashinfer_like.dispatch.gdn.backward import plan_backward
+from flashinfer_like.gdn.backward import BACKWARD
+from flashinfer_like.gdn.prefill import PREFILL, TRAINING
+from harness import calls, oracle
+from harness.calls import nothing_written
+from harness.gradients import INPUTS, differentiate, posed, random_grads
+from harness.targets import on, recorded_modules
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+BARE = dict.fromkeys(("g", "beta", "initial_state", "cu_seqlens")) | {"output_final_state": False}
+FORMS = pytest.mark.parametrize("form", ["fused", "bare"])
+
+
+def small(target, form="fused", lengths=(21, 3)):
+    return posed(target, lengths, raw=form == "fused") | (BARE if form == "bare" else {})
+
+
+def tracked(problem, *names):
+    present = [name for name in names or INPUTS if problem.get(name) is not None]
+    return problem | {name: problem[name].clone().requires_grad_() for name in present}
+
+
+def assert_like_eager(target, problem, function):
+    grads = random_grads(target, problem)
+    found, expected = differentiate(problem, grads, function), differentiate(problem, grads)
+    oracle.assert_same_bits(found.values(), expected.values())
+
+
+@on("cpu")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_the_forward_pass_has_the_bits_of_inference(target, dtype):
+    problem = posed(target, [70, 0, 3], dtype=dtype, padding=2, raw=True)
+    for _ in range(2):
+        results = target.call(tracked(problem))
+        assert all(result.requires_grad for result in results)
+        oracle.assert_same_bits([x.detach() for x in results], target.call(problem))
+
+
+@on("cpu")
+def test_any_one_input_may_want_a_gradient_after_an_inference_call(target):
+    problem = small(target)
+    grads = random_grads(target, problem)
+    for name, expected in differentiate(problem, grads).items():
+        target.call(problem)
+        given = tracked(problem, name)
+        torch.autograd.backward(target.call(given), grads)
+        assert torch.equal(given[name].grad, expected)
+
+
+@on("cpu")
+@pytest.mark.parametrize("used", [0, 1], ids=["output", "state"])
+def test_either_result_alone_may_be_used(target, used):
+    problem = small(target)
+    grads = random_grads(target, problem)
+    grads[1 - used].zero_()
+    found = differentiate(problem, [grads[used]], lambda **given: target.call(given)[used])
+    oracle.assert_same_bits(found.values(), differentiate(problem, grads).values())
+
+
+@on("cpu")
+def test_only_the_inputs_are_saved_and_only_for_a_gradient(target):
+    problem, saved = tracked(small(target)), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        with torch.no_grad():
+            target.call(problem)
+        assert not saved
+        target.call(problem)
+    assert {x.data_ptr() for x in saved} == {x.data_ptr() for x in calls.tensors(problem).values()}
+
+
+@on("cpu")
+def test_training_and_inference_keep_their_quick_paths_at_any_length(target):
+    def step(lengths):
+        problem = small(target, lengths=lengths)
+        differentiate(problem, random_grads(target, problem))
+        return [op.checked_calls for op in (PREFILL, TRAINING.forward, BACKWARD)]
+
+    assert step([21, 3]) == step([21, 3]) == step([5, 9, 70])
+
+
+@on("cpu")
+def test_a_changed_input_is_noticed_and_a_changed_output_is_not_needed(target):
+    problem = small(target)
+    assert_like_eager(target, problem, lambda **given: [x.mul_(1) for x in target.call(given)])
+    output, _ = target.call(tracked(problem, "q"))
+    problem["initial_state"].zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
+
+
+@on("cpu")
+def test_what_writes_the_callers_memory_is_refused(target):
+    engine = target.engine_step([5, 2], sizes=(24, 40))
+    problem = tracked(small(target, lengths=[5, 2]), "k")
+    refused = engine.keys() - problem.keys() - {"has_initial_state", "checkpoint_every_n_tokens"}
+    assert {"output", "output_state", "state_indices", "state_checkpoints"} < refused
+    for name in refused:
+        message = f"^k requires grad, so {name} must be None"
+        with nothing_written(engine), pytest.raises(ValueError, match=message):
+            target.call(problem | {name: engine[name]})
+    with pytest.raises(ValueError, match=r"^k requires grad, and this call has no backward"):
+        target.prepare(problem)
+
+
+@on("cpu")
+def test_mistakes_are_named_at_the_forward_call(target, monkeypatch):
+    problem = tracked(small(target))
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
+    for change, message in [
+        ({"g": problem["g"][:4]}, "g has shape"),
+        ({"v": problem["v"].double()}, "v has dtype"),
+        ({"initial_state": problem["initial_state"][:1]}, "initial_state has shape"),
+        ({"A_log": None}, "A_log is None"),
+        ({"beta": [1]}, "beta is a list"),
+        ({"checkpoint_every_n_tokens": 64}, "state_checkpoints is None"),
+        ({"scale": torch.ones((), requires_grad=True)}, "scale is a Tensor"),
+        ({"cu_seqlens": target.tensor([0, 99, 24])}, r"cu_seqlens\[1\] is 99"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=f"^{message}"):
+            target.call(problem | change)
+
+
+@on("cpu")
+def test_a_second_derivative_is_refused(target):
+    problem = tracked(small(target))
+    (grad,) = torch.autograd.grad(target.call(problem)[0].sum(), problem["q"], create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        grad.sum().backward()
+
+
+@on("cuda")
+def test_a_gpu_refuses_at_the_forward_call(target):
+    problem = posed(target, [5, 2], dtype=torch.bfloat16, sizes=(128, 128))
+    target.call(problem)
+    with pytest.raises(ValueError, match=r"^v requires grad.* on cuda:\d.* on the CPU only"):
+        target.call(tracked(problem, "v"))
+
+
+def test_a_gpu_is_refused_before_anything_runs():
+    with FakeTensorMode():
+        x = torch.empty(5, 1, 128, dtype=torch.bfloat16, device="cuda:0")
+        v = torch.empty(5, 1, 128, dtype=torch.bfloat16, device="cuda:0", requires_grad=True)
+        with pytest.raises(ValueError, match=r"^v requires grad.* on cuda:0.* on the CPU only"):
+            chunk_gated_delta_rule(x, x, v)
+    with pytest.raises(ValueError, match="sm_90a; training runs on the CPU only"):
+        plan_backward(PrefillShape(5, 1, 5, 1, 1, 1, 128, 128, "bf16", 0), Device("sm_90a", 132))
+
+
+@on("cpu")
+@FORMS
+def test_one_compiled_graph_trains_at_every_length(target, form):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda given: chunk_gated_delta_rule(**given, max_seqlen=len(given["q"])),
+        fullgraph=True, dynamic=True, backend="aot_eager",
+    )  # fmt: skip
+    first, second = (small(target, form, x) for x in ([20, 3, 9, 1, 8] * 2, [70, 3] * 7))
+
+    def function(**given):
+        with torch._C.DisableTorchFunction():  # The harness's mode is not for tracing.
+            return compiled(given)
+
+    assert_like_eager(target, first, function)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_like_eager(target, second, function)
+
+
+@on("cpu")
+@FORMS
+def test_both_operators_pass_opcheck(target, form):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "flashinfer_like":
+                seen[operator] = args
+            return operator(*args, **kwargs or {})
+
+    problem, seen = small(target, form), {}
+    grads = random_grads(target, problem)
+    with Recorder():
+        differentiate(problem, grads)
+    forward, backward = TRAINING.forward.operator.overload, BACKWARD.operator.overload
+    assert list(seen) == [forward, backward]
+    for operator, arguments in seen.items():
+        leaves = [
+            x.detach().requires_grad_(operator is forward and x.is_floating_point())
+            if isinstance(x, torch.Tensor)
+            else x
+            for x in arguments
+        ]
+        assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
+
+
+@on("cpu")
+def test_meta_tensors_give_the_shapes_of_the_gradients(target):
+    problem = tracked(calls.mapped(small(target), lambda x: x.to("meta")))
+    sum(result.sum() for result in chunk_gated_delta_rule(**problem)).backward()
+    assert all(problem[name].grad.shape == problem[name].shape for name in INPUTS)
+
+
+class Layer(torch.nn.Module):
+    """Projections, whose results reach the call as strided views, and learnt decay rates."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.project = torch.nn.Linear(8, 2 * 50)
+        self.A_log = torch.nn.Parameter(torch.tensor([-4.0, 0.0]))
+        self.dt_bias = torch.nn.Parameter(torch.zeros(2))
+
+    def forward(self, hidden):
+        q, k, v, g, beta = self.project(hidden).unflatten(1, (2, 50)).split([16, 16, 16, 1, 1], 2)
+        return chunk_gated_delta_rule(
+            q, k, v, g[..., 0], beta[..., 0], use_qk_l2norm_in_kernel=True, beta_is_logit=True,
+            use_gate_in_kernel=True, A_log=self.A_log, dt_bias=self.dt_bias,
+        )  # fmt: skip
+
+
+def gradients(layer, run, seed=1):
+    hidden = torch.randn(40, 8, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+    layer.zero_grad()
+    run(hidden).float().square().sum().backward()
+    return [x.grad for x in (hidden, *layer.parameters())]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_checkpointing_changes_no_bit(reentrant, autocast):
+    layer = Layer()
+    mixed = torch.autocast("cpu", enabled=autocast)
+    expected = gradients(layer, mixed(layer))
+    found = gradients(layer, mixed(lambda x: checkpoint(layer, x, use_reentrant=reentrant)))
+    oracle.assert_same_bits(found, expected)
+
+
+def test_autocast_gives_the_gradients_of_a_bf16_projection():
+    layer = Layer()
+    narrow = copy.deepcopy(layer)
+    narrow.project.bfloat16()
+    expected = gradients(narrow, lambda hidden: narrow(hidden.bfloat16()))
+    found = gradients(layer, torch.autocast("cpu")(layer))
+    oracle.assert_same_bits(found, [x.float() for x in expected])
+
+
+@pytest.mark.parametrize("tracer", ["export", "make_fx"])
+def test_a_traced_layer_trains(tracer):
+    layer, example = Layer(), torch.randn(40, 8)
+    expected = gradients(layer, layer)
+    if tracer == "export":
+        traced = torch.export.export(layer, (example,)).module()
+    else:
+        traced = make_fx(layer)(example)
+    oracle.assert_same_bits(gradients(layer, traced), expected)
+
+
+def test_distributed_data_parallel_changes_no_bit(group):
+    layer = Layer()
+    expected = gradients(layer, layer)
+    wrapped = DistributedDataParallel(layer, process_group=group)
+    for _ in range(2):  # It rebuilds its buckets after the first step.
+        oracle.assert_same_bits(gradients(layer, wrapped), expected)
+
+
+@on("cpu")
+def test_warmup_loads_the_backward_pass_when_asked(target):
+    with recorded_modules() as loaded:
+        differentiate(problem := small(target), random_grads(target, problem))
+    for training in (False, True):
+        with recorded_modules() as warmed, torch.inference_mode():
+            flashinfer_like.warmup("cpu", decode=False, training=training)
+        assert (loaded <= warmed) == training
