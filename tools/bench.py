@@ -10,6 +10,7 @@ modes:
   accuracy    error against a float64 recurrence in five cases
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
+  training    time and memory of the forward and backward passes, beside the peers that train
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
   kda         GDN-2 and KDA beside FLA; see `bench.py kda --help`
@@ -50,6 +51,7 @@ from benchmark import (
     new_shapes,
     peers,
     residuals,
+    training,
 )
 from benchmark.contenders import OURS, Contender, Failures
 from benchmark.inputs import Inputs
@@ -151,6 +153,23 @@ def run_decode(options: Namespace, failures: Failures) -> bool:
     return sound
 
 
+def run_training(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
+    """Returns whether the contenders' results and gradients agreed on every shape."""
+    device, repeats = options.device, options.repeats
+    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    inputs, agreed = Inputs(options.shapes, device), True
+    rows = [("microseconds", "gates", "contender", "backward", "both", "peak MiB", "difference")]
+    for gates, shape in itertools.product(options.gates, options.shapes):
+        steps = training.measure(contenders, inputs, shape, gates, timer, failures)
+        for name, step in steps.items():
+            times = (f"{step.backward_us:.1f}", f"{step.both_us:.1f}")
+            peak = cell(ratio(step.peak_bytes, 2**20), ".0f", "-")
+            rows.append((str(shape), gates, name, *times, peak, f"{step.difference:.1e}"))
+            agreed &= step.difference <= AGREEMENT
+    print(table(rows))
+    return agreed
+
+
 def run_layer(options: Namespace) -> bool:
     """Returns whether the adapter left every output as it was."""
     # The adapter loads torch's compiler, which would slow the start of every other mode.
@@ -194,6 +213,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     agreed = True
     if options.mode == "speed":
         agreed = run_speed(options, contenders, failures)
+    elif options.mode == "training":
+        agreed = run_training(options, contenders, failures)
     elif options.mode == "host":
         run_host(options, contenders, failures)
     elif options.mode == "new-shapes":

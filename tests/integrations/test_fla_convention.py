@@ -9,6 +9,7 @@ from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla
 from flashinfer_like.integrations.fla import chunk_gated_delta_rule
 from flashinfer_like.reference import relative_error
+from flashinfer_like.residuals.reference import with_gradients
 from harness.targets import EVERY_BACKEND, Target, on
 
 REQUIRED = inspect.Parameter.empty
@@ -81,6 +82,28 @@ def assert_close(actual, expected, tolerance=1e-5):
 def test_matches_the_definition(target, batch):
     arguments = problem(target, batch)
     assert_close(chunk_gated_delta_rule(**arguments), recurrence(**arguments), 1e-2)
+
+
+@pytest.mark.parametrize("raw", [False, True], ids=["plain", "fused"])
+def test_gradients_match_the_definition(small, raw):
+    inputs = {name: x for name, x in small.items() if isinstance(x, torch.Tensor)}
+    flags = ("use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "allow_neg_eigval")
+    if raw:
+        inputs |= {"A_log": torch.tensor([-6.0, -2]), "dt_bias": torch.tensor([1.0, -1])}
+
+    def ours(*tensors):
+        given = small | dict(zip(inputs, tensors, strict=True))
+        return chunk_gated_delta_rule(**given, **dict.fromkeys(flags, raw))
+
+    def defined(q, k, v, g, beta, state, *decay):
+        if raw:
+            g, beta = -decay[0].exp() * softplus(g + decay[1]), 2 * beta.sigmoid()
+        return recurrence(q, k, v, g, beta, state)
+
+    target = Target("cpu", 1)
+    grads = [target.normal(*x.shape) for x in ours(*inputs.values())]
+    expected = with_gradients(defined, [x.double() for x in inputs.values()], grads)
+    assert_close(with_gradients(ours, list(inputs.values()), grads), expected)
 
 
 def test_states_are_not_copied(small, monkeypatch):

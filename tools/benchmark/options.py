@@ -1,13 +1,13 @@
 """The command line of tools/bench.py."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from . import accuracy, decode, new_shapes, peers
+from . import accuracy, decode, new_shapes, peers, training
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
@@ -22,6 +22,7 @@ _DEFAULT_ROUTES = {
     "accuracy": ["plain", "cp"],
     "decode": ["auto"],
     "layer": ["auto"],
+    "training": ["auto"],
 }
 _GPU_SETS = ["grid", "serving", "engine_step"]
 
@@ -58,6 +59,9 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
             options.lengths = ["16384" if on_gpu else "1024"]
         elif options.mode == "layer":
             options.lengths = ["8192" if on_gpu else "2048"]
+        elif options.mode == "training":
+            options.heads = options.heads or (training.GPU_HEADS if on_gpu else None)
+            options.lengths = training.GPU_LENGTHS if on_gpu else ["2048"]
         elif options.mode == "speed" and on_gpu:
             options.set = _GPU_SETS
         elif options.mode == "speed" or on_gpu:
@@ -74,16 +78,26 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
     return list(dict.fromkeys(shapes))
 
 
+def _limit_peers(options: argparse.Namespace, offered: Collection[str]) -> None:
+    if options.peers is None:
+        options.peers = [peer for peer in peers.installed(options.device) if peer in offered]
+    if not set(options.peers).issubset(offered):
+        raise ValueError(f"the {options.mode} mode has only these peers: {' '.join(offered)}")
+
+
 def _resolve_decode(options: argparse.Namespace) -> None:
     if options.ours != ["auto"] or options.gates != ["mixed"]:
         raise ValueError("the decode mode takes neither --ours nor --gates")
     if any(set(shape.lengths) != {1} for shape in options.shapes):
         raise ValueError("the decode mode takes one token for each sequence, as in --lengths 1x64")
-    if options.peers is None:
-        options.peers = [peer for peer in peers.installed(options.device) if peer in decode.PEERS]
-    if not set(options.peers).issubset(decode.PEERS):
-        raise ValueError(f"the decode mode has only these peers: {' '.join(decode.PEERS)}")
+    _limit_peers(options, decode.PEERS)
     options.states = options.states or ["fp32"]
+
+
+def _resolve_training(options: argparse.Namespace) -> None:
+    if {"fused", "prepared"} & set(options.ours) or any(shape.fused for shape in options.shapes):
+        raise ValueError("the training mode takes no pool and no prepared call")
+    _limit_peers(options, training.PEERS)
 
 
 def _resolve(options: argparse.Namespace) -> None:
@@ -120,6 +134,8 @@ def _resolve(options: argparse.Namespace) -> None:
             raise ValueError(
                 f"for these --repeats, --lengths must allow {n} different token counts"
             )
+    if options.mode == "training":
+        _resolve_training(options)
     if options.mode == "decode":
         _resolve_decode(options)
     elif options.states:

@@ -31,7 +31,7 @@ def _bind_batched(function: _Batched, arguments: Arguments) -> Call:
         function, q, k, v, cu_seqlens=arguments["cu_seqlens"], output_final_state=True
     )
     if slots is None:
-        log_g = g.log()
+        log_g = g if arguments.get("gate_domain") == "log" else g.log()
 
         def plain() -> tuple[Tensor, Tensor]:
             output, state = run(log_g, beta, initial_state=pool)

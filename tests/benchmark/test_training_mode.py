@@ -1,0 +1,35 @@
+"""The benchmark's training mode, with a peer that is right and one whose gradient is not."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import bench
+from flashinfer_like.integrations import fla
+
+SMALL = ["training", "--device", "cpu", "--heads", "1/2", "--lengths", "20+3", "--repeats", "1"]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
+def test_a_peer_is_timed_and_its_gradients_are_compared(monkeypatch, capsys, factor, status):
+    def prefill(q, k, v, g, beta, **options):
+        g.register_hook(lambda grad: factor * grad)
+        return fla.chunk_gated_delta_rule(q, k, v, g, beta, **options)
+
+    peer = SimpleNamespace(chunk_gated_delta_rule=prefill)
+    monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", peer)
+    monkeypatch.setenv("FLA_FLASH_QLA", "0")
+    assert bench.main([*SMALL, "--peers", "fla"]) == status
+    ours, theirs = (line.split() for line in capsys.readouterr().out.splitlines()[-2:])
+    assert (ours[3], theirs[3]) == ("ours", "fla")
+    assert float(theirs[-1]) == factor - 1
+
+
+@pytest.mark.parametrize(
+    "option", [["--peers", "flashinfer"], ["--ours", "fused"], ["--set", "engine_step"]]
+)
+def test_options_that_mean_nothing_for_training_are_refused(capsys, option):
+    with pytest.raises(SystemExit):
+        bench.main([*SMALL, *option, "--heads", "4/16"])
+    assert "the training mode" in capsys.readouterr().err
