@@ -142,7 +142,8 @@ struct Planner {
     // An end for each inverter.
     static_assert(kInverseWarps == 2);
     publish_marks(Chunk{Pass::kEnd}, 2);
-    if (!Config::kDirect && ptx::ballot(chosen().args.segment_chunks > 0 && chosen().args.rounds == 2)) {
+    if (!Config::kDirect &&
+        ptx::ballot(chosen().args.segment_chunks > 0 && chosen().args.rounds == 2)) {
       shared.retired.wait(n - 2 - kMeetingSlots);  // So the meeting is over.
       lower_flags_if_last(chosen());
     }

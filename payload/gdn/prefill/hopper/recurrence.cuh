@@ -116,7 +116,7 @@ struct Recurrence {
     return 64 * (group + (Config::kDirect ? half : ptx::ballot(half) != 0)) + 16 * warp;
   }
 
-  // From slot n to the end or the meeting of the rounds. Returns that slot.
+  // From slot n on. Returns true at the meeting of the rounds, and false at the end.
   DEVICE bool run(uint32_t n) const {
     const Args& args = problem.args;
     StateRows s = {};

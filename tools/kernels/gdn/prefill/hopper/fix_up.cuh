@@ -172,7 +172,7 @@ struct FixUp {
   }
 };
 
-// The state warps' work between the rounds, in the idle slots from n on.
+// The state warps' work between the rounds, in the meeting's idle slots.
 template <class Config>
 DEVICE void meet(SharedStorage& shared, const Parameters& parameters) {
   // Found afresh, or what follows from them would take registers in the recurrence.

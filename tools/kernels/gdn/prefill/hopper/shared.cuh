@@ -75,7 +75,7 @@ struct SharedStorage {
   Ring<kFixUpStages> transitions_loaded;
 
   // See round_sync.cuh. The direct kernel has none of these.
-  uint32_t place;  // that is being planned
+  uint32_t place;    // that is being planned
   uint32_t meeting;  // its first slot
   int32_t places_held;
   uint16_t places[kMostBlocksWithCuts];  // of the first round
