@@ -61,9 +61,9 @@ def test_every_source_keeps_to_its_layer():
     [
         ("kda/cpu/task.h", '#include "gdn/prefill/cpu/task.h"'),
         ("kda/cpu/task.h", '#include "generated/gdn_cpu_args.h"'),
-        ("kda/cpu/task.h", '#include "kda/../gdn/prefill/traits.h"'),
+        ("kda/cpu/task.h", '#include "kda/../gdn/traits.h"'),
         ("attention/cpu/task.h", "using namespace gdn::cpu;"),
-        ("delta/state_io.cuh", '#include "gdn/prefill/traits.h"'),
+        ("delta/state_io.cuh", '#include "gdn/traits.h"'),
         ("scheduler/chunks.cuh", '#include "delta/state_io.cuh"'),
         ("ptx/tma.cuh", '#include "common/tile.cuh"'),
     ],

@@ -17,11 +17,6 @@ _NOT_FOR_TRAINING = [
 
 def check_trainable(tracked: str, tensors: Values) -> None:
     """Refuse a prefill that has no backward pass. `tracked` names a tensor that requires grad."""
-    if tensors[0].is_cuda:
-        raise ValueError(
-            f"{tracked} requires grad, but the call is on {tensors[0].device} and training runs "
-            f"on the CPU only; {FOR_INFERENCE}"
-        )
     for index, name in _NOT_FOR_TRAINING:
         if tensors[index] is not None:
             raise ValueError(
@@ -40,7 +35,8 @@ def _check(call: Call) -> signatures.BackwardScalars:
 
 
 def _plan(call: Call, sizes: Sizes, *hints: object) -> BackwardPlan:
-    return plan_backward(prefill.shape(call, sizes, sizes["tokens"], 0), call.device)
+    route = (call.options[name] for name in ("use_cp", "_cp_chunk_len", "batch_invariant"))
+    return plan_backward(prefill.shape(call, sizes, sizes["tokens"], 0), call.device, *route)
 
 
 BACKWARD = Op(signatures.BACKWARD, check=_check, plan=_plan, adapt=resolve_negation)

@@ -14,6 +14,7 @@ from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.delta.debug_checks import Tensors, check_states
 from flashinfer_like.dispatch import CHUNK, PrefillPlan, plan_prefill
+from flashinfer_like.dispatch.gdn.backward import check_backward
 from flashinfer_like.dispatch.limits import MAX_TOKENS
 from flashinfer_like.gdn import signatures
 from flashinfer_like.gdn.backward import BACKWARD, check_trainable
@@ -67,6 +68,12 @@ def _plan(call: Call, sizes: Sizes, hint: int | None, offsets: Summary | None) -
     return plan_prefill(shape, call.device, *route, options["backend"])
 
 
+def _plan_training(call: Call, sizes: Sizes, *hints: Any) -> PrefillPlan:
+    plan = _plan(call, sizes, *hints)
+    check_backward(call.device, sizes["key_dim"], sizes["value_dim"])
+    return plan
+
+
 def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None) -> None:
     options, tokens = call.options, len(tensors["q"])
     offsets = debug_checks.read_offsets("cu_seqlens", tensors["cu_seqlens"], tokens, host_copy)
@@ -88,9 +95,9 @@ def _train(tracked: str, tensors: Values, options: Values, *hints: Any) -> Value
     return done
 
 
-_prefill = partial(Op, check=_check, plan=_plan, check_contents=_check_contents)
-PREFILL = _prefill(signatures.PREFILL, train=_train)
-TRAINING = Differentiable(_prefill(signatures.TRAINING), BACKWARD)
+_prefill = partial(Op, check=_check, check_contents=_check_contents)
+PREFILL = _prefill(signatures.PREFILL, plan=_plan, train=_train)
+TRAINING = Differentiable(_prefill(signatures.TRAINING, plan=_plan_training), BACKWARD)
 
 
 def _released(*arguments: Any) -> tuple[Tensor, Tensor]:

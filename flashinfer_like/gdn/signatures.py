@@ -101,7 +101,6 @@ BACKWARD = Signature(
     ),
     options=PREFILL.options,
     scalars=BackwardScalars,
-    workspace=None,
     derived=delta.DERIVED,
 )
 

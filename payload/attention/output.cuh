@@ -41,7 +41,6 @@ template <class Element, int kCount, class Args>
 DEVICE void store_rows(const float (&sums)[kCount], const float (&norms)[2], const Args& args,
                        const Strip& strip, int warp) {
   const bool odd = lane_index() % 2;
-  // With 16 bits, neighbouring lanes trade pairs so that a quad fills a 32-byte sector.
   const int first_column = ptx::opaque(lane_column() + (sizeof(Element) == 2 && odd ? 6 : 0));
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
@@ -58,11 +57,9 @@ DEVICE void store_rows(const float (&sums)[kCount], const float (&norms)[2], con
         first = ptx::to_bits(sums[i]) & live_bits;
         second = ptx::to_bits(sums[i + 1]) & live_bits;
       } else {
-        const uint32_t left = ptx::pack<Element>(sums[i], sums[i + 1]);
-        const uint32_t right = ptx::pack<Element>(sums[i + 4], sums[i + 5]);
-        const uint32_t traded = ptx::shuffle(odd ? left : right, lane_index() ^ 1);
-        first = (odd ? traded : left) & live_bits;
-        second = (odd ? right : traded) & live_bits;
+        const FourColumns four = trade_columns<Element>(sums + i);
+        first = four.first & live_bits;
+        second = four.second & live_bits;
       }
       ptx::store_pair_if(out + column_of(i) * sizeof(Element), first, second,
                          column_of(i) < columns);

@@ -113,6 +113,22 @@ DEVICE void pack_fragment(Fragment& block, const float (&sums)[kCount], int colu
   }
 }
 
+// Four neighbouring columns of a row, rounded. They start at column 2 * (lane % 4) of a block in an
+// even lane, and 6 further on in an odd one, so that four lanes fill a sector of 32 bytes.
+struct FourColumns {
+  uint32_t first, second;
+};
+
+// `sums` is the lane's first accumulator in that row of the block.
+template <class Element>
+DEVICE FourColumns trade_columns(const float* sums) {
+  const bool odd = lane_index() % 2;
+  const uint32_t left = ptx::pack<Element>(sums[0], sums[1]);
+  const uint32_t right = ptx::pack<Element>(sums[4], sums[5]);
+  const uint32_t traded = ptx::shuffle(odd ? left : right, lane_index() ^ 1);
+  return {odd ? traded : left, odd ? right : traded};
+}
+
 // Of a lane's two accumulators in an 8 x 8 block, the one that may lie on the block's diagonal.
 DEVICE float diagonal_entry(const float* two) {
   const float first = two[0], second = two[1];
@@ -136,6 +152,12 @@ struct ColumnVector {
   Fragment fragments[4][4];
 
   DEVICE Fragment of_block(int column) const { return fragments[column][lane_index() % 4]; }
+
+  // Taken as rows: this lane's upper one in a block of 16. The lower one is two floats on.
+  DEVICE float* own_rows(int block) {
+    const uint32_t row = ptx::opaque(lane_index()) / 4;
+    return &fragments[block][row / 2].halves[0].x + row % 2;
+  }
 
   // Columns 2 * index and the next.
   DEVICE ptx::Float2& pair(uint32_t index) {

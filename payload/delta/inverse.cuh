@@ -123,16 +123,13 @@ struct ThirdEntries {
   }
 };
 
-DEVICE constexpr bool is_bf16(ptx::Bf16) { return true; }
-DEVICE constexpr bool is_bf16(ptx::Fp16) { return false; }
-
 }  // namespace inverse
 
 // One warp replaces A, in fp16, by T as Element. What lies on or above the diagonal is ignored,
 // and blocks above it are not written.
 template <class Element>
 DEVICE void invert_in_place(Tile& tile) {
-  constexpr bool kBf16 = inverse::is_bf16(Element{});
+  constexpr bool kBf16 = is_bf16(Element{});
   inverse::invert_eights(tile);
 
   Fragment x[4][4] = {};

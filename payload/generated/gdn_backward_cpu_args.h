@@ -26,6 +26,7 @@ struct Args {
   Tensor<1> grad_a_log;  // [heads], optional
   Tensor<1> grad_dt_bias;  // [heads], optional
   Tensor<4> grad_initial_state;  // [sequences, heads, value_dim, key_dim], optional
+  Tensor<1> workspace;  // [workspace_bytes], optional
   // A dimension that only absent tensors have is 0.
   int64_t tokens;
   int64_t q_heads;
@@ -36,6 +37,7 @@ struct Args {
   int64_t heads;
   int64_t offsets;
   int64_t sequences;
+  int64_t workspace_bytes;
 
   double scale;
   int64_t gate_mode;

@@ -12,7 +12,7 @@
 namespace gdn::backward {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 25);
+  ffi::Unpacker unpack(values, count, 26);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -22,6 +22,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   ffi::Dim heads{"heads"};
   ffi::Dim offsets{"offsets"};
   ffi::Dim sequences{"sequences"};
+  ffi::Dim workspace_bytes{"workspace_bytes"};
   args.q = unpack.tensor(
       {"q", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&tokens, &q_heads, &key_dim});
@@ -83,6 +84,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.grad_initial_state = unpack.tensor(
       {"grad_initial_state", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
       {&sequences, &heads, &value_dim, &key_dim});
+  args.workspace = unpack.tensor(
+      {"workspace", 0x100, "uint8", true, 1},
+      {&workspace_bytes});
   args.scale = unpack.real("scale");
   args.gate_mode = unpack.integer("gate_mode");
   args.beta_is_logit = unpack.boolean("beta_is_logit");
@@ -97,6 +101,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.heads = heads.size;
   args.offsets = offsets.size;
   args.sequences = sequences.size;
+  args.workspace_bytes = workspace_bytes.size;
   return unpack.device(FFI_DEVICE);
 }
 
@@ -110,8 +115,8 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = gdn::backward::Args;
-  static constexpr int kTensors = 20;
-  static constexpr DType kLastDType = DType::kFloat32;
+  static constexpr int kTensors = 21;
+  static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
   static void*& address(Args& args, int position) {
@@ -136,6 +141,7 @@ struct BoundModule {
       case 17: return args.grad_a_log.data;
       case 18: return args.grad_dt_bias.data;
       case 19: return args.grad_initial_state.data;
+      case 20: return args.workspace.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }

@@ -25,7 +25,6 @@ struct RoundLoad {
 template <class Traits>
 struct Chooser {
   static constexpr int kCandidates = 16;
-  static_assert(Traits::kJointSummary);
 
   const typename Traits::Args& args;
   const Alternatives& alternatives;
@@ -66,7 +65,9 @@ struct Chooser {
 
     const bool split = lane >= kCandidates;
     const JobTimes times = split ? alternatives.split : alternatives.whole;
-    const float teams = times.teams, first_share = times.summary * ptx::reciprocal(times.output);
+    const float teams = times.teams;
+    const float first_share =
+        Traits::kJointSummary ? times.summary * ptx::reciprocal(times.output) : 1.0f;
     // One more segment than teams fills the card, since the first is done early.
     const float segments = 1 + (ptx::floor(teams) + 1) * (lane % kCandidates) / (kCandidates - 1);
     const float limit = greater<float>(round_up(longest * ptx::reciprocal(segments)), shortest);
@@ -85,8 +86,9 @@ struct Chooser {
         const float opening = length * first_share;
         last.longest = greater(last.longest, middle < 0 ? chunks : length);
         if (middle < 0) continue;
-        first.jobs += cuts;
-        first.work += cuts * length * times.summary;
+        const float jobs = Traits::kJointSummary ? cuts : cuts + middle;
+        first.jobs += jobs;
+        first.work += jobs * length * times.summary;
         first.longest = greater(first.longest, opening);
         first.output_chunks += opening;
         steps = greater(steps, middle);

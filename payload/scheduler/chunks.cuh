@@ -34,7 +34,10 @@ struct alignas(16) Chunk {
     int32_t cut_state;  // of a joint summary: where N goes, also when it is handed over
   };
   int32_t k_head, v_head;
-  int32_t sink_head;  // of a swap
+  union {
+    int32_t sink_head;  // of a swap
+    int32_t window;     // times the heads, plus the head, if the scan enters one here; else -1
+  };
   union {
     int32_t follows;  // it continues from the previous chunk, which has no sink
     int32_t meets;    // of a swap: it moves nothing, and belongs to the meeting of the rounds
@@ -45,6 +48,13 @@ struct alignas(16) Chunk {
 // Which half of V a block takes, when two share a head. With an unsigned place, nvcc serialises
 // the Hopper kernel's wgmma.
 DEVICE int value_half(bool split_values, int place) { return split_values ? place % 2 : 0; }
+
+// Whether a pass takes its chunks from the last to the first.
+template <class Traits>
+DEVICE bool goes_back(Pass pass) {
+  if constexpr (Traits::kReverse) return pass != Pass::kTransition;
+  else return Traits::kJointSummary && pass == Pass::kSummary;
+}
 
 template <class Traits>
 struct ChunkPlanner {
@@ -137,6 +147,13 @@ struct ChunkPlanner {
     return in_pool(StatePlace::kCheckpoint, row, args.checkpoint_slots, StatePlace::kRegisters);
   }
 
+  DEVICE int entered_window(int chunk) const {
+    const bool enters =
+        Traits::kReverse ? chunk % 2 == 1 || chunk == sequence.chunks - 1 : chunk % 2 == 0;
+    if (!enters || part.pass != Pass::kOutputs || sequence.length == 0) return -1;
+    return (sequence.first_window() + chunk / 2) * static_cast<int>(args.heads) + head;
+  }
+
   // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
   // emit(this half's chunk, how many of the two exist, the tokens from its start to the sequence's
   // end). Going backward, that is the sequence's start, and the number is negative.
@@ -155,19 +172,22 @@ struct ChunkPlanner {
     const int skew = length > 0 ? prefix_length<Traits>(args, sequence.index) % kChunk : 0;
     const int opening = greater(part.segment * sequence.segment_chunks - sequence.shortfall, 0);
     // Negative indices count down.
-    const int first = (is_joint_summary() ? 1 - opening - part.chunks : opening) + part.begin;
+    const bool down = goes_back<Traits>(part.pass) != Traits::kReverse;
+    const int first = (down ? 1 - opening - part.chunks : opening) + part.begin;
     const int last = first + (part.end - part.begin - 1);
     [[maybe_unused]] const bool checkpoints = takes_checkpoints();
     [[maybe_unused]] uint32_t had_checkpoint = 0;  // a bit for each lane
     for (int pair = first; pair <= last; pair += 2) {
       const int index = lesser(pair + half_warp(), last);
-      const int taken = Traits::kJointSummary ? greater(index, -index) : index;
+      int taken = Traits::kJointSummary || Traits::kReverse ? greater(index, -index) : index;
+      if constexpr (Traits::kReverse) taken = sequence.chunks - 1 - taken;
       const int begin = greater(taken * kChunk - skew, 0), end = (taken + 1) * kChunk - skew;
       chunk.token = start + begin;
       chunk.length = lesser(end, length) - begin;
       chunk.sinks[0] = index == last ? sink : StatePlace{};
       chunk.sinks[1] = {};
       chunk.follows = index > first;
+      if constexpr (Traits::kWindows) chunk.window = entered_window(taken);
       if constexpr (Traits::kCheckpoints) {
         if (checkpoints) {
           if (end <= length) chunk.sinks[1] = checkpoint(index);
@@ -177,7 +197,8 @@ struct ChunkPlanner {
           had_checkpoint = has_checkpoint;
         }
       }
-      emit(chunk, pair < last ? 2 : 1, taken != index ? -begin : length - begin);
+      const bool back = Traits::kReverse ? !down : taken != index;
+      emit(chunk, pair < last ? 2 : 1, back ? -begin : length - begin);
       chunk.source = {};
     }
   }

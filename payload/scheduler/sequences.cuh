@@ -16,6 +16,10 @@ struct Sequence {
   int shortfall;       // how many fewer the first has
   int segments;
   int first_cut;  // the number of cuts in earlier sequences
+
+  // Windows are numbered with gaps, so that no sum is needed, and below tokens / kWindow +
+  // sequences.
+  DEVICE int first_window() const { return begin / kWindow + index; }
 };
 
 // How many tokens came before this call. Chunks are aligned to the absolute position, so that

@@ -1,6 +1,6 @@
 """GDN prefill, its backward pass, and decode."""
 
-from flashinfer_like.dispatch.gdn import decode, hopper, portable
+from flashinfer_like.dispatch.gdn import backward, decode, hopper, portable
 from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL
 from specs._modules import HALVES, cpu_module, cuda_module
 
@@ -27,6 +27,10 @@ SPECS = {
     ),
     "gdn_backward_cpu": cpu_module(
         "gdn_backward_cpu", "gdn::backward", BACKWARD, "gdn/backward/cpu/launch.h", ("backward",)
+    ),
+    "gdn_backward_hopper": cuda_module(
+        "gdn_backward_hopper", "gdn::backward", BACKWARD, "gdn/backward/hopper",
+        backward.LaunchArgs, HALVES, archs=("sm_90a",), stages=("backward",),
     ),
     "gdn_decode_cpu": cpu_module(
         "gdn_decode_cpu", "gdn::decode_step", DECODE, "gdn/decode/cpu/launch.h", ("decode",)

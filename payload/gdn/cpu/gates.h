@@ -3,7 +3,7 @@
 #pragma once
 
 #include "delta/cpu/gate_math.h"
-#include "gdn/prefill/traits.h"
+#include "gdn/traits.h"
 
 namespace gdn::cpu {
 

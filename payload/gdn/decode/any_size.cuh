@@ -39,7 +39,7 @@ struct WideRow {
     for (int i = 0; i < kMostHeadSize / kRowLanes; ++i) {
       sum = ptx::multiply_add(at[i], other.at[i], sum);
     }
-    return sum_over_row(sum);
+    return sum_over_lanes<kRowLanes>(sum);
   }
 
   DEVICE float normaliser(bool l2norm) const { return l2norm ? reciprocal_norm(dot(*this)) : 1.0f; }

@@ -63,21 +63,13 @@ DEVICE float decay_of(const LoadedGate& a, const LoadedGate& a_log, const Loaded
   return ptx::exp2(log2_of_raw_gate(a.value(), head_decay(a_log.value(), dt_bias.value())));
 }
 
-DEVICE float sum_over_row(float sum) {
-#pragma unroll
-  for (int distance = 1; distance < kRowLanes; distance *= 2) {
-    sum += ptx::shuffle(sum, lane_index() ^ distance);
-  }
-  return sum;
-}
-
 // Over a whole row. Sums of two products are fused by hand, here and below: left to choose which
 // one to round, the compiler could give each tiling its own bits.
 DEVICE float dot(const Columns& a, const Columns& b) {
   float sum = a[0] * b[0];
 #pragma unroll
   for (int i = 1; i < kLaneColumns; ++i) sum = ptx::multiply_add(a[i], b[i], sum);
-  return sum_over_row(sum);
+  return sum_over_lanes<kRowLanes>(sum);
 }
 
 DEVICE float normaliser(const Columns& row, bool l2norm) {

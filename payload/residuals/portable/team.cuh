@@ -21,17 +21,6 @@ struct Slices {
   }
 };
 
-// Combines the lanes that differ only in the bits from kLowest to below kEnd. All get the same
-// bits.
-template <int kLowest, int kEnd, class Combine>
-DEVICE float across_lanes(float value, Combine combine) {
-#pragma unroll
-  for (int bit = kLowest; bit < kEnd; bit *= 2) {
-    value = combine(value, ptx::shuffle(value, lane_index() ^ bit));
-  }
-  return value;
-}
-
 template <int kLowest = 1, int kEnd = 32>
 DEVICE float sum_lanes(float value) {
   return across_lanes<kLowest, kEnd>(value, [](float a, float b) { return a + b; });

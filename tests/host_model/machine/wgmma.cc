@@ -22,17 +22,23 @@ struct Issue {
 template <class Visit>
 void for_each_piece(Product::Operand& operand, Visit visit) {
   const uint64_t descriptor = operand.descriptor;
-  if ((descriptor & 0xffffc000c000c000) != uint64_t{1} << 62)
+  const uint64_t kind = descriptor & 0xffffc000c000c000;
+  const bool swizzled = kind == uint64_t{1} << 62;
+  if (!swizzled && (kind != 0 || !operand.transposed))
     fail(format("descriptor %#lx is not of the plain 128-byte-swizzle kind", descriptor));
   const auto field = [=](int shift) -> uint32_t { return (descriptor >> shift & 0x3fff) * 16; };
   const uint32_t start = field(0), leading = field(16), stride = field(32);
   uint16_t* seen = operand.seen;
   const auto piece = [&](uint32_t offset) {
-    visit(shared_at(swizzle128(start + offset), 16, 16), seen);
+    visit(shared_at(swizzled ? swizzle128(start + offset) : start + offset, 16, 16), seen);
     seen += 8;
   };
   const uint32_t first = operand.first_row, end = first + operand.rows;
-  if (operand.transposed) {
+  if (!swizzled) {
+    for (uint32_t k = 0; k < 16; ++k)
+      for (uint32_t row = first; row < end; row += 8)
+        piece(k / 8 * leading + k % 8 * 16 + row / 8 * stride);
+  } else if (operand.transposed) {
     for (uint32_t k = 0; k < 16; ++k)
       for (uint32_t row = first; row < end; row += 8)
         piece(k / 8 * stride + k % 8 * 128 + row / 64 * leading + row % 64 * 2);

@@ -39,6 +39,9 @@ DEVICE int element_bytes(DType dtype) {
   return dtype == DType::kBFloat16 || dtype == DType::kFloat16 ? 2 : 1;
 }
 
+DEVICE constexpr bool is_bf16(ptx::Bf16) { return true; }
+DEVICE constexpr bool is_bf16(ptx::Fp16) { return false; }
+
 // int32 or int64.
 DEVICE int64_t load_integer(const Tensor<1>& tensor, int64_t index) {
   const int64_t offset = index * tensor.stride[0];
@@ -73,6 +76,29 @@ DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
   ptx::load_if<uint32_t>(bits, at, wide);
   ptx::load_if<uint16_t>(bits, at, !wide);
   return bits;
+}
+
+DEVICE void store_float(void* data, int64_t index, DType dtype, float value) {
+  const uint32_t narrow =
+      dtype == DType::kFloat16 ? ptx::pack<ptx::Fp16>(value, 0) : ptx::pack<ptx::Bf16>(value, 0);
+  if (dtype == DType::kFloat32) ptx::in_global_memory(static_cast<float*>(data))[index] = value;
+  else ptx::in_global_memory(static_cast<uint16_t*>(data))[index] = narrow;
+}
+
+// Combines the lanes that differ only in the bits from kLowest to below kEnd. All get the same
+// bits.
+template <int kLowest, int kEnd, class Combine>
+DEVICE float across_lanes(float value, Combine combine) {
+#pragma unroll
+  for (int bit = kLowest; bit < kEnd; bit *= 2) {
+    value = combine(value, ptx::shuffle(value, lane_index() ^ bit));
+  }
+  return value;
+}
+
+template <int kLanes = 32>
+DEVICE float sum_over_lanes(float value) {
+  return across_lanes<1, kLanes>(value, [](float a, float b) { return a + b; });
 }
 
 // Combines each lane's value with those of all lower lanes in its group of kLanes.

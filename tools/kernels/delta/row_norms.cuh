@@ -50,10 +50,8 @@ DEVICE void norms_from_squares(RowFactors& factors) {
   }
 }
 
-// Brings the rows' norms near 1, by powers of two so that nothing is rounded. `factors` gets what
-// is left to do.
 template <class Element>
-DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
+DEVICE void find_norms(RowFactors& factors, const Tile (&tiles)[2], int warp) {
   const Strip strip(tiles, warp);
 #pragma unroll
   for (int tile = 0; tile < 2; ++tile) {
@@ -62,6 +60,12 @@ DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
     sum_squares<Element>(factors, blocks, tile == 0);
   }
   norms_from_squares(factors);
+}
+
+// Brings the rows' norms near 1, by powers of two so that nothing is rounded. Of find_norms'
+// factors, it leaves what remains to do.
+template <class Element>
+DEVICE void rescale_rows(RowFactors& factors, Tile (&tiles)[2], int warp) {
   RowFactors powers;
   for (int lower = 0; lower < 2; ++lower) {
     powers[lower] = ptx::from_bits(ptx::to_bits(factors[lower]) & 0x7f800000);

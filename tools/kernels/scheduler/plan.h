@@ -7,7 +7,8 @@
 
 namespace scheduler {
 
-constexpr int kChunk = 64;  // tokens
+constexpr int kChunk = 64;           // tokens
+constexpr int kWindow = 2 * kChunk;  // The backward pass has a state for each.
 
 // The shape of a state in the workspace.
 struct StateLayout {

@@ -21,6 +21,11 @@ struct BasicTraits {
   static constexpr bool kCuts = false;
   // There, one job makes both M and N of a segment, from its last chunk to its first.
   static constexpr bool kJointSummary = false;
+  // Chunks and segments are taken from a sequence's last to its first. The M of such a scan is the
+  // transpose of the forward one, so its job goes forward.
+  static constexpr bool kReverse = false;
+  // The state is kept on entering each window.
+  static constexpr bool kWindows = false;
   // A team may take several heads: team_heads.
   static constexpr bool kHeadTeams = false;
 };

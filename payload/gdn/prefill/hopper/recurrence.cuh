@@ -10,32 +10,13 @@
 // left operand and never leaves the registers.
 #pragma once
 
-#include "gdn/prefill/hopper/accumulators.cuh"
-#include "gdn/prefill/hopper/summary.cuh"
-#include "gdn/prefill/hopper/swap.cuh"
+#include "gdn/hopper/state_loop.cuh"
 
 namespace gdn {
 
 template <class Config>
-struct Recurrence {
+struct Recurrence : StateWarp {
   using Element = typename Config::Element;
-
-  SharedStorage& shared;
-  const Problem& problem;
-  int group;  // 0 or 1
-  int warp;   // of the group
-
-  DEVICE static void subtract_from_values(Fragment (&r)[4], const Fragment (&values)[4],
-                                          const float (&sk)[32], const Factors& decays) {
-#pragma unroll
-    for (int pair = 0; pair < 16; ++pair) {
-      const ptx::Float2 value = ptx::unpack<Element>(values[pair / 4][pair % 4]);
-      const ptx::Float2 c = decays[pair / 4].of_quarter(pair % 4);
-      r[pair / 4][pair % 4] =
-          ptx::pack<Element>(value.x - c.x * sk[2 * pair], value.y - c.y * sk[2 * pair + 1]);
-    }
-    hopper::pin(r);
-  }
 
   // Returns what the next chunk needs to start.
   DEVICE Gates::Step step(StateRows& s, uint32_t n, float decay) const {
@@ -66,14 +47,14 @@ struct Recurrence {
     ptx::pin(o);
     fetch(key_read, gates.key_read);
     shared.queries_used.arrive_warp(n);
-    subtract_from_values(r, values, sk, key_read);
+    subtract_from_values<Element>(r, values, sk, key_read);
 
     // (2) U = R T^T. Meanwhile S Q^T gets its factors, scale * diag(c).
     float u[32] = {};
     fetch(query_read, gates.query_read);
     shared.inverse_ready.wait(n);
     hopper::start_abt_lower<Element>(u, r, stage.t());
-    hopper::under_product(problem.plan.teams, [&] { scale_columns(o, query_read); });
+    hopper::under_product(parameters.problem.plan.teams, [&] { scale_columns(o, query_read); });
     ptx::pin(o);
     fetch(key_write, gates.key_write);
     hopper::finish(u);
@@ -102,61 +83,8 @@ struct Recurrence {
     return next;
   }
 
-  // Runs from chunk n until a state must be stored, loaded or erased. Returns the last chunk.
-  DEVICE uint32_t run_steps(StateRows& s, uint32_t n) const {
-    for (Gates::Step next = shared.gates(n).step;; ++n) {
-      next = step(s, n, next.decay);
-      if (!next.continues) return n;
-    }
-  }
-
-  // The ballot lets it stay in a uniform register.
-  DEVICE int own_rows(uint32_t n) const {
-    const int half = own_half<Config>(problem.args, shared.chunk(n));
-    return 64 * (group + (Config::kDirect ? half : ptx::ballot(half) != 0)) + 16 * warp;
-  }
-
-  // From slot n on. Returns true at the meeting of the rounds, and false at the end.
-  DEVICE bool run(uint32_t n) const {
-    const Args& args = problem.args;
-    StateRows s = {};
-    for (;; ++n) {
-      const Pass pass = shared.await<Config>(n);
-      if (pass == Pass::kEnd) return false;
-      if (pass == Pass::kSwap) {
-        if (ptx::ballot(shared.chunk(n).meets)) return true;
-        shared.await_swap(n);
-        swap_rows(s, shared, n, group, warp);
-        shared.release_swap(n);
-        continue;
-      }
-      const int first_row = own_rows(n);
-      if (pass == Pass::kSummary) {
-        n = Summary<Config>{shared, problem, first_row}.run(n);
-        for (float& entry : s) entry = 0.0f;  // So that it takes no registers meanwhile.
-        continue;
-      }
-      if (const Chunk& first = shared.chunk(n); first.source.kind != StatePlace::kRegisters) {
-        StateRows loaded;
-        load_state<Config::kDirect>(loaded, args, problem.plan, first.source, first.head,
-                                    first_row);
-        // Or the state lives where it was loaded, and moves to and from the accumulators each step.
-#pragma unroll
-        for (int i = 0; i < kHeadDim / 2; ++i) s[i] = ptx::fresh_copy(loaded[i]);
-      }
-      shared.gates_ready.wait(n);
-      // Multiplying by zero would not erase a state whose products overflow.
-      if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
-
-      n = run_steps(s, n);
-
-      const Chunk& last = shared.chunk(n);
-#pragma unroll 1
-      for (const StatePlace& sink : last.sinks) {
-        if (sink.kind == StatePlace::kRegisters) continue;
-        store_state<Config::kDirect>(s, args, problem.plan, sink, last.head, first_row);
-      }
-    }
+  DEVICE uint32_t run(StateRows& s, uint32_t n) const {
+    return each_chunk(n, [&](uint32_t chunk, float decay) { return step(s, chunk, decay); });
   }
 };
 

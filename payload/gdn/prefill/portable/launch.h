@@ -2,7 +2,7 @@
 // Launches the portable GDN prefill: one kernel on the plain route, three on the CP route.
 #pragma once
 
-#include "gdn/prefill/checks.h"
+#include "gdn/checks.h"
 #include "gdn/prefill/portable/parameters.h"
 #include "host/launch.h"
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "attention/hopper/shared.cuh"
-#include "ptx/tma.cuh"
+#include "common/ragged.cuh"
 
 namespace attention {
 
 // Rows past `rows` load as zeros, whatever the next sequence holds.
 DEVICE ptx::Coordinates rows_at(int token, int rows, int head, int panel) {
-  return {64 * panel, kRaggedWindow - rows, head, token + rows, kRaggedWindow};
+  return ragged_tile(token, rows, head, 64 * panel);
 }
 
 template <class Columns>

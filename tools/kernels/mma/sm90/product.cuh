@@ -4,6 +4,17 @@
 #include "common/tile.cuh"
 #include "ptx/wgmma.cuh"
 
+// A matrix of 128 x 128 in the order of the fragments that it comes from, so a warp stores whole
+// lines. wgmma reads that order as a right operand with no swizzle.
+struct alignas(16) RightSquare {
+  uint32_t quarters[8][8][4][32];
+
+  DEVICE void store(const Fragment& block, int row, int column) {
+    uint32_t* own = quarters[row][0][0] + ptx::opaque(lane_index());
+    for (int quarter = 0; quarter < 4; ++quarter) own[(4 * column + quarter) * 32] = block[quarter];
+  }
+};
+
 // Give accumulators a value even where a product overwrites them. ptxas takes undefined ones for
 // the same variable, puts them all in one place, and then runs out of registers.
 namespace hopper {
@@ -18,6 +29,13 @@ DEVICE uint64_t describe(const Tile* tiles, int offset) {
 // Columns 16 * step onward.
 DEVICE uint64_t describe_columns(const Tile* tiles, int step, int first_row = 0) {
   return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32 + first_row * 128);
+}
+
+// Rows 16 * step onward.
+DEVICE uint64_t describe_rows(const RightSquare& square, int step) {
+  constexpr uint32_t kNextEightRows = 128 / 16, kNextEightColumns = 256 / 16;
+  const uint32_t offset = step * sizeof(square.quarters[0]) / 16 + (kNextEightRows << 16);
+  return uint64_t{kNextEightColumns} << 32 | (ptx::shared_address(&square) / 16 + offset);
 }
 
 // d = a b^T, both in shared memory.
@@ -104,6 +122,28 @@ DEVICE void start_ab(float (&d)[64], const Fragment (&a)[kSteps], const Tile (&b
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     ptx::wgmma<Element, true>(d, a[step], describe(b, (first + step) * 16 * 128), true);
+  }
+  ptx::wgmma_commit();
+}
+
+// The same for a b of one tile.
+template <class Element>
+DEVICE void start_ab(float (&d)[32], const Fragment (&a)[4], const Tile& b) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    ptx::wgmma<Element, true>(d, a[step], describe(&b, step * 16 * 128), true);
+  }
+  ptx::wgmma_commit();
+}
+
+// d = a b, both in shared memory.
+template <class Element>
+DEVICE void start_ab(float (&d)[64], const Tile (&a)[2], const RightSquare& b) {
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 8; ++step) {
+    ptx::wgmma<Element, true>(d, describe_columns(a, step), describe_rows(b, step), step > 0);
   }
   ptx::wgmma_commit();
 }

@@ -1,166 +1,37 @@
-// GDN prefill on Hopper: one persistent block for each SM, with a chunk of 64 tokens passing
-// through five roles.
-//
-//   planner    1 warp     finds the block's share of the work, lists its chunks and their gates
-//   loader     1 thread   copies K, Q and V in and the outputs out, by TMA
-//   Gram       4 warps    A and P, from K K^T and Q K^T
-//   inverters  2 warps    T from A
-//   state      8 warps    the recurrence itself
-//
-// With V split between two blocks, four state warps suffice, and the other four take every second
-// chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh). On
-// the CP route, the first round makes summaries (summary.cuh), and the fix-up (fix_up.cuh) leads to
-// the second.
-//
-// Only the state role depends on the previous chunk; the others run ahead of it. Together the
-// roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
-// overflow it.
-#include "delta/padding.cuh"
-#include "gdn/prefill/hopper/fix_up.cuh"
-#include "gdn/prefill/hopper/gram.cuh"
-#include "gdn/prefill/hopper/loader.cuh"
-#include "gdn/prefill/hopper/planner.cuh"
+// GDN prefill on Hopper: the scan of gdn/hopper/block.cuh, with the steps of recurrence.cuh.
+#include "gdn/hopper/block.cuh"
 #include "gdn/prefill/hopper/recurrence.cuh"
+#include "gdn/prefill/hopper/variants.h"
 #include "generated/gdn_hopper_variant.h"
 #include "generated/gdn_hopper_variant_types.h"
-#include "scheduler/choice.cuh"
 
 namespace gdn {
 
 // A launch appears to prefetch the first 64 KB of a kernel's code, and fetching the rest on demand
 // adds some 4 us to a call. So the commonest sparse calls, by `is_direct` in launch.h, get a kernel
 // that leaves out all that they do not need.
-//
-// The choosing kernel is the general one, with its plan in shared memory. That costs 1 to 2%.
 template <KernelIndex kKernel>
-struct Variant {
+struct Variant : BasicScan<PrefillTraits<Args, true, kKernel == kDirectKernel>, variant::Element> {
   static constexpr bool kDirect = kKernel == kDirectKernel, kChooses = kKernel == kChoosingKernel;
-  using Element = variant::Element;
-  static constexpr bool kRescaleKeys = variant::kDType == DType::kFloat16;
 };
-
-constexpr int kPrefetchingWarp = 13;  // 1 of the last warpgroup
-
-// The first chunk would wait for each of these in turn.
-DEVICE void prefetch_first_needs(const Parameters& parameters) {
-  const Args& args = parameters.problem.args;
-  auto prefetch = [](const void* data) {
-    if (data) ptx::prefetch_element(data);
-  };
-  prefetch(args.state_indices.data);
-  prefetch(args.g.data);
-  prefetch(args.beta.data);
-  ptx::prefetch_map(parameters.k);
-  ptx::prefetch_map(parameters.q);
-  ptx::prefetch_map(parameters.v);
-  ptx::prefetch_map(parameters.output);
-}
-
-// The same for what a block needs to find its work.
-DEVICE void prefetch_claims(const Problem& problem) {
-  const auto& [args, gates, plan] = problem;
-  const int block = ptx::block_index();
-  if (args.cu_seqlens.data) ptx::prefetch_element(args.cu_seqlens.data);
-  if (args.segment_chunks > 0) ptx::prefetch_element(Claims{problem}.claim(block));
-  if (args.shortest_part > 0) ptx::prefetch_element(plan.claims + 2 * block);
-}
-
-// One warp chooses while the others copy the problem. False if the plan has no use for this block.
-DEVICE bool choose_plan(SharedStorage& shared, const Parameters& parameters) {
-  const Problem& given = parameters.problem;
-  auto& [args, gates, plan] = shared.chosen;
-  const int word = ptx::thread_index() - 32;
-  static_assert(sizeof(Problem) <= 8 * (kThreads - 32));
-  Chosen chosen{};
-  if (warp_index() == 0) {
-    chosen = Chooser<Traits>{given.args, parameters.alternatives}.choose();
-  } else if (word < static_cast<int>(sizeof(Problem) / 8)) {
-    reinterpret_cast<uint64_t*>(&shared.chosen)[word] =
-        reinterpret_cast<const uint64_t*>(&given)[word];
-  }
-  ptx::sync_block();
-  if (ptx::thread_index() == 0) {
-    adopt(chosen, parameters.alternatives, args, plan);
-    args.fix_up_rows = chosen.split_values || chosen.one_wave_of_slices ? 16 : 32;
-  }
-  ptx::sync_block();
-  return ptx::ballot(ptx::block_index() < args.blocks);
-}
-
-template <class Config>
-DEVICE void run_chunks(const Parameters& parameters) {
-  SharedStorage& shared = ptx::shared_memory<SharedStorage>();
-  const Problem& given = parameters.problem;
-  const Problem& problem = in_force<Config>(shared, given);
-  const int group = warp_index() / 4, warp = warp_index() % 4;
-  // The planner has much to do before it needs a barrier, so it does not wait for them here.
-  auto await_barriers = [] { ptx::sync_threads(kAllButPlanner, kThreads - 32); };
-
-  if constexpr (!Config::kDirect) {
-    if (warp_index() == kPrefetchingWarp && ptx::elect_one()) {
-      prefetch_claims(given);
-      prefetch_first_needs(parameters);
-    }
-  }
-  if constexpr (Config::kChooses) {
-    if (!choose_plan(shared, parameters)) return;
-  }
-  const uint32_t index = ptx::block_index();
-  const uint32_t& place = Config::kDirect ? index : shared.place;
-  const bool split = uniform<Config>(problem.args.split_values);
-  if (group < (split ? 1 : 2)) {
-    ptx::grow_registers<kStateRegisters>();
-    await_barriers();
-    const Recurrence<Config> recurrence{shared, given, group, warp};
-    for (uint32_t n = 0; recurrence.run(n); n = ptx::shuffle(shared.meeting, 0) + kMeetingSlots) {
-      meet<Config>(shared, parameters);
-    }
-    if (group == 0) {
-      zero_rows(problem.args, index, shared.first_token, shared.end_token, 32 * warp + lane_index(),
-                128, kHeadDim);
-    }
-  } else if (group < 3) {
-    ptx::shrink_registers<kGramRegisters>();
-    await_barriers();
-    auto run = [&](bool l2norm) {
-      Gram<Config>{{shared, given.plan, warp, group == 1, split ? 2u : 1u, l2norm}}.run();
-    };
-    // Even the code that a loop skips costs time, so the general kernel has a loop for each case.
-    if (Config::kDirect) run(given.args.l2norm);
-    else if (given.args.l2norm) run(true);
-    else run(false);
-  } else {
-    ptx::shrink_registers<kSupportRegisters>();
-    if (warp == 2) return Planner<Config>{shared, parameters, place}.run();
-    if (warp == 0 && ptx::elect_one()) {
-      shared.init_barriers(kStateWarps >> split);
-      ptx::fence_async_proxy();
-    }
-    if (Config::kDirect && warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
-    await_barriers();
-    if (warp < static_cast<int>(kInverseWarps)) return run_inverter<Config>(shared, warp);
-    ptx::sync_threads(kPlannerAndLoader, 64);
-    if (ptx::elect_one()) Loader<Config>{shared, parameters, split}.run();
-  }
-}
 
 }  // namespace gdn
 
 // Compiled apart, they take half the time. The numbers are those of KernelIndex.
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 0
 KERNEL(gdn::kThreads, 1) gdn_prefill_chunks(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant<gdn::kGeneralKernel>>(parameters);
+  gdn::run_chunks<gdn::Variant<gdn::kGeneralKernel>, gdn::Recurrence>(parameters);
 }
 #endif
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_prefill_direct(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant<gdn::kDirectKernel>>(parameters);
+  gdn::run_chunks<gdn::Variant<gdn::kDirectKernel>, gdn::Recurrence>(parameters);
 }
 #endif
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 2
 KERNEL(gdn::kThreads, 1) gdn_prefill_choosing(GRID_CONSTANT gdn::Parameters parameters) {
-  gdn::run_chunks<gdn::Variant<gdn::kChoosingKernel>>(parameters);
+  gdn::run_chunks<gdn::Variant<gdn::kChoosingKernel>, gdn::Recurrence>(parameters);
 }
 #endif

@@ -1,7 +1,7 @@
 // The portable kernels' parameters. Shared by host and device.
 #pragma once
 
-#include "gdn/prefill/traits.h"
+#include "gdn/traits.h"
 #include "generated/gdn_portable_args.h"
 #include "generated/gdn_portable_variant.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/ring.cuh"
-#include "gdn/prefill/gates.cuh"
+#include "gdn/gates.cuh"
 #include "gdn/prefill/portable/parameters.h"
 
 namespace gdn {

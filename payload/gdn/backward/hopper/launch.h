@@ -1,0 +1,151 @@
+// Generated from tools/kernels/gdn/backward/hopper/launch.h. Do not edit.
+// Launches the backward pass on Hopper: three kernels, and a fourth if there are totals to take.
+#pragma once
+
+#include "gdn/backward/hopper/parameters.h"
+#include "gdn/hopper/scan.h"
+#include "generated/gdn_backward_hopper_variant.h"
+
+namespace gdn::backward {
+
+constexpr cuda::Kernel kKernels[] = {
+    {"gdn_backward_reverse", kThreads, kSharedBytes},
+    {"gdn_backward_replay", kThreads, kSharedBytes},
+    {"gdn_backward_windows", kWindowThreads, kSharedBytes},
+    {"gdn_backward_totals", kTotalsThreads, 0},
+};
+
+static cuda::Program<4> program(kKernels);
+
+static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
+
+// Hands out the workspace. flashinfer_like.dispatch sizes it by the same rules.
+class Workspace {
+ public:
+  explicit Workspace(const Args& args) : args_(args) {}
+
+  char* take(int64_t bytes) {
+    const int64_t start = used_;
+    used_ += (bytes + 255) / 256 * 256;
+    ffi::require(bytes >= 0 && used_ <= args_.workspace_bytes, "the workspace has ",
+                 args_.workspace_bytes, " bytes, but the plan needs more");
+    return static_cast<char*>(args_.workspace.data) + start;
+  }
+
+  // [tokens, heads, 128]
+  Tensor<3> take_rows() {
+    const int64_t token = args_.heads * kHeadDim;
+    return {take(2 * args_.tokens * token), {token, kHeadDim, 1}, variant::kDType, true};
+  }
+
+  char* take_window_states() {
+    return take((args_.tokens / kWindow + args_.sequences) * args_.heads * kWindowStateBytes);
+  }
+
+ private:
+  const Args& args_;
+  int64_t used_ = 0;
+};
+
+// What the scans share, with a workspace of its own for each.
+inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
+  gdn::Args scan{};
+  scan.q = args.q, scan.k = args.k, scan.g = args.g, scan.beta = args.beta;
+  scan.a_log = args.a_log, scan.dt_bias = args.dt_bias, scan.cu_seqlens = args.cu_seqlens;
+  scan.tokens = args.tokens, scan.offsets = args.offsets, scan.sequences = args.sequences;
+  scan.q_heads = args.q_heads, scan.k_heads = args.k_heads, scan.heads = args.heads;
+  scan.key_dim = args.key_dim, scan.value_dim = args.value_dim;
+  scan.scale = args.scale, scan.gate_mode = args.gate_mode;
+  scan.beta_is_logit = args.beta_is_logit, scan.l2norm = args.l2norm;
+
+  scan.workspace = {workspace.take(args.scan_bytes), {1}, DType::kUInt8, true};
+  scan.workspace_bytes = args.scan_bytes;
+  scan.rounds = 1 + (args.segment_chunks > 0), scan.fix_up_rows = 16;
+  scan.blocks = args.blocks, scan.team_heads = args.team_heads;
+  scan.segment_chunks = args.segment_chunks, scan.even_segments = args.device_chooses;
+  scan.shortest_part = args.shortest_part, scan.job_cost = args.job_cost;
+  scan.output_cost = args.output_cost, scan.summary_cost = args.summary_cost;
+  scan.device_chooses = args.device_chooses, scan.bytes_per_us = args.bytes_per_us;
+  return scan;
+}
+
+// From the initial state and v to U.
+inline void describe_replay(Parameters& parameters, const Args& args, Workspace& workspace) {
+  gdn::Args scan = scan_arguments(args, workspace);
+  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_rows();
+  scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
+  scan.has_initial_state = args.has_initial_state;
+  describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
+  parameters.window_states = workspace.take_window_states();
+}
+
+// From the gradients of the final state and the output to those of the initial state and v.
+inline void describe_reverse(Parameters& parameters, const Args& args, Workspace& workspace) {
+  gdn::Args scan = scan_arguments(args, workspace);
+  scan.v = args.grad_output, scan.v_heads = args.heads;
+  scan.output = args.v_heads < args.heads ? workspace.take_rows() : args.grad_v;
+  scan.initial_state = args.grad_output_state, scan.output_state = args.grad_initial_state;
+  scan.initial_slots = scan.output_slots = args.sequences;
+  scan.write_empty = args.grad_initial_state.present;
+  describe_scan<ScanTraits<true>>(parameters, scan, variant::kDType);
+  parameters.window_states = workspace.take_window_states();
+}
+
+inline void check_results(const Args& args) {
+  for (const Tensor<3>* tensor : {&args.grad_q, &args.grad_k, &args.grad_v}) {
+    ffi::require(tensor->dtype == variant::kDType, "the gradients of q, k and v must be ",
+                 variant::kDType);
+  }
+  ffi::require(args.k_heads == std::min(args.q_heads, args.v_heads) &&
+                   args.heads == std::max(args.q_heads, args.v_heads),
+               "k must have the lesser of q's and v's head counts, and the output the greater");
+  const Tensor<4>& states = args.grad_initial_state;
+  const bool dense = states.stride[3] == 1 && states.stride[2] == kHeadDim &&
+                     (args.heads == 1 || states.stride[1] == kStateElements) &&
+                     (args.sequences == 1 || states.stride[0] == args.heads * kStateElements) &&
+                     reinterpret_cast<uintptr_t>(states.data) % 16 == 0;
+  ffi::require(!states.data || dense,
+               "the initial state's gradient must be contiguous and aligned");
+  ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16,
+               "the plan's blocks are out of range");
+}
+
+static void launch(const Args& args, DLDevice device) {
+  check_results(args);
+  Workspace workspace(args);
+  Parameters replay, reverse;
+  describe_replay(replay, args, workspace);
+  describe_reverse(reverse, args, workspace);
+  WindowParameters windows{};
+  windows.args = args, windows.gates = replay.problem.gates, windows.scale = args.scale;
+  windows.grad_values_by_head = reverse.problem.args.output;
+  windows.states = static_cast<char*>(replay.window_states);
+  windows.grad_states = static_cast<char*>(reverse.window_states);
+  windows.sums =
+      reinterpret_cast<WindowSums*>(workspace.take(args.window_blocks * sizeof(WindowSums)));
+  windows.decay_sums = reinterpret_cast<DecaySums*>(
+      workspace.take(args.window_blocks * args.heads * sizeof(DecaySums)));
+
+  const cuda::Program<4>::Scope gpu(program, device);
+  const auto scan = [&](KernelIndex kernel, Parameters& parameters) {
+    if (!has_work(parameters.problem.args)) return;
+    encode_activations(parameters);
+    encode_swaps(parameters);
+    gpu.launch(kernel, args.blocks, parameters, kernel == kReplayKernel);
+  };
+  scan(kReverseKernel, reverse);
+  scan(kReplayKernel, replay);
+  if (args.tokens > 0) {
+    windows.maps[kQueries] = reverse.q, windows.maps[kKeys] = reverse.k;
+    windows.maps[kGradOutput] = reverse.v, windows.maps[kGradValues] = reverse.output;
+    windows.maps[kUpdates] = replay.output;
+  }
+  gpu.launch(kWindowsKernel, args.window_blocks, windows, true);
+  if (args.v_heads < args.heads) {
+    gpu.launch(kTotalsKernel, 8 * args.window_blocks, windows, true);
+  } else if (args.grad_a_log.present || args.grad_dt_bias.present) {
+    gpu.launch(kTotalsKernel, (32 * args.heads - 1) / kTotalsThreads + 1, windows, true);
+  }
+}
+
+}  // namespace gdn::backward

@@ -1,0 +1,140 @@
+// Generated from tools/kernels/gdn/backward/hopper/pairs.cuh. Do not edit.
+// The terms between two tokens of a window, by blocks of 64 x 64. For a reader x_i, which is q_i or
+// k_i, with dX the gradient of what it read, and for j before i (or equal, for q):
+//
+//   Z_ij = factor * D_ij beta_j (dX_i . U_j)        dx_i += Z_ij k_j        dk_j += Z_ij x_i
+//
+// A warpgroup forms a block of Z where its own tokens read, and a block of Z^T where they are read.
+// Forming each entry twice keeps it in registers, and leaves only rows to be summed.
+#pragma once
+
+#include "delta/row_norms.cuh"
+#include "gdn/backward/hopper/shared.cuh"
+
+namespace gdn::backward {
+
+// A lane's share of its two rows' sums.
+struct RowSums {
+  RowFactors read, written, pairs;
+  RowFactors beta;        // the gradient, from all the terms that contain beta
+  RowFactors beta_times;  // dv . u, which is beta times that gradient
+};
+
+template <class Element>
+struct OwnRows {
+  WindowStorage& shared;
+  int half, warp;
+
+  DEVICE const Tile (&tiles(int operand, int of_half) const)[2] {
+    return ptx::shared_element(&shared.operands[0][0], 2 * operand + of_half);
+  }
+
+  DEVICE ColumnVector& vector(int which, int of_half) const {
+    return ptx::shared_element(&shared.vectors[0][0], 2 * which + of_half);
+  }
+
+  DEVICE float own(int which, int lower) const {
+    return vector(which, half).own_rows(warp)[2 * lower];
+  }
+
+  // In fp16 the rows have been rescaled by their norms' powers of two.
+  DEVICE static float rest_of(float norm) {
+    if constexpr (is_bf16(Element{})) return norm;
+    else return ptx::from_bits((ptx::to_bits(norm) & 0x7fffff) | ptx::to_bits(1.0f));
+  }
+};
+
+template <class Element>
+struct PairBlock : OwnRows<Element> {
+  using Base = OwnRows<Element>;
+  using Base::half, Base::warp, Base::own, Base::rest_of, Base::tiles, Base::vector;
+
+  int reader;  // kQueries or kKeys
+  bool reads;
+  int other;  // the half of the window that the columns are
+
+  DEVICE int column_operand() const { return reads ? kKeys : reader; }
+
+  // Both forms get the same bits of D, or a gate's gradient would keep what should cancel.
+  DEVICE void decay(float (&z)[32]) const {
+    const float sign = reads ? 1.0f : -1.0f;
+    const RowFactors logs = {sign * own(kLogs, 0), sign * own(kLogs, 1)};
+#pragma unroll
+    for (int column = 0; column < 4; ++column) {
+      const ColumnVector::Fragment others = vector(kLogs, other).of_block(column);
+      const ColumnVector::Fragment norms = vector(column_operand(), other).of_block(column);
+      const ColumnVector::Fragment betas = vector(reads ? kBetas : kOnes, other).of_block(column);
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const ptx::Float2 log = others.of_quarter(quarter), norm = norms.of_quarter(quarter);
+        const ptx::Float2 beta = betas.of_quarter(quarter);
+        float* two = z + 8 * column + 2 * quarter;
+        two[0] *= ptx::exp2(logs[quarter % 2] - sign * log.x) * (rest_of(norm.x) * beta.x);
+        two[1] *= ptx::exp2(logs[quarter % 2] - sign * log.y) * (rest_of(norm.y) * beta.y);
+      }
+    }
+  }
+
+  // For a block on the diagonal. A token's term with itself contains no gate, so it leaves the Gram
+  // matrix, but it counts for beta.
+  DEVICE void mask(float (&z)[32], float (&gram)[32], RowSums& sums, float factor) const {
+    // A bit for each accumulator.
+    const int below = ptx::opaque(lane_index()) / 4 - lane_index() % 4 * 2;
+    const uint32_t before = below > 1 ? 3 : below == 1, on = below == 0 ? 1 : below == 1 ? 2 : 0;
+    const uint32_t earlier = ((0x41 * before + 0xd) << 8 * warp) - 1;
+    const uint32_t diagonal = 0x41 * on << 8 * warp;
+    const uint32_t kept =
+        (reads ? earlier : ~(earlier | diagonal)) | (reader == kQueries ? diagonal : 0);
+    RowFactors own_z = {}, own_gram = {};
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      if (i % 8 / 2 % 3 == 0 && diagonal >> i & 1) {
+        own_z[i / 2 % 2] = z[i];
+        own_gram[i / 2 % 2] = gram[i];
+        gram[i] = 0.0f;
+      }
+      if (!(kept >> i & 1)) z[i] = 0.0f;
+    }
+    if (reads) return;
+    for (int lower = 0; lower < 2; ++lower) {
+      const float norm = rest_of(own(kKeyNorms, lower));
+      if (reader == kQueries) sums.beta[lower] += factor * norm * own_z[lower] * own_gram[lower];
+      else sums.beta_times[lower] = own_z[lower] * ptx::reciprocal(norm);
+    }
+  }
+
+  // `weight` is 0 in a step that adds nothing to the gradients.
+  DEVICE void form(Fragment (&rounded)[4], RowSums& sums, float factor, float weight) const {
+    const int gradient = kGradOutput + reader, row_operand = reads ? reader : kKeys;
+    float z[32] = {}, gram[32] = {};
+    hopper::start_abt<Element>(z, tiles(reads ? gradient : kUpdates, half),
+                               tiles(reads ? kUpdates : gradient, other));
+    hopper::start_abt<Element>(gram, tiles(row_operand, half), tiles(column_operand(), other));
+    hopper::finish<1>(z);
+    decay(z);
+    hopper::finish(gram);
+    if (other == half) mask(z, gram, sums, factor);
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      float sum = 0.0f;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int entry = i / 2 * 4 + 2 * lower + i % 2;
+        sum += z[entry] * gram[entry];
+      }
+      sum *= factor * rest_of(own(row_operand, lower));
+      const float beta = own(kBetas, lower);
+      sums.pairs[lower] += reads ? sum : -beta * sum;
+      sums.beta[lower] += reads ? 0.0f : sum;
+      const float scale = weight * factor * (reads ? 1.0f : beta);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float* two = z + 4 * i + 2 * lower;
+        rounded[i / 2][i % 2 * 2 + lower] = ptx::pack<Element>(scale * two[0], scale * two[1]);
+      }
+    }
+    hopper::pin(rounded);
+  }
+};
+
+}  // namespace gdn::backward

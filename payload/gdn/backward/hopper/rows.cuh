@@ -1,0 +1,227 @@
+// Generated from tools/kernels/gdn/backward/hopper/rows.cuh. Do not edit.
+// The two warpgroups of the windows' kernel. Each keeps dQ and dK of 64 tokens in accumulators.
+// With c the product of the window's gates through a token, and e that of the gates after it:
+//
+//   dQ = scale * diag(c) dO S + pairs        dK = -diag(c) dV S + diag(beta e) U G + pairs
+//
+// Here tokens are rows. These are the gradients of the normalised rows, until they are stored.
+#pragma once
+
+#include "gdn/backward/hopper/pairs.cuh"
+
+namespace gdn::backward {
+
+constexpr int kRowBarrier = 1;
+
+template <class Element>
+struct RowGradients : OwnRows<Element> {
+  using Base = OwnRows<Element>;
+  using Base::shared, Base::half, Base::warp, Base::own, Base::rest_of, Base::tiles, Base::vector;
+  using Sums = float[kHeadDim / 2];
+
+  const WindowParameters& parameters;
+
+  DEVICE float factor_of(int reader) const { return reader == kQueries ? parameters.scale : -1.0f; }
+
+  // Calls visit(the index of two accumulators, their entries of an operand's rows).
+  template <class Visit>
+  DEVICE void for_own_pairs(int operand, Visit visit) const {
+    const Strip strip(tiles(operand, half), warp);
+#pragma unroll
+    for (int column = 0; column < 8; ++column) {
+      Fragment block;
+      strip.load(block, column);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) visit(8 * column + 2 * i, ptx::unpack<Element>(block[i]));
+    }
+  }
+
+  DEVICE void dot_rows(RowFactors& dots, const Sums& sums, int operand) const {
+    for_own_pairs(operand, [&](int i, ptx::Float2 row) {
+      dots[i / 2 % 2] += sums[i] * row.x;
+      dots[i / 2 % 2] += sums[i + 1] * row.y;
+    });
+  }
+
+  DEVICE static void add_rows(Sums& sums, const Sums& added, const RowFactors& factors) {
+#pragma unroll
+    for (int i = 0; i < kHeadDim / 2; ++i) sums[i] += factors[i / 2 % 2] * added[i];
+  }
+
+  DEVICE float dot_states() const {
+    const auto* pieces = reinterpret_cast<const Tile::Piece*>(shared.states);
+    constexpr int kPieces = sizeof(RightSquare) / sizeof(Tile::Piece);
+    float even = 0.0f, odd = 0.0f;
+#pragma unroll 2
+    for (int i = 0; i < kPieces; i += 32 * kRowWarps) {
+      const int own = i + ptx::thread_index();
+      const Tile::Piece s = ptx::shared_element(pieces, own);
+      const Tile::Piece g = ptx::shared_element(pieces, kPieces + own);
+      for (int pair = 0; pair < 4; ++pair) {
+        const ptx::Float2 a = ptx::unpack<Element>(s.pairs[pair]);
+        const ptx::Float2 b = ptx::unpack<Element>(g.pairs[pair]);
+        even += a.x * b.x;
+        odd += a.y * b.y;
+      }
+    }
+    return sum_over_lanes(even + odd);
+  }
+
+  DEVICE void publish_norms(uint32_t n) const {
+    shared.loaded[kKeyGroup].wait(n);
+#pragma unroll 1
+    for (int reader = kQueries; reader <= kKeys; ++reader) {
+      auto& rows = const_cast<Tile(&)[2]>(tiles(reader, half));
+      RowFactors norms;
+      find_norms<Element>(norms, rows, warp);
+      float* place = vector(reader, half).own_rows(warp);
+      if (lane_index() % 4 == 0) place[0] = norms[0], place[2] = norms[1];
+      if constexpr (!is_bf16(Element{})) rescale_rows<Element>(norms, rows, warp);
+    }
+    if constexpr (!is_bf16(Element{})) ptx::fence_async_proxy();
+    ptx::sync_threads(kRowBarrier, 32 * kRowWarps);
+  }
+
+  // dO S, dV S and U G.
+  DEVICE void add_state_terms(Sums& dq, Sums& dk, RowSums& sums, uint32_t n, float weight) const {
+#pragma unroll 1
+    for (int operand = kGradOutput; operand <= kUpdates; ++operand) {
+      const bool writes = operand == kUpdates;
+      const int row_operand = operand == kGradOutput ? kQueries : kKeys;
+      ptx::shared_element(shared.loaded, operand == kGradOutput ? kOutputGroup : kValueGroup)
+          .wait(n);
+      Sums product = {};
+      hopper::start_ab<Element>(product, tiles(operand, half),
+                                ptx::shared_element(shared.states, writes));
+      shared.loaded[kKeyGroup].wait(n);
+      shared.gates_ready.wait(n);
+      hopper::finish(product);
+      RowFactors dots = {}, factors;
+      dot_rows(dots, product, row_operand);
+      for (int lower = 0; lower < 2; ++lower) {
+        const float log = own(kLogs, lower), dot = dots[lower] * rest_of(own(row_operand, lower));
+        const float decay = ptx::exp2(writes ? vector(kLogs, 1)[kChunk - 1] - log : log);
+        const float factor = writes ? own(kBetas, lower) : factor_of(row_operand);
+        factors[lower] = weight * factor * decay;
+        sums.read[lower] += writes ? 0.0f : factor * dot;
+        sums.written[lower] = factor * dot;  // The last one stays.
+        sums.beta[lower] = decay * dot;
+      }
+      if (operand == kGradOutput) add_rows(dq, product, factors);
+      else add_rows(dk, product, factors);
+    }
+  }
+
+  DEVICE void add_pairs(Sums& dq, Sums& dk, RowSums& sums, int reader, int halves,
+                        float weight) const {
+#pragma unroll 1
+    for (int block = 0; block < 3; ++block) {
+      const bool reads = block <= half;
+      const PairBlock<Element> pairs{*this, reader, reads, reads ? block : block - 1};
+      if (pairs.other >= halves) continue;
+      Fragment z[4];
+      pairs.form(z, sums, factor_of(reader), weight);
+      const auto add_to = [&](Sums& gradient) {
+        ptx::pin(gradient);
+        hopper::start_ab<Element>(gradient, z, tiles(pairs.column_operand(), pairs.other));
+        hopper::finish(gradient);
+      };
+      if (reads && reader == kQueries) add_to(dq);
+      else add_to(dk);
+    }
+  }
+
+  // dv . u errs less than the sum of beta's terms, whose keys may be nearly equal. But T has few
+  // bits for a small beta.
+  DEVICE void store_sums(const RowSums& sums, float states, uint32_t flags) const {
+    WindowSums& stored = ptx::in_global_memory(parameters.sums)[ptx::block_index()];
+    const uint32_t lane = ptx::opaque(lane_index());
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const float beta = own(kBetas, lower);
+      const float grad_beta =
+          beta > 0x1p-6f ? sums.beta_times[lower] * ptx::reciprocal(beta) : sums.beta[lower];
+      const WindowSums::Token all{
+          sum_over_lanes<4>(sums.read[lower]), sum_over_lanes<4>(sums.written[lower]),
+          sum_over_lanes<4>(sums.pairs[lower]), sum_over_lanes<4>(grad_beta)};
+      WindowSums::Token& token = stored.tokens[kChunk * half + 16 * warp + 8 * lower + lane / 4];
+      if (lane % 4 != 0) continue;
+      token.read = all.read, token.written = all.written, token.beta = all.beta;
+      if (!(flags & Order::kNoPairs)) token.pairs = all.pairs;
+    }
+    if (lane == 0) stored.states[4 * half + warp] = states;
+  }
+
+  // From the gradient of a normalised row to that of the row as given.
+  DEVICE void undo_norm(Sums& gradient, int reader) const {
+    RowFactors dots = {}, norms;
+    dot_rows(dots, gradient, reader);
+    for (int lower = 0; lower < 2; ++lower) {
+      norms[lower] = own(reader, lower);
+      const float rest = rest_of(norms[lower]);
+      dots[lower] = sum_over_lanes<4>(dots[lower]) * rest * rest;
+    }
+    for_own_pairs(reader, [&](int i, ptx::Float2 row) {
+      const int lower = i / 2 % 2;
+      gradient[i] = norms[lower] * (gradient[i] - dots[lower] * row.x);
+      gradient[i + 1] = norms[lower] * (gradient[i + 1] - dots[lower] * row.y);
+    });
+  }
+
+  // Straight from the registers, which start again from zeros.
+  DEVICE void store_gradient(Sums& gradient, const Tensor<3>& tensor, const Order& order,
+                             int head) const {
+    const uint32_t lane = ptx::opaque(lane_index());
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      const int row = kChunk * half + 16 * warp + 8 * lower + lane / 4;
+      uint16_t* start = ptx::in_global_memory(static_cast<uint16_t*>(tensor.data)) +
+                        (order.token + row) * tensor.stride[0] + head * tensor.stride[1] +
+                        lane % 4 * 2 + lane % 2 * 6;
+      const bool inside = row < order.length;
+#pragma unroll
+      for (int column = 0; column < 8; ++column) {
+        const FourColumns four = trade_columns<Element>(gradient + 8 * column + 2 * lower);
+        ptx::store_pair_if(start + 16 * column, four.first, four.second, inside);
+      }
+    }
+    for (float& entry : gradient) entry = 0.0f;
+  }
+
+  DEVICE void run() const {
+    const Args& args = parameters.args;
+    Sums dq = {}, dk = {};
+#pragma unroll 1
+    for (uint32_t n = 0;; ++n) {
+      const Order& order = shared.await(n);
+      if (ptx::ballot(order.length == 0)) return;
+      const auto has = [&](Order::Flag flag) { return ptx::ballot(order.flags & flag) != 0; };
+      const float weight = has(Order::kOnlyPairs) ? 0.0f : 1.0f;
+      const int halves = ptx::ballot(order.length > kChunk) ? 2 : 1;
+
+      shared.loaded[kStateGroup].wait(n);
+      const float states = dot_states();
+      if (args.l2norm && has(Order::kOpens)) publish_norms(n);
+      RowSums sums{};
+      add_state_terms(dq, dk, sums, n, weight);
+      shared.used[kStateGroup].arrive_warp(n);
+#pragma unroll 1
+      for (int reader = kQueries; reader <= kKeys; ++reader) {
+        add_pairs(dq, dk, sums, reader, halves, weight);
+        if (reader == kQueries) shared.used[kOutputGroup].arrive_warp(n);
+      }
+      if (n > 0) shared.sums_read.wait(n - 1);
+      store_sums(sums, states, order.flags);
+      shared.used[kValueGroup].arrive_warp(n);
+
+      const bool closes_queries = has(Order::kClosesQueries), closes_keys = has(Order::kClosesKeys);
+      if (args.l2norm && closes_queries) undo_norm(dq, kQueries);
+      if (args.l2norm && closes_keys) undo_norm(dk, kKeys);
+      shared.used[kKeyGroup].arrive_warp(n);
+      if (closes_queries) store_gradient(dq, args.grad_q, order, order.q_head);
+      if (closes_keys) store_gradient(dk, args.grad_k, order, order.k_head);
+    }
+  }
+};
+
+}  // namespace gdn::backward

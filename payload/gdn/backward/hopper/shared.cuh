@@ -1,0 +1,100 @@
+// Generated from tools/kernels/gdn/backward/hopper/shared.cuh. Do not edit.
+// The shared memory of the windows' kernel. A step is one head of one window, and a block numbers
+// its steps in order. The tiles fill nearly all of it, so each has one place, which is refilled as
+// soon as a step has used it.
+#pragma once
+
+#include "common/ring.cuh"
+#include "gdn/backward/hopper/parameters.h"
+#include "gdn/gates.cuh"
+#include "mma/sm90/product.cuh"
+
+namespace gdn::backward {
+
+using Traits = BasicTraits<Args>;
+
+// The gradient of a linear gate is that of its logarithm, divided by the gate. Where that is below
+// 2^kSoftFloor, the division would magnify fp32's rounding. So a step of its own then sums the
+// pairs of tokens with the gates raised to that floor, which errs by about as much as the floor is.
+constexpr float kSoftFloor = -10.0f;
+
+struct alignas(16) Order {
+  enum Flag : uint32_t {
+    kOpens = 1,          // It has new Q and K.
+    kClosesQueries = 2,  // dQ is complete after it.
+    kClosesKeys = 4,
+    kOnlyPairs = 8,  // that step
+    kNoPairs = 16,   // the one after it
+  };
+  int32_t token, length;  // 0 at the end
+  int32_t head;
+  uint32_t flags;
+  int32_t q_head, k_head;
+  int32_t state;  // the index of S and G
+};
+
+using TokenRows = Tile[2][2];  // by half of the window, and half of the columns
+using TokenVector = ColumnVector[2];
+
+// The norms are reciprocal, and have their operands' numbers.
+enum Vector { kQueryNorms, kKeyNorms, kLogs, kBetas, kOnes, kVectors };
+// What is loaded and freed together, in the order in which a step frees it.
+enum Group { kStateGroup, kOutputGroup, kValueGroup, kKeyGroup, kGroups };
+
+struct WindowStorage {
+  TokenRows operands[kOperands];
+  RightSquare states[2];  // S before the window, and G after it
+  TokenVector vectors[kVectors];
+  Order orders[4];
+
+  Ring<4> planned;
+  Ring<1> gates_ready;
+  Ring<1> loaded[kGroups];
+  Ring<1> used[kGroups];  // With the values, the gates are free and the step's sums are stored.
+  Ring<1> sums_read;
+
+  // An order stays until the step after the next is over, which waits for its sums to be read.
+  DEVICE const Order& await(uint32_t n) {
+    planned.wait(n);
+    return ptx::shared_element(orders, n % 4);
+  }
+
+  DEVICE void init_barriers() {
+    planned.init(kWarpArrivals);
+    gates_ready.init(kWarpArrivals);
+    for (Ring<1>& ring : loaded) ring.init(1);
+    for (Ring<1>& ring : used) ring.init(kRowWarps * kWarpArrivals);
+    sums_read.init(kWarpArrivals);
+  }
+};
+
+static_assert(sizeof(WindowStorage) <= kSharedBytes);
+
+// A warp's copy of a step's gates. Each lane has four neighbouring tokens.
+struct WindowGates {
+  RawGates raw;
+  HeadDecay decay;
+  int inside;  // of this lane's tokens
+
+  DEVICE WindowGates(const WindowParameters& parameters, int token, int length, int head)
+      : decay{}, inside(length - kLaneTokens * lane_index()) {
+    Chunk half{};
+    half.token = token + kChunk * half_warp();
+    half.length = greater(lesser(length - kChunk * half_warp(), kChunk), 0);
+    raw = load_gates<Traits>(find_head_gates(parameters.args, parameters.gates, head), half, 0);
+    if (parameters.gates.mode == kRawGate) decay = load_head_decay(parameters.args, head);
+  }
+
+  // Tokens past the window's end neither decay nor write.
+  DEVICE LaneGates decode(const WindowParameters& parameters) const {
+    LaneGates gates = decode_gates(raw, parameters.args, parameters.gates, decay);
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) {
+      gates.logs[i] = i < inside ? greater(gates.logs[i], kLogFloor) : 0.0f;
+      gates.betas[i] = i < inside ? gates.betas[i] : 0.0f;
+    }
+    return gates;
+  }
+};
+
+}  // namespace gdn::backward

@@ -1,0 +1,9 @@
+// Generated from tools/kernels/gdn/prefill/hopper/variants.h. Do not edit.
+// The kernels of the Hopper prefill. Shared by host and device.
+#pragma once
+
+namespace gdn {
+
+enum KernelIndex { kGeneralKernel, kDirectKernel, kChoosingKernel };
+
+}  // namespace gdn

@@ -1,0 +1,51 @@
+// The parameters of the kernels that follow the two scans. Shared by host and device.
+#pragma once
+
+#include "gdn/hopper/parameters.h"
+#include "generated/gdn_backward_hopper_args.h"
+
+namespace gdn::backward {
+
+enum KernelIndex { kReverseKernel, kReplayKernel, kWindowsKernel, kTotalsKernel };
+
+template <bool kBack>
+struct ScanTraits : PrefillTraits<gdn::Args> {
+  static constexpr bool kCheckpoints = false, kWindows = true;
+  static constexpr bool kReverse = kBack, kJointSummary = !kBack;
+};
+
+constexpr int kRowWarps = kWindow / 16;  // of the windows' kernel; each has 16 tokens
+constexpr int kWindowThreads = 32 * kRowWarps + 128;
+constexpr int kTotalsThreads = 256;
+constexpr int kWindowStateBytes = 2 * kStateElements;
+
+// Queries and keys read the state, and the gradients of what they read follow in the same order.
+enum Operand { kQueries, kKeys, kGradOutput, kGradValues, kUpdates, kOperands };
+
+// What the row warps find for the gates' gradients. Shared memory has no room for it.
+struct WindowSums {
+  struct alignas(16) Token {
+    float read;     // its terms with S, but for their gates
+    float written;  // the same with G
+    float pairs;    // its terms with earlier tokens, less those with later ones
+    float beta;     // the gradient
+  } tokens[kWindow];
+  float states[kRowWarps];  // the parts of <S, G>
+};
+
+struct alignas(8) DecaySums {
+  float a_log, dt_bias;
+};
+
+struct WindowParameters {
+  TensorMap maps[kOperands];
+  Args args;
+  GateInputs gates;
+  float scale;
+  Tensor<3> grad_values_by_head;     // grad_v itself, unless heads share a v
+  const char *states, *grad_states;  // by window and head
+  WindowSums* sums;                  // by block
+  DecaySums* decay_sums;             // by block and head
+};
+
+}  // namespace gdn::backward
