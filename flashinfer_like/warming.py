@@ -35,7 +35,7 @@ def warmup(
         attention_dim: The head size, if the model also calls `varlen_attention`.
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
         channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`.
-        training: Whether gradients flow through `chunk_gated_delta_rule`. Only the CPU has that.
+        training: Whether gradients flow through `chunk_gated_delta_rule`.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "5ee960215754e77643268049ef790d46e78698df15ad6fad2f7d9dab531a67b9"
+MANIFEST_SHA256 = "09af77952dc8d56dd2891868672d9ccbaa4d3f15201d7d266839790268ff79ec"

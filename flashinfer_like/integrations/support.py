@@ -8,6 +8,7 @@ import torch
 from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like._core.runtime import arch_of
 from flashinfer_like.dispatch import Device, limits
+from flashinfer_like.dispatch.gdn.backward import check_backward
 from flashinfer_like.jit import settings
 
 # A GPU's compute capability, or the type of any other device.
@@ -25,7 +26,9 @@ def card_of(device: torch.device) -> Card:
 
 
 @cache
-def why_no_kernel(card: Card, dtype: torch.dtype, key_dim: int, value_dim: int) -> str | None:
+def why_no_kernel(
+    card: Card, dtype: torch.dtype, key_dim: int, value_dim: int, trains: bool = False
+) -> str | None:
     """The reason why a prefill would be refused, or None if it would run."""
     if not isinstance(card, str):
         card = arch_of(*card)
@@ -34,6 +37,8 @@ def why_no_kernel(card: Card, dtype: torch.dtype, key_dim: int, value_dim: int) 
     try:
         name = DTYPE_NAMES.get(dtype, str(dtype))
         limits.check_formats(name, key_dim, value_dim, Device(card, 1))
+        if trains:
+            check_backward(Device(card, 1), key_dim, value_dim)
     except (TypeError, ValueError) as error:
         return str(error)
     return None

@@ -96,12 +96,11 @@ def _delta_rule(
         raise ValueError(f"the batch has {q.shape[0]} rows; with cu_seq_lens_q it must have 1")
     if offsets is not None and state is not None and offsets.shape[0] > 2:
         raise ValueError("cu_seq_lens_q packs several sequences; a cache can continue only one")
-    if _needs_gradients(q, k, v, g, beta, state) and not _has_backward(q.device):
-        ours = False
-    elif not q.dtype == k.dtype == v.dtype:
+    if not q.dtype == k.dtype == v.dtype:
         ours = _hand_over("q, k and v differ in dtype")
     else:
-        ours = _has_kernel(q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]))
+        trains = _needs_gradients(q, k, v, g, beta, state)
+        ours = _has_kernel(q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]), trains)
     if ours:
         # The other keywords come from the model's forward, and transformers drops them too.
         final, norm = given.get("output_final_state"), given.get("use_qk_l2norm_in_kernel")
@@ -153,18 +152,13 @@ def _needs_gradients(*tensors: Tensor | None) -> bool:
 
 # torch.compile can trace neither the planner nor a logger, so it runs these while tracing.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _has_backward(device: torch.device) -> bool:
-    return support.card_of(device) == "cpu" or _hand_over(
-        "gradients are needed, and training runs on the CPU only; use torch.no_grad() for inference"
-    )
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _has_kernel(device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int) -> bool:
+def _has_kernel(
+    device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int, trains: bool = False
+) -> bool:
     # Asked here, because torch 2.11 answers True to any code that it traces.
     if torch.compiler.is_exporting():
         return bool(_hand_over("the model is being exported"))
-    reason = support.why_no_kernel(support.card_of(device), dtype, key_dim, value_dim)
+    reason = support.why_no_kernel(support.card_of(device), dtype, key_dim, value_dim, trains)
     return reason is None or _hand_over(reason)
 
 

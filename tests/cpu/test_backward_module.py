@@ -33,7 +33,7 @@ def test_the_launcher_refuses_what_would_be_unsafe(target):
     grads = random_grads(target, problem)
     with recorded_launches() as launches:
         differentiate(problem, grads)
-    gate_mode = len(BACKWARD.tensors) + BACKWARD.scalars._fields.index("gate_mode")
+    gate_mode = position(BACKWARD, "workspace") + 1 + BACKWARD.scalars._fields.index("gate_mode")
     keys = dict.fromkeys((position(BACKWARD, x) for x in ("k", "grad_k")), torch.zeros(5, 4, 24))
     for change, message in [
         ({gate_mode: 2}, "raw gates need a_log and dt_bias"),

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import calls, oracle
-from harness.gradients import differentiate, posed, random_grads, verify
+from harness.gradients import GPU_ROUTES, TRAINED, differentiate, posed, random_grads, verify
 from harness.oracle import PER_TOKEN
 from harness.targets import on, unit
 
-pytestmark = on("cpu")
+EVERYWHERE, QUICK = on(*TRAINED), on("cpu", *GPU_ROUTES)
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 RAW = pytest.mark.parametrize("raw", [False, True], ids=["plain", "fused"])
 
@@ -22,35 +22,44 @@ def assert_same_bits(found, expected):
     oracle.assert_same_bits(*([x.contiguous() for x in y.values()] for y in (found, expected)))
 
 
+@EVERYWHERE
 @RAW
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("heads", [(5, 5), (2, 6), (6, 2)], ids=str)
 def test_each_dtype_and_kind_of_group(target, heads, dtype, raw):
+    if target.backend != "cpu" and dtype == torch.float32:
+        pytest.skip("tensor cores take 16 bits")
+    heads = target.pick(heads, model=[(count + 1) // 3 for count in heads])
     verify(target, posed(target, [300, 1, 0, 63], heads, dtype, padding=3, raw=raw))
 
 
+@on("cpu")
 @pytest.mark.parametrize("sizes", [(1, 1), (7, 65), (96, 192), (128, 128), (255, 17), (256, 256)])
 def test_any_head_size(target, sizes):
     verify(target, posed(target, [140, 5], (1, 2), sizes=sizes))
 
 
+@on("cpu", "cuda")
 def test_every_length_between_two_neighbours(target):
     lengths = [length for first in range(1, 130) for length in (first, 1, 64)]
     verify(target, posed(target, lengths, (1, 1), sizes=(8, 8)))
 
 
+@EVERYWHERE
 @RAW
 def test_empty_sequences_no_tokens_and_padding(target, raw):
     for lengths, padding in [([0, 65, 0], 0), ([0, 0], 3), ([0], 0), ([], 3), ([], 0)]:
         verify(target, posed(target, lengths, padding=padding, raw=raw))
 
 
+@EVERYWHERE
 def test_offsets_count_as_their_clamped_running_maximum(target):
     problem = posed(target, [8, 8, 8], raw=True)
     for offsets in ([-5, 20, 3, 10**6], [4, 9, 9, 20], [24, 2**32 + 5, -(2**63), 2**63 - 1]):
         verify(target, problem | {"cu_seqlens": target.tensor(offsets, torch.int64)})
 
 
+@EVERYWHERE
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_bad_value_stays_in_its_sequence(target, value):
     problem = posed(target, [39, 20], padding=4, raw=True)
@@ -68,27 +77,31 @@ def test_a_bad_value_stays_in_its_sequence(target, value):
     assert not found["v"][39:59].isfinite().any()
 
 
+@QUICK
 def test_no_hint_changes_a_bit(target):
     problem = posed(target, [8192, 1, 1, 1], (1, 2), sizes=(16, 16))
     grads = random_grads(target, problem)
     expected = verify(target, problem, grads)
     hints = [{"max_seqlen": hint} for hint in (1, 2049, 10**9)]
-    for hint in (*hints, {"cu_seqlens_cpu": problem["cu_seqlens"]}, {"use_cp": True}):
+    for hint in (*hints, {"cu_seqlens_cpu": problem["cu_seqlens"].cpu()}):
         assert_same_bits(differentiate(problem | hint, grads), expected)
 
 
+@EVERYWHERE
 def test_one_gate_at_the_end_of_a_chunk(target):
     problem = posed(target, [200])
     problem["g"].fill_(1)[63] = 0.5
     verify(target, problem)
 
 
+@EVERYWHERE
 @pytest.mark.parametrize(
     ("domain", "values"), [("linear", [0, 1e-12, 1]), ("log", [-torch.inf, -1e4, -30, -8, 0])]
 )
 def test_extreme_gates_and_betas(target, domain, values):
     """Each head has one pair at all its tokens, and then at every seventh."""
-    gates, betas = torch.tensor(list(product(values, [0, 1, 2]))).T
+    pairs = list(product(values, [0, 1, 2]))
+    gates, betas = target.tensor(target.pick(pairs, model=pairs[1::2]), torch.float32).T
     for step in (1, 7):
         problem = posed(target, [150, 17], (len(gates), len(gates)), sizes=(16, 8))
         problem["g"] = problem["g"].log() if domain == "log" else problem["g"]
@@ -96,15 +109,17 @@ def test_extreme_gates_and_betas(target, domain, values):
         verify(target, problem | {"gate_domain": domain})
 
 
+@EVERYWHERE
 def test_extreme_raw_gates_and_logits(target):
     problem = posed(target, [150], (6, 6), raw=True)
-    problem["A_log"] = torch.tensor([-30.0, -1, 0, 3, 12, 100])
+    problem["A_log"] = target.tensor([-30.0, -1, 0, 3, 12, 100], torch.float32)
     problem["g"][::5], problem["g"][1::5] = 1e4, -60
     problem["g"][:, 5] = 1
     problem["beta"][:, 0], problem["beta"][:, 1] = 20, -20
     verify(target, problem)
 
 
+@EVERYWHERE
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_gate_of_zero_erases_even_a_bad_state(target, value):
     problem = posed(target, [40]) | {"gate_domain": "log"}
@@ -117,15 +132,18 @@ def test_a_gate_of_zero_erases_even_a_bad_state(target, value):
     assert not found["initial_state"].any()
 
 
+@QUICK
 @pytest.mark.parametrize(("beta", "spread"), [(0.9, 0), (0.9997, 0), (0.9, 0.05)])
 def test_one_key_repeated(target, beta, spread):
     """A spread of 0.05 gives keys at cosine 0.9975."""
     problem = posed(target, [16384], (1, 1), sizes=(16, 16))
     problem["k"] = unit(problem["k"][:1] + spread * problem["k"])
     problem["g"].fill_(1), problem["beta"].fill_(beta)
-    verify(target, problem)
+    # With one key, dv is a difference of neighbouring sums of many terms, each rounded to bf16.
+    verify(target, problem, times=target.pick(1 if spread else 4, cpu=1))
 
 
+@EVERYWHERE
 def test_rows_of_zeros_and_large_values_under_the_norm(target):
     problem = posed(target, [70], raw=True)
     problem["q"][3] = problem["k"][5] = 0
@@ -134,6 +152,7 @@ def test_rows_of_zeros_and_large_values_under_the_norm(target):
     verify(target, problem | {name: 100 * problem[name] for name in ("q", "k", "v")})
 
 
+@EVERYWHERE
 @RAW
 def test_a_state_carries_the_gradient_from_call_to_call(target, raw):
     def in_two_calls(**given):
@@ -146,12 +165,14 @@ def test_a_state_carries_the_gradient_from_call_to_call(target, raw):
     verify(target, posed(target, [129], raw=raw) | {"cu_seqlens": None}, function=in_two_calls)
 
 
+@EVERYWHERE
 @pytest.mark.parametrize("dtype", [*DTYPES[1:], torch.float8_e5m2], ids=str)
 def test_a_narrow_state_gets_a_gradient_in_its_dtype(target, dtype):
     problem = posed(target, [20, 0])
     verify(target, problem | {"initial_state": problem["initial_state"].to(dtype)})
 
 
+@QUICK
 def test_any_layout_gives_the_same_bits(target):
     problem = posed(target, [70, 3], (2, 2), sizes=(24, 24), raw=True)
     grads = random_grads(target, problem)
@@ -167,9 +188,10 @@ def test_any_layout_gives_the_same_bits(target):
         assert_same_bits(differentiate(problem | change, grads), expected)
     for change in (calls.spaced, lambda x: torch._neg_view(-x)):
         assert_same_bits(differentiate(problem, list(map(change, grads))), expected)
-    verify(target, problem, [torch.ones(()).expand_as(grad) for grad in grads])
+    verify(target, problem, [grad.new_ones(()).expand_as(grad) for grad in grads])
 
 
+@on("cpu")
 def test_inputs_that_lie_beyond_32_bit_offsets(target):
     problem = posed(target, [3], (1, 1), torch.bfloat16)
     far = torch.empty(2**31 + 64, dtype=torch.bfloat16)  # Only three of its pages are touched.
@@ -179,12 +201,14 @@ def test_inputs_that_lie_beyond_32_bit_offsets(target):
     verify(target, problem)
 
 
+@on("cpu")
 def test_seventy_thousand_sequences(target):
     verify(target, posed(target, [1, 0, 2, 1] * 17500, (1, 1), sizes=(2, 2), raw=False))
 
 
+@QUICK
 def test_a_sequence_has_the_same_bits_in_any_batch(target):
-    problem = posed(target, [5] * 30 + [140] + [9] * 31, raw=True)
+    problem = posed(target, [5] * 30 + [140] + [9] * 31, raw=True) | {"batch_invariant": True}
     grads = random_grads(target, problem)
     among = differentiate(problem, grads)
     own = {"initial_state": problem["initial_state"][30:31], "cu_seqlens": None}
@@ -194,6 +218,7 @@ def test_a_sequence_has_the_same_bits_in_any_batch(target):
     assert torch.equal(alone["initial_state"][0], among["initial_state"][30])
 
 
+@QUICK
 def test_calls_in_several_threads_equal_a_serial_one(target):
     problem = posed(target, [512] + [6] * 48, raw=True)
     grads = random_grads(target, problem)
@@ -203,15 +228,23 @@ def test_calls_in_several_threads_equal_a_serial_one(target):
             assert_same_bits(found, expected)
 
 
-@settings(max_examples=60)
-@given(data=st.data())
-def test_any_call(target, data):
-    draw = data.draw
+@EVERYWHERE
+def test_any_call(target):
+    @settings(max_examples=target.pick(15, cpu=60))
+    @given(data=st.data())
+    def check(data):
+        verify(target, drawn_problem(target, data.draw))
+
+    check()
+
+
+def drawn_problem(target, draw):
     target.seed(draw(st.integers(0, 2**31)))
     lengths = draw(st.lists(st.integers(0, 40) | st.integers(120, 270), min_size=1, max_size=3))
     keys, group = draw(st.integers(1, 2)), draw(st.integers(1, 3))
     heads = draw(st.permutations([keys, keys * group]))
-    sizes, dtype = draw(st.tuples(*[st.integers(4, 70)] * 2)), draw(st.sampled_from(DTYPES))
+    sizes = draw(st.tuples(*[st.integers(4, 70)] * 2))
+    dtype = draw(st.sampled_from(target.pick(DTYPES[1:], cpu=DTYPES)))
     gates = draw(st.sampled_from(["none", "linear", "log", "raw"]))
     problem = posed(target, lengths, heads, dtype, draw(st.integers(0, 2)), sizes, gates == "raw")
     if gates == "log":
@@ -226,4 +259,4 @@ def test_any_call(target, data):
     ]
     for change in changes:
         problem |= change if draw(st.booleans()) else {}
-    verify(target, problem | ({"g": None} if gates == "none" else {}))
+    return problem | ({"g": None} if gates == "none" else {})

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,14 +11,12 @@ from torch.utils.checkpoint import checkpoint
 
 import flashinfer_like
 from flashinfer_like import chunk_gated_delta_rule
-from flashinfer_like.dispatch import Device, PrefillShape
-from flashinfer_like.dispatch.gdn.backward import plan_backward
 from flashinfer_like.gdn.backward import BACKWARD
 from flashinfer_like.gdn.prefill import PREFILL, TRAINING
 from harness import calls, oracle
 from harness.calls import nothing_written
 from harness.gradients import INPUTS, differentiate, posed, random_grads
-from harness.targets import on, recorded_modules
+from harness.targets import intercepted, on, recorded_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 BARE = dict.fromkeys(("g", "beta", "initial_state", "cu_seqlens")) | {"output_final_state": False}
@@ -41,9 +38,10 @@ def assert_like_eager(target, problem, function):
     oracle.assert_same_bits(found.values(), expected.values())
 
 
-@on("cpu")
+@on("cpu", "cuda")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_the_forward_pass_has_the_bits_of_inference(target, dtype):
+    dtype = target.pick(dtype, cuda=torch.bfloat16 if dtype == torch.float32 else dtype)
     problem = posed(target, [70, 0, 3], dtype=dtype, padding=2, raw=True)
     for _ in range(2):
         results = target.call(tracked(problem))
@@ -51,7 +49,7 @@ def test_the_forward_pass_has_the_bits_of_inference(target, dtype):
         oracle.assert_same_bits([x.detach() for x in results], target.call(problem))
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_any_one_input_may_want_a_gradient_after_an_inference_call(target):
     problem = small(target)
     grads = random_grads(target, problem)
@@ -62,7 +60,7 @@ def test_any_one_input_may_want_a_gradient_after_an_inference_call(target):
         assert torch.equal(given[name].grad, expected)
 
 
-@on("cpu")
+@on("cpu", "cuda")
 @pytest.mark.parametrize("used", [0, 1], ids=["output", "state"])
 def test_either_result_alone_may_be_used(target, used):
     problem = small(target)
@@ -72,7 +70,7 @@ def test_either_result_alone_may_be_used(target, used):
     oracle.assert_same_bits(found.values(), differentiate(problem, grads).values())
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_only_the_inputs_are_saved_and_only_for_a_gradient(target):
     problem, saved = tracked(small(target)), []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
@@ -83,7 +81,7 @@ def test_only_the_inputs_are_saved_and_only_for_a_gradient(target):
     assert {x.data_ptr() for x in saved} == {x.data_ptr() for x in calls.tensors(problem).values()}
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_training_and_inference_keep_their_quick_paths_at_any_length(target):
     def step(lengths):
         problem = small(target, lengths=lengths)
@@ -93,7 +91,7 @@ def test_training_and_inference_keep_their_quick_paths_at_any_length(target):
     assert step([21, 3]) == step([21, 3]) == step([5, 9, 70])
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_a_changed_input_is_noticed_and_a_changed_output_is_not_needed(target):
     problem = small(target)
     assert_like_eager(target, problem, lambda **given: [x.mul_(1) for x in target.call(given)])
@@ -103,9 +101,9 @@ def test_a_changed_input_is_noticed_and_a_changed_output_is_not_needed(target):
         output.sum().backward()
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_what_writes_the_callers_memory_is_refused(target):
-    engine = target.engine_step([5, 2], sizes=(24, 40))
+    engine = target.engine_step([5, 2], (2, 4), sizes=target.pick((24, 40), cuda=(128, 128)))
     problem = tracked(small(target, lengths=[5, 2]), "k")
     refused = engine.keys() - problem.keys() - {"has_initial_state", "checkpoint_every_n_tokens"}
     assert {"output", "output_state", "state_indices", "state_checkpoints"} < refused
@@ -135,7 +133,7 @@ def test_mistakes_are_named_at_the_forward_call(target, monkeypatch):
             target.call(problem | change)
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_a_second_derivative_is_refused(target):
     problem = tracked(small(target))
     (grad,) = torch.autograd.grad(target.call(problem)[0].sum(), problem["q"], create_graph=True)
@@ -143,25 +141,16 @@ def test_a_second_derivative_is_refused(target):
         grad.sum().backward()
 
 
-@on("cuda")
-def test_a_gpu_refuses_at_the_forward_call(target):
-    problem = posed(target, [5, 2], dtype=torch.bfloat16, sizes=(128, 128))
-    target.call(problem)
-    with pytest.raises(ValueError, match=r"^v requires grad.* on cuda:\d.* on the CPU only"):
+@on("model", "model-portable-old", "cuda")
+def test_another_head_size_or_card_is_refused_at_the_forward_call(target):
+    size = 128 if target.old else 64
+    problem = target.problem([5, 2], sizes=(size, size)) | {"output": None, "output_state": None}
+    message = rf"^a gradient is wanted on sm_\w+ with head sizes {size} and {size}; training runs"
+    with intercepted(lambda *_: pytest.fail("launched")), pytest.raises(ValueError, match=message):
         target.call(tracked(problem, "v"))
 
 
-def test_a_gpu_is_refused_before_anything_runs():
-    with FakeTensorMode():
-        x = torch.empty(5, 1, 128, dtype=torch.bfloat16, device="cuda:0")
-        v = torch.empty(5, 1, 128, dtype=torch.bfloat16, device="cuda:0", requires_grad=True)
-        with pytest.raises(ValueError, match=r"^v requires grad.* on cuda:0.* on the CPU only"):
-            chunk_gated_delta_rule(x, x, v)
-    with pytest.raises(ValueError, match="sm_90a; training runs on the CPU only"):
-        plan_backward(PrefillShape(5, 1, 5, 1, 1, 1, 128, 128, "bf16", 0), Device("sm_90a", 132))
-
-
-@on("cpu")
+@on("cpu", "cuda")
 @FORMS
 def test_one_compiled_graph_trains_at_every_length(target, form):
     torch.compiler.reset()
@@ -180,7 +169,7 @@ def test_one_compiled_graph_trains_at_every_length(target, form):
         assert_like_eager(target, second, function)
 
 
-@on("cpu")
+@on("cpu", "cuda")
 @FORMS
 def test_both_operators_pass_opcheck(target, form):
     class Recorder(TorchDispatchMode):
@@ -215,15 +204,16 @@ def test_meta_tensors_give_the_shapes_of_the_gradients(target):
 class Layer(torch.nn.Module):
     """Projections, whose results reach the call as strided views, and learnt decay rates."""
 
-    def __init__(self):
+    def __init__(self, size=16):
         super().__init__()
         torch.manual_seed(0)
-        self.project = torch.nn.Linear(8, 2 * 50)
+        self.sizes = [size, size, size, 1, 1]
+        self.project = torch.nn.Linear(8, 2 * sum(self.sizes))
         self.A_log = torch.nn.Parameter(torch.tensor([-4.0, 0.0]))
         self.dt_bias = torch.nn.Parameter(torch.zeros(2))
 
     def forward(self, hidden):
-        q, k, v, g, beta = self.project(hidden).unflatten(1, (2, 50)).split([16, 16, 16, 1, 1], 2)
+        q, k, v, g, beta = self.project(hidden).unflatten(1, (2, -1)).split(self.sizes, 2)
         return chunk_gated_delta_rule(
             q, k, v, g[..., 0], beta[..., 0], use_qk_l2norm_in_kernel=True, beta_is_logit=True,
             use_gate_in_kernel=True, A_log=self.A_log, dt_bias=self.dt_bias,
@@ -231,17 +221,21 @@ class Layer(torch.nn.Module):
 
 
 def gradients(layer, run, seed=1):
-    hidden = torch.randn(40, 8, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+    hidden = torch.randn(40, 8, generator=torch.Generator().manual_seed(seed))
+    hidden = hidden.to(layer.A_log.device).requires_grad_()
     layer.zero_grad()
     run(hidden).float().square().sum().backward()
     return [x.grad for x in (hidden, *layer.parameters())]
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("autocast", [False, True])
-def test_checkpointing_changes_no_bit(reentrant, autocast):
-    layer = Layer()
-    mixed = torch.autocast("cpu", enabled=autocast)
+@pytest.mark.parametrize(
+    ("device", "autocast"),
+    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=pytest.mark.cuda)],
+)
+def test_checkpointing_changes_no_bit(reentrant, device, autocast):
+    layer = Layer(128 if device == "cuda" else 16).to(device)
+    mixed = torch.autocast(device, torch.bfloat16, enabled=autocast)
     expected = gradients(layer, mixed(layer))
     found = gradients(layer, mixed(lambda x: checkpoint(layer, x, use_reentrant=reentrant)))
     oracle.assert_same_bits(found, expected)
@@ -275,11 +269,11 @@ def test_distributed_data_parallel_changes_no_bit(group):
         oracle.assert_same_bits(gradients(layer, wrapped), expected)
 
 
-@on("cpu")
+@on("cpu", "cuda")
 def test_warmup_loads_the_backward_pass_when_asked(target):
     with recorded_modules() as loaded:
         differentiate(problem := small(target), random_grads(target, problem))
     for training in (False, True):
         with recorded_modules() as warmed, torch.inference_mode():
-            flashinfer_like.warmup("cpu", decode=False, training=training)
+            flashinfer_like.warmup(target.device, decode=False, training=training)
         assert (loaded <= warmed) == training

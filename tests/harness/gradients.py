@@ -1,5 +1,6 @@
 """The gradients of GDN prefill, and their check against float64 autograd of the reference."""
 
+import functools
 import inspect
 
 import torch
@@ -7,19 +8,24 @@ import torch
 import flashinfer_like
 from flashinfer_like import reference
 from flashinfer_like.residuals.reference import with_gradients
-from harness.calls import as_tuple
+from harness.calls import as_tuple, mapped
 from harness.oracle import PER_TOKEN
 from harness.targets import DirtyMemory
 
 INPUTS = (*PER_TOKEN, "initial_state", "A_log", "dt_bias")
-TOLERANCE = 1e-4  # for the arithmetic, as in the forward pass. Rounding a gradient adds its own.
+# The portable kernel has no backward pass of its own.
+GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
+TRAINED = ("cpu", "model-either", *GPU_ROUTES)
 _differentiable_reference = inspect.unwrap(reference.gated_delta_rule)  # without its no_grad
 _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 
 
-def posed(target, lengths, heads=(2, 4), dtype=torch.float32, padding=0, sizes=(24, 40), raw=False):
-    """Keywords for a training call. With `raw`, every fused option is on."""
-    problem = target.problem(lengths, heads, dtype, padding, sizes)
+def posed(target, lengths, heads=None, dtype=None, padding=0, sizes=(24, 40), raw=False):
+    """Keywords for a training call. `raw` turns every fused option on. Only the CPU has `sizes`."""
+    heads = heads or target.pick((2, 4), model=(1, 2))
+    dtype = dtype or target.pick(torch.bfloat16, cpu=torch.float32)
+    sizes = target.pick((128, 128), cpu=sizes)
+    problem = target.problem(lengths, heads, dtype, padding, sizes) | target.route
     del problem["output"], problem["output_state"]
     if raw:
         problem |= target.raw_gates(problem)
@@ -48,7 +54,11 @@ def differentiate(problem, grads, function=flashinfer_like.chunk_gated_delta_rul
 
 
 def exact(problem, grads):
-    """The same in float64."""
+    """The same in float64. For a GPU's long calls it is the CPU's fp32, which is held to that."""
+    if problem["q"].is_cuda and len(problem["q"]) > 1000:
+        wide = mapped(problem, lambda x: (x.float() if x.is_floating_point() else x).cpu())
+        found = differentiate(wide, [grad.float().cpu() for grad in grads])
+        return {name: grad.cuda().double() for name, grad in found.items()}
     wide = {name: problem[name].double() for name in INPUTS if problem.get(name) is not None}
     linear = problem.get("gate_domain") != "log" and not problem.get("use_gate_in_kernel")
     if linear and "g" in wide:
@@ -66,39 +76,52 @@ def exact(problem, grads):
     return differentiate(problem | wide, [grad.double() for grad in grads], solve)
 
 
-def verify(target, problem, grads=None, function=flashinfer_like.chunk_gated_delta_rule):
-    """Check every gradient, for each head on its own. Returns them."""
+def verify(target, problem, grads=None, function=flashinfer_like.chunk_gated_delta_rule, times=1):
+    """Check every gradient, for each sequence and head on its own. Returns them.
+
+    The arithmetic may err `times` the usual amount, and rounding a gradient adds its own.
+    """
     grads = random_grads(target, problem) if grads is None else grads
     found, expected = differentiate(problem, grads, function), exact(problem, grads)
-    tokens, offsets = len(problem["q"]), problem.get("cu_seqlens")
-    offsets = torch.tensor([0, tokens]) if offsets is None else offsets.long().cpu()
-    offsets = offsets.clamp(0, tokens).cummax(0).values
+    dtype, offsets = problem["q"].dtype, _offsets(problem)
+    # On tensor cores a gradient is rounded in three kernels, where an output is in one.
+    tolerance = times * target.pick(2, cpu=1) * target.tolerance(dtype)
+    others = functools.cache(
+        lambda: [exact(problem, random_grads(target, problem)) for _ in range(6)]
+    )
     for name, grad in found.items():
         assert (grad.shape, grad.dtype) == (problem[name].shape, problem[name].dtype)
-        wrong, right = (grad.double() - expected[name]).square(), expected[name].square()
-        # Below a format's normal numbers, errors are absolute.
-        right = right + max(torch.finfo(grad.dtype).smallest_normal, 1e-30) ** 2
         if name in PER_TOKEN:
             outside = torch.cat([grad[: offsets[0]], grad[offsets[-1] :]])
             assert not outside.any(), f"{name} has a gradient outside every sequence"
-            wrong, right = _by_sequence(wrong, right, offsets)
-        elif name == "initial_state":
-            wrong, right = wrong.sum((2, 3)), right.sum((2, 3))
-        else:  # A sum over the tokens may cancel, so it is held to the size of its head's terms.
-            right = right.maximum(expected["g"].square().sum(0))
+        # Below a format's normal numbers, errors are absolute.
+        formats = [grad.dtype, target.pick(dtype, cpu=grad.dtype)]
+        least = max(1e-30, *(torch.finfo(x).smallest_normal for x in formats))
+        wrong = _squares(name, grad.double() - expected[name], offsets)
+        right = _squares(name, expected[name].abs() + least, offsets)
+        allowed = tolerance + torch.finfo(grad.dtype).eps / 2
+        if not (wrong <= allowed**2 * right).all():
+            # A sum of a few large terms may cancel by chance, and its rounding errors do not. Its
+            # usual size shows with other gradients for the results, in which it is linear.
+            usual = sum(_squares(name, other[name], offsets) for other in others()) / len(others())
+            right = right.maximum(usual)
         error = (wrong / right).sqrt()
-        allowed = TOLERANCE + torch.finfo(grad.dtype).eps / 2
         assert (error <= allowed).all(), f"the gradient of {name} errs by {error}"
     return found
 
 
-def _by_sequence(wrong, right, offsets):
-    """Sum squares for each sequence and head. One of a few tokens may cancel by chance, so none
-    counts as less than a tenth of its head's usual size."""
-    lengths = offsets.diff().to(wrong.device)
-    owner, sums = torch.repeat_interleave(lengths), []
-    for squares in (wrong, right):
-        rows = torch.atleast_3d(squares[offsets[0] : offsets[-1]]).sum(2)
-        sums.append(rows.new_zeros(len(lengths), rows.shape[1]).index_add(0, owner, rows))
-    usual = sums[1].sum(0) / max(len(owner), 1)
-    return sums[0][lengths > 0], sums[1].maximum(usual / 100)[lengths > 0]
+def _offsets(problem):
+    tokens, offsets = len(problem["q"]), problem.get("cu_seqlens")
+    offsets = torch.tensor([0, tokens]) if offsets is None else offsets.long().cpu()
+    return offsets.clamp(0, tokens).cummax(0).values
+
+
+def _squares(name, values, offsets):
+    """Summed for each head, and for each sequence that has any."""
+    squares = values.square()
+    if name not in PER_TOKEN:
+        return squares.sum((2, 3)) if name == "initial_state" else squares
+    lengths = offsets.diff().to(values.device)
+    rows = torch.atleast_3d(squares[offsets[0] : offsets[-1]]).sum(2)
+    sums = rows.new_zeros(len(lengths), rows.shape[1])
+    return sums.index_add(0, torch.repeat_interleave(lengths), rows)[lengths > 0]

@@ -212,6 +212,14 @@ def test_wgmma(probe, dtype, name):
     assert_same(actual.view(128, 128), group_fragments(expected))
 
 
+def test_wgmma_reads_fragments_as_a_right_operand_with_no_swizzle(probe):
+    a, b = torch.randint(-60, 60, (64, 64)), torch.randint(-60, 60, (64, 128))
+    blocks = b.view(4, 2, 8, 16, 8).permute(0, 3, 1, 2, 4).contiguous()
+    given = as_bytes(swizzled(a).bfloat16(), blocks.bfloat16())
+    actual = probe("probe_wgmma_unswizzled", given, 128 * 64, threads=128).view(torch.float32)
+    assert_same(actual.view(128, 64), group_fragments(a @ b))
+
+
 # A tensor [200 tokens, 3 heads, 128] under a map whose second and fourth axes both step by a token.
 # The fifth steps back by WINDOW tokens, so the fourth coordinate says where the rows run out.
 WINDOW, TOKEN_BYTES = 2**30, 3 * 128 * 2

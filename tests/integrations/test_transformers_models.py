@@ -313,8 +313,27 @@ def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kerne
     assert kernel.call_count == 2 and not warnings_of(caplog)
 
 
-def test_on_a_gpu_gradients_come_from_the_original(adapter, kernel, caplog):
-    model = build("qwen3_5", (32, 32))
+@on("model", "cuda")
+def test_a_model_trains_in_bf16_on_hopper(adapter, kernel, target, caplog):
+    def gradients(model):
+        logits = model(given.to(model.device)).logits
+        found = torch.autograd.grad(logits.float().square().mean(), list(model.parameters()))
+        return torch.cat([x.flatten().cpu() for x in found])
+
+    exact, given = build("qwen3_5").train(), tokens(2, 150)
+    model = copy.deepcopy(exact).to(target.device, torch.bfloat16)
+    truth = gradients(exact)
+    yardstick = relative_error(gradients(model), truth)
+    adapter.enable()
+    assert relative_error(gradients(model), truth) < BF16_FACTOR * yardstick
+    assert kernel.call_count == 2 and not warnings_of(caplog)
+
+
+@pytest.mark.parametrize(("card", "size"), [(HOPPER, 32), ((8, 0), 128)])
+def test_with_no_backward_pass_gradients_come_from_the_original(
+    adapter, kernel, caplog, card, size
+):
+    model = build("qwen3_5", (size, size)).bfloat16()
     parameter = model.model.layers[0].linear_attn.A_log
 
     def gradient():
@@ -322,11 +341,11 @@ def test_on_a_gpu_gradients_come_from_the_original(adapter, kernel, caplog):
 
     expected = gradient()
     adapter.enable()
-    with seen_as(HOPPER):
+    with seen_as(card):
         assert expected.abs().min() > 0 and torch.equal(gradient(), expected)
     assert kernel.call_count == 0
     (warning,) = warnings_of(caplog)
-    assert "gradients are needed, and training runs on the CPU only" in warning
+    assert "a gradient is wanted on sm_" in warning
 
 
 @pytest.mark.parametrize(

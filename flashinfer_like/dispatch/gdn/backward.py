@@ -11,7 +11,7 @@ from flashinfer_like.dispatch.types import CHUNK, CpuArgs, Device, PrefillShape,
 
 _WINDOW = 2 * CHUNK
 _ROW_BYTES = 2 * limits.HOPPER_HEAD_SIZE
-_SUMS_BYTES = 16 * _WINDOW + 32  # of a block of the windows' kernel
+_SCRATCH_BYTES = 64 * _WINDOW + 32  # of a block of the windows' kernel
 
 
 class BackwardPlan(NamedTuple):
@@ -112,5 +112,5 @@ def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:
     rows = shape.tokens * shape.heads * _ROW_BYTES
     states = (shape.tokens // _WINDOW + shape.sequences) * shape.heads * shape.key_dim * _ROW_BYTES
     parts = [arguments.scan_bytes, states] * 2 + [rows] * (1 + (shape.v_heads < shape.heads))
-    parts += [arguments.window_blocks * size for size in (_SUMS_BYTES, 8 * shape.heads)]
+    parts += [arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads)]
     return sum(256 * divide_up(part, 256) for part in parts)

@@ -204,6 +204,29 @@ DEVICE void multiply_tiles(const Params& p) {
 KERNEL(128, 1) probe_wgmma_bf16(GRID_CONSTANT Params p) { multiply_tiles<ptx::Bf16>(p); }
 KERNEL(128, 1) probe_wgmma_fp16(GRID_CONSTANT Params p) { multiply_tiles<ptx::Fp16>(p); }
 
+// A B for a swizzled A, and a B of 64 x 128 that lies in blocks of 8 x 8 with no swizzle.
+KERNEL(128, 1) probe_wgmma_unswizzled(GRID_CONSTANT Params p) {
+  Rows<0, 64, 128> rows(p);
+  auto& tiles = shared().tiles;
+  for (int i = 0; i < 3; ++i) copy_tile(tiles[i], p.in + i * kTileWords);
+  ptx::fence_async_proxy();
+  ptx::sync_block();
+
+  float sums[64] = {};
+  ptx::pin(sums);
+  ptx::wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const uint64_t start = ptx::shared_address(tiles[1]) + 4096 * k;
+    const uint64_t b = start / 16 | uint64_t{128 / 16} << 16 | uint64_t{256 / 16} << 32;
+    ptx::wgmma<ptx::Bf16, true>(sums, descriptor(tiles[0], 32 * k, 16), b, k > 0);
+  }
+  ptx::wgmma_commit();
+  ptx::wgmma_wait<0>();
+  ptx::pin(sums);
+  rows.put(sums);
+}
+
 // The input of both starts with the coordinates.
 DEVICE ptx::Coordinates coordinates(const Params& p) {
   return *reinterpret_cast<const ptx::Coordinates*>(p.in);

@@ -43,12 +43,8 @@ struct GateGradients {
   WindowStorage& shared;
   const WindowParameters& parameters;
 
-  DEVICE const WindowSums& sums() const {
-    return ptx::in_global_memory(parameters.sums)[ptx::block_index()];
-  }
-
-  DEVICE const WindowSums::Token& sums_of(int i) const {
-    return sums().tokens[kLaneTokens * ptx::opaque(lane_index()) + i];
+  DEVICE Float4 own_sums(GateScratch::Sum sum) const {
+    return own_tokens(own_scratch(parameters).sums[sum]);
   }
 
   DEVICE DecaySums* decay_sums() const {
@@ -56,81 +52,87 @@ struct GateGradients {
            ptx::block_index() * parameters.args.heads;
   }
 
-  DEVICE static void store(const Tensor<2>& tensor, const Order& order, int i, float value) {
-    const int own = kLaneTokens * ptx::opaque(lane_index()) + i;
-    if (!tensor.present || own >= order.length) return;
-    const int64_t index = (order.token + own) * tensor.stride[0] + order.head * tensor.stride[1];
-    store_float(tensor.data, index, tensor.dtype, value);
+  DEVICE static void store(const Tensor<2>& tensor, const Order& order, Float4 values) {
+    const int first = kLaneTokens * ptx::opaque(lane_index());
+    const int count = tensor.present ? lesser(order.length - first, kLaneTokens) : 0;
+    int64_t index = (order.token + first) * tensor.stride[0] + order.head * tensor.stride[1];
+#pragma unroll 1
+    for (int i = 0; i < count; ++i, index += tensor.stride[0]) {
+      store_float(tensor.data, index, tensor.dtype, values.of[0]);
+      values = {{values.of[1], values.of[2], values.of[3]}};
+    }
   }
 
-  // By the linear gates if they were given so, and else by their natural logarithms.
-  DEVICE void differentiate(float (&grads)[kLaneTokens], const float (&logs)[kLaneTokens]) const {
-    Affine writes, reads, pairs;
+  // The first two terms.
+  DEVICE Float4 through_states(const Float4& gates) const {
+    const Float4 read = own_sums(GateScratch::kRead), written = own_sums(GateScratch::kWritten);
+    const float states =
+        sum_over_lanes<kRowWarps>(own_scratch(parameters).states[lane_index() % kRowWarps]);
+    Affine writes, reads;
 #pragma unroll
     for (int i = 0, back = kLaneTokens - 1; i < kLaneTokens; ++i, --back) {
-      const float gate = ptx::exp2(logs[back]);
-      writes = writes.then({ptx::exp2(logs[i]), sums_of(i).written});
-      reads = reads.then({gate, gate * sums_of(back).read});
-      pairs.plus += sums_of(back).pairs;
+      writes = writes.then({gates.of[i], written.of[i]});
+      reads = reads.then({gates.of[back], gates.of[back] * read.of[back]});
     }
     writes = writes.of_lanes_before<false>();
     reads = reads.of_lanes_before<true>();
-    pairs = pairs.of_lanes_before<true>();
-    const float states = sum_over_lanes<kRowWarps>(sums().states[lane_index() % kRowWarps]);
-    const bool linear = parameters.gates.mode == kLinearGate;
-
-    float later_gates[kLaneTokens], later_reads[kLaneTokens];
-#pragma unroll
-    for (int i = kLaneTokens - 1; i >= 0; --i) {
-      reads.plus += sums_of(i).read;
-      later_gates[i] = reads.times;
-      later_reads[i] = reads.times * states + reads.plus;
-      reads = reads.then({ptx::exp2(logs[i]), 0.0f});
-      pairs.plus += sums_of(i).pairs;
-      grads[i] = linear ? pairs.plus * ptx::exp2(-greater(logs[i], kSoftFloor)) : pairs.plus;
-    }
+    Affine earlier[kLaneTokens];
 #pragma unroll
     for (int i = 0; i < kLaneTokens; ++i) {
-      const float gate = ptx::exp2(logs[i]);
-      const float own = writes.times * later_reads[i] + later_gates[i] * writes.plus;
-      grads[i] = linear ? grads[i] + own : gate == 0.0f ? 0.0f : grads[i] + gate * own;
-      writes = writes.then({gate, sums_of(i).written});
+      earlier[i] = writes;
+      writes = writes.then({gates.of[i], written.of[i]});
     }
+    Float4 grads;
+#pragma unroll
+    for (int i = kLaneTokens - 1; i >= 0; --i) {
+      reads.plus += read.of[i];
+      grads.of[i] =
+          earlier[i].times * (reads.times * states + reads.plus) + reads.times * earlier[i].plus;
+      reads = reads.then({gates.of[i], 0.0f});
+    }
+    return grads;
   }
 
-  // From the logarithms' gradients to those of the raw gates, A_log and dt_bias.
-  DEVICE void undo_raw_gates(float (&grads)[kLaneTokens], const float (&logs)[kLaneTokens],
-                             const WindowGates& given, int head) const {
+  // By the linear gates if they were given so, and else by their natural logarithms.
+  DEVICE Float4 differentiate(const Float4& logs) const {
+    Float4 gates;
+    for (int i = 0; i < kLaneTokens; ++i) gates.of[i] = ptx::exp2(logs.of[i]);
+    Float4 grads = through_states(gates);
+    const Float4 pairs = own_sums(GateScratch::kPairs);
+    const float all = pairs.of[3] + pairs.of[2] + pairs.of[1] + pairs.of[0];
+    float across = Affine{1.0f, all}.of_lanes_before<true>().plus;
+#pragma unroll
+    for (int i = kLaneTokens - 1; i >= 0; --i) {
+      across += pairs.of[i];
+      const float by_gate = grads.of[i] + across * ptx::exp2(-greater(logs.of[i], kSoftFloor));
+      const float by_log = gates.of[i] == 0.0f ? 0.0f : gates.of[i] * grads.of[i] + across;
+      grads.of[i] = parameters.gates.mode == kLinearGate ? by_gate : by_log;
+    }
+    return grads;
+  }
+
+  DEVICE void finish(const Order& order, GateScratch::Gates& gates) const {
+    Float4 grads = own_sums(GateScratch::kBeta), slopes = own_tokens(gates.beta_slopes);
+    for (int i = 0; i < kLaneTokens; ++i) grads.of[i] *= slopes.of[i];
+    store(parameters.args.grad_beta, order, grads);
+
+    const Float4 logs = own_tokens(gates.logs);
+    grads = differentiate(logs);
+    slopes = own_tokens(gates.gate_slopes);
     DecaySums own{};
 #pragma unroll
     for (int i = 0; i < kLaneTokens; ++i) {
-      const float raw = decode(given.raw.g[i], parameters.args.g.dtype) + given.decay.bias;
-      const bool counts = i < given.inside && grads[i] != 0.0f;  // The rate may be infinite.
-      own.a_log += counts ? grads[i] * logs[i] * (1 / kLog2E) : 0.0f;
-      grads[i] = counts ? grads[i] * given.decay.rate * sigmoid(raw) : 0.0f;
-      own.dt_bias += grads[i];
+      // Where a gate erases, its slope may be infinite.
+      const bool counts = kLaneTokens * lane_index() + i < order.length && grads.of[i] != 0.0f;
+      own.a_log += counts ? grads.of[i] * logs.of[i] * (1 / kLog2E) : 0.0f;
+      own.dt_bias += grads.of[i] = counts ? grads.of[i] * slopes.of[i] : 0.0f;
     }
+    store(parameters.args.grad_g, order, grads);
+    if (parameters.gates.mode != kRawGate) return;
     own = {sum_over_lanes(own.a_log), sum_over_lanes(own.dt_bias)};
     if (lane_index() != 0) return;
-    decay_sums()[head].a_log += own.a_log;
-    decay_sums()[head].dt_bias += own.dt_bias;
-  }
-
-  DEVICE void finish(const Order& order) const {
-    const Args& args = parameters.args;
-    const WindowGates given(parameters, order.token, order.length, order.head);
-    const LaneGates gates = given.decode(parameters);
-#pragma unroll
-    for (int i = 0; i < kLaneTokens; ++i) {
-      // 1 - beta would cancel near 1.
-      const float slope = gates.betas[i] * sigmoid(-decode(given.raw.beta[i], args.beta.dtype));
-      store(args.grad_beta, order, i,
-            sums_of(i).beta * (parameters.gates.beta_is_logit ? slope : 1.0f));
-    }
-    float grads[kLaneTokens];
-    differentiate(grads, gates.logs);
-    if (parameters.gates.mode == kRawGate) undo_raw_gates(grads, gates.logs, given, order.head);
-    for (int i = 0; i < kLaneTokens; ++i) store(args.grad_g, order, i, grads[i]);
+    decay_sums()[order.head].a_log += own.a_log;
+    decay_sums()[order.head].dt_bias += own.dt_bias;
   }
 
   DEVICE void run() const {
@@ -142,7 +144,9 @@ struct GateGradients {
       const Order& order = shared.await(n);
       if (order.length == 0) return;
       shared.used[kValueGroup].wait(n);
-      if (!(order.flags & Order::kOnlyPairs)) finish(order);
+      const uint32_t first = order.flags & Order::kNoPairs ? n - 1 : n;  // of this head's steps
+      if (!(order.flags & Order::kOnlyPairs))
+        finish(order, own_scratch(parameters).gates[first % kOrders]);
       shared.sums_read.arrive_warp(n);
     }
   }

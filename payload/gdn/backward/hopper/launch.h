@@ -121,8 +121,8 @@ static void launch(const Args& args, DLDevice device) {
   windows.grad_values_by_head = reverse.problem.args.output;
   windows.states = static_cast<char*>(replay.window_states);
   windows.grad_states = static_cast<char*>(reverse.window_states);
-  windows.sums =
-      reinterpret_cast<WindowSums*>(workspace.take(args.window_blocks * sizeof(WindowSums)));
+  windows.scratch =
+      reinterpret_cast<GateScratch*>(workspace.take(args.window_blocks * sizeof(GateScratch)));
   windows.decay_sums = reinterpret_cast<DecaySums*>(
       workspace.take(args.window_blocks * args.heads * sizeof(DecaySums)));
 

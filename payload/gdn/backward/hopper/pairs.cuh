@@ -78,22 +78,27 @@ struct PairBlock : OwnRows<Element> {
   // For a block on the diagonal. A token's term with itself contains no gate, so it leaves the Gram
   // matrix, but it counts for beta.
   DEVICE void mask(float (&z)[32], float (&gram)[32], RowSums& sums, float factor) const {
-    // A bit for each accumulator.
     const int below = ptx::opaque(lane_index()) / 4 - lane_index() % 4 * 2;
-    const uint32_t before = below > 1 ? 3 : below == 1, on = below == 0 ? 1 : below == 1 ? 2 : 0;
-    const uint32_t earlier = ((0x41 * before + 0xd) << 8 * warp) - 1;
-    const uint32_t diagonal = 0x41 * on << 8 * warp;
-    const uint32_t kept =
-        (reads ? earlier : ~(earlier | diagonal)) | (reader == kQueries ? diagonal : 0);
     RowFactors own_z = {}, own_gram = {};
 #pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      if (i % 8 / 2 % 3 == 0 && diagonal >> i & 1) {
-        own_z[i / 2 % 2] = z[i];
-        own_gram[i / 2 % 2] = gram[i];
-        gram[i] = 0.0f;
+    for (int column = 0; column < 4; ++column) {
+      float *block = z + 8 * column, *grams = gram + 8 * column;
+      if (column != warp) {
+        if ((column < warp) != reads) {
+          for (int i = 0; i < 8; ++i) block[i] = 0.0f;
+        }
+        continue;
       }
-      if (!(kept >> i & 1)) z[i] = 0.0f;
+      for (int i = 0; i < 2; ++i) {
+        if (reads) block[2 * kTopRight + i] = 0.0f;
+        else block[2 * kBottomLeft + i] = 0.0f;
+        const bool kept = i == below ? reader == kQueries : (i < below) == reads;
+        for (int lower = 0; lower < 2; ++lower) {
+          float &entry = block[6 * lower + i], &product = grams[6 * lower + i];
+          if (i == below) own_z[lower] = entry, own_gram[lower] = product, product = 0.0f;
+          if (!kept) entry = 0.0f;
+        }
+      }
     }
     if (reads) return;
     for (int lower = 0; lower < 2; ++lower) {

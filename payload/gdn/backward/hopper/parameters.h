@@ -23,15 +23,24 @@ constexpr int kWindowStateBytes = 2 * kStateElements;
 // Queries and keys read the state, and the gradients of what they read follow in the same order.
 enum Operand { kQueries, kKeys, kGradOutput, kGradValues, kUpdates, kOperands };
 
-// What the row warps find for the gates' gradients. Shared memory has no room for it.
-struct WindowSums {
-  struct alignas(16) Token {
-    float read;     // its terms with S, but for their gates
-    float written;  // the same with G
-    float pairs;    // its terms with earlier tokens, less those with later ones
-    float beta;     // the gradient
-  } tokens[kWindow];
+constexpr int kOrders = 4;  // that a block of that kernel keeps
+
+// What its warps pass on for the gates' gradients. Shared memory has no room for it.
+struct alignas(16) GateScratch {
+  using PerToken = float[kWindow];
+  enum Sum {
+    kRead,     // a token's terms with S, but for their gates
+    kWritten,  // the same with G
+    kPairs,    // its terms with earlier tokens, less those with later ones
+    kBeta,     // the gradient
+  };
+  PerToken sums[4];
   float states[kRowWarps];  // the parts of <S, G>
+
+  struct Gates {
+    PerToken logs;                      // to base 2
+    PerToken gate_slopes, beta_slopes;  // by what the caller gave, of a natural logarithm and beta
+  } gates[kOrders];
 };
 
 struct alignas(8) DecaySums {
@@ -45,7 +54,7 @@ struct WindowParameters {
   float scale;
   Tensor<3> grad_values_by_head;     // grad_v itself, unless heads share a v
   const char *states, *grad_states;  // by window and head
-  WindowSums* sums;                  // by block
+  GateScratch* scratch;              // by block
   DecaySums* decay_sums;             // by block and head
 };
 

@@ -14,8 +14,39 @@ struct WindowPlanner {
   const WindowParameters& parameters;
   uint32_t n = 0;
 
+  // Tokens past the window's end neither decay nor write.
+  DEVICE LaneGates find_gates(const Order& order) const {
+    const Args& args = parameters.args;
+    const GateInputs& inputs = parameters.gates;
+    Chunk half{};
+    half.token = order.token + kChunk * half_warp();
+    half.length = greater(lesser(order.length - kChunk * half_warp(), kChunk), 0);
+    const RawGates raw = load_gates<Traits>(find_head_gates(args, inputs, order.head), half, 0);
+    const bool is_raw = inputs.mode == kRawGate;
+    const HeadDecay decay = is_raw ? load_head_decay(args, order.head) : HeadDecay{};
+    GateScratch::Gates& kept = own_scratch(parameters).gates[n % kOrders];
+    Float4 slopes;
+    for (int i = 0; i < kLaneTokens; ++i) {
+      slopes.of[i] =
+          is_raw ? decay.rate * sigmoid(decode(raw.g[i], args.g.dtype) + decay.bias) : 1.0f;
+    }
+    own_tokens(kept.gate_slopes) = slopes;
+    LaneGates gates = decode_gates(raw, args, inputs, decay);
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) {
+      const bool inside = first_own_token() + i < half.length;
+      gates.logs[i] = inside ? greater(gates.logs[i], kLogFloor) : 0.0f;
+      gates.betas[i] = inside ? gates.betas[i] : 0.0f;
+      const float rest = sigmoid(-decode(raw.beta[i], args.beta.dtype));  // 1 - beta would cancel.
+      slopes.of[i] = inputs.beta_is_logit ? gates.betas[i] * rest : 1.0f;
+    }
+    own_tokens(kept.beta_slopes) = slopes;
+    own_tokens(kept.logs) = {{gates.logs[0], gates.logs[1], gates.logs[2], gates.logs[3]}};
+    return gates;
+  }
+
   DEVICE void publish(const Order& order) const {
-    if (lane_index() == 0) ptx::shared_element(shared.orders, n % 4) = order;
+    if (lane_index() == 0) ptx::shared_element(shared.orders, n % kOrders) = order;
     shared.planned.arrive_warp(n);
   }
 
@@ -38,8 +69,7 @@ struct WindowPlanner {
   }
 
   DEVICE void plan_head(Order order) {
-    const LaneGates gates =
-        WindowGates(parameters, order.token, order.length, order.head).decode(parameters);
+    const LaneGates gates = find_gates(order);
     bool tiny = false;
     for (const float log : gates.logs) tiny |= log < kSoftFloor;
     const bool softens = ptx::ballot(tiny && parameters.gates.mode == kLinearGate);
@@ -76,15 +106,16 @@ struct WindowPlanner {
 #pragma unroll 1
     do {
       const Sequence own = sequences.next();
-      const int count = divide_up(own.length, kWindow), through = warp_running_sum(count);
+      const int through = warp_running_sum(divide_up(own.length, kWindow));
       const uint32_t jobs = ptx::shuffle(through, 31) * k_heads;
 #pragma unroll 1
       for (; job < jobs; job += ptx::block_count()) {
-        const int window = job / k_heads, nth = window - (through - count);
-        const int lane = ptx::lowest_bit(ptx::ballot(window < through));
-        plan_job(ptx::shuffle(own.begin + nth * kWindow, lane),
-                 ptx::shuffle(lesser(own.length - nth * kWindow, kWindow), lane),
-                 ptx::shuffle(own.first_window() + nth, lane), job - window * k_heads);
+        const int window = job / k_heads, lane = ptx::lowest_bit(ptx::ballot(window < through));
+        const Sequence found{sequences.next_index - 32 + lane, ptx::shuffle(own.begin, lane),
+                             ptx::shuffle(own.length, lane)};
+        const int nth = window - ptx::shuffle(through, lane) + divide_up(found.length, kWindow);
+        plan_job(found.begin + nth * kWindow, lesser(found.length - nth * kWindow, kWindow),
+                 found.first_window() + nth, job - window * k_heads);
       }
       job -= jobs;
     } while (!sequences.done());

@@ -133,22 +133,23 @@ struct RowGradients : OwnRows<Element> {
   // dv . u errs less than the sum of beta's terms, whose keys may be nearly equal. But T has few
   // bits for a small beta.
   DEVICE void store_sums(const RowSums& sums, float states, uint32_t flags) const {
-    WindowSums& stored = ptx::in_global_memory(parameters.sums)[ptx::block_index()];
+    GateScratch& scratch = own_scratch(parameters);
     const uint32_t lane = ptx::opaque(lane_index());
+    const bool wanted = lane % 4 != GateScratch::kPairs || !(flags & Order::kNoPairs);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const float beta = own(kBetas, lower);
       const float grad_beta =
           beta > 0x1p-6f ? sums.beta_times[lower] * ptx::reciprocal(beta) : sums.beta[lower];
-      const WindowSums::Token all{
-          sum_over_lanes<4>(sums.read[lower]), sum_over_lanes<4>(sums.written[lower]),
-          sum_over_lanes<4>(sums.pairs[lower]), sum_over_lanes<4>(grad_beta)};
-      WindowSums::Token& token = stored.tokens[kChunk * half + 16 * warp + 8 * lower + lane / 4];
-      if (lane % 4 != 0) continue;
-      token.read = all.read, token.written = all.written, token.beta = all.beta;
-      if (!(flags & Order::kNoPairs)) token.pairs = all.pairs;
+      // Each of a row's four lanes ends with one of its sums.
+      const auto join = [&](float low, float high, uint32_t bit) {
+        return (lane & bit ? high : low) + ptx::shuffle(lane & bit ? low : high, lane ^ bit);
+      };
+      const float with_states = join(sums.read[lower], sums.written[lower], 1);
+      const float sum = join(with_states, join(sums.pairs[lower], grad_beta, 1), 2);
+      if (wanted) scratch.sums[lane % 4][kChunk * half + 16 * warp + 8 * lower + lane / 4] = sum;
     }
-    if (lane == 0) stored.states[4 * half + warp] = states;
+    if (lane == 0) scratch.states[4 * half + warp] = states;
   }
 
   // From the gradient of a normalised row to that of the row as given.

@@ -44,9 +44,9 @@ struct WindowStorage {
   TokenRows operands[kOperands];
   RightSquare states[2];  // S before the window, and G after it
   TokenVector vectors[kVectors];
-  Order orders[4];
+  Order orders[kOrders];
 
-  Ring<4> planned;
+  Ring<kOrders> planned;
   Ring<1> gates_ready;
   Ring<1> loaded[kGroups];
   Ring<1> used[kGroups];  // With the values, the gates are free and the step's sums are stored.
@@ -55,7 +55,7 @@ struct WindowStorage {
   // An order stays until the step after the next is over, which waits for its sums to be read.
   DEVICE const Order& await(uint32_t n) {
     planned.wait(n);
-    return ptx::shared_element(orders, n % 4);
+    return ptx::shared_element(orders, n % kOrders);
   }
 
   DEVICE void init_barriers() {
@@ -69,31 +69,14 @@ struct WindowStorage {
 
 static_assert(sizeof(WindowStorage) <= kSharedBytes);
 
-// A warp's copy of a step's gates. Each lane has four neighbouring tokens.
-struct WindowGates {
-  RawGates raw;
-  HeadDecay decay;
-  int inside;  // of this lane's tokens
+DEVICE GateScratch& own_scratch(const WindowParameters& parameters) {
+  return ptx::in_global_memory(parameters.scratch)[ptx::block_index()];
+}
 
-  DEVICE WindowGates(const WindowParameters& parameters, int token, int length, int head)
-      : decay{}, inside(length - kLaneTokens * lane_index()) {
-    Chunk half{};
-    half.token = token + kChunk * half_warp();
-    half.length = greater(lesser(length - kChunk * half_warp(), kChunk), 0);
-    raw = load_gates<Traits>(find_head_gates(parameters.args, parameters.gates, head), half, 0);
-    if (parameters.gates.mode == kRawGate) decay = load_head_decay(parameters.args, head);
-  }
-
-  // Tokens past the window's end neither decay nor write.
-  DEVICE LaneGates decode(const WindowParameters& parameters) const {
-    LaneGates gates = decode_gates(raw, parameters.args, parameters.gates, decay);
-#pragma unroll
-    for (int i = 0; i < kLaneTokens; ++i) {
-      gates.logs[i] = i < inside ? greater(gates.logs[i], kLogFloor) : 0.0f;
-      gates.betas[i] = i < inside ? gates.betas[i] : 0.0f;
-    }
-    return gates;
-  }
-};
+// Each lane of a warp has four neighbouring tokens.
+DEVICE Float4& own_tokens(GateScratch::PerToken& values) {
+  static_assert(kLaneTokens == 4);
+  return reinterpret_cast<Float4*>(values)[ptx::opaque(lane_index())];
+}
 
 }  // namespace gdn::backward

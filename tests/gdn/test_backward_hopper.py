@@ -1,0 +1,131 @@
+"""What only the Hopper backward pass has: plans, cuts, schedules, graphs and large sizes."""
+
+import pytest
+import torch
+
+import host_model
+from flashinfer_like._core import runtime
+from flashinfer_like.dispatch.gdn.backward import LaunchArgs
+from flashinfer_like.gdn.signatures import BACKWARD
+from harness import oracle
+from harness.gradients import GPU_ROUTES, differentiate, posed, random_grads, verify
+from harness.oracle import PER_TOKEN
+from harness.targets import DTYPES, on, position, recorded_launches, repeats
+
+
+def assert_same_bits(found, expected):
+    oracle.assert_same_bits(found.values(), expected.values())
+
+
+@on("model-plain", "model-cut")
+def test_every_schedule_gives_the_same_bits(target):
+    # Five equal jobs divide among neither four blocks nor two pairs, so states are handed over.
+    problem = posed(target, [270] * 5, (1, 1), raw=True)
+    grads = random_grads(target, problem)
+    with host_model.installed(sm_count=8):
+        expected = verify(target, problem, grads)
+        for _ in range(3):
+            runtime.forget()
+            assert_same_bits(differentiate(problem, grads), expected)
+
+
+@on("model", "cuda")
+@DTYPES
+def test_the_device_cuts_a_long_sequence_and_nothing_is_lost_there(target, dtype):
+    problem = posed(target, [3, target.pick(9000, model=2600), 70], (1, 1), dtype) | {"g": None}
+    problem["beta"] /= 64  # Every segment then passes on most of what it gets.
+    grads = random_grads(target, problem)
+    with runtime.steered(processors=target.pick(132, model=24)):
+        cut = verify(target, problem, grads)
+        whole = differentiate(problem | {"use_cp": False}, grads)
+    assert not torch.equal(cut["q"], whole["q"])  # from the replay
+    assert not torch.equal(cut["v"], whole["v"])  # from the reverse scan
+
+
+@on("model", "cuda")
+def test_with_no_cuts_the_count_of_sms_changes_no_bit(target):
+    problem = posed(target, [300, 129], (2, 4)) | {"use_cp": False}
+    grads = random_grads(target, problem)
+    expected = differentiate(problem, grads)
+    for sms in target.pick((1, 3, 7, 16, 60), model=(1, 16)):
+        with runtime.steered(processors=sms):
+            assert_same_bits(differentiate(problem, grads), expected)
+
+
+@on("model")
+@pytest.mark.parametrize("heads", [(1, 2), (2, 1)], ids=str)
+def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target, heads):
+    problem = posed(target, [130, 5], heads)
+    with recorded_launches() as launches:
+        differentiate(problem, random_grads(target, problem))
+    arguments, workspace = launches[-1], position(BACKWARD, "workspace")
+    states = position(BACKWARD, "grad_initial_state")
+    planned = {name: len(arguments) - i for i, name in enumerate(LaunchArgs._fields[::-1], 1)}
+    run = runtime.launcher("gdn_backward_hopper", "bf16", "sm_90a")
+    for change, message in [
+        ({workspace: arguments[workspace][:-1]}, "the workspace has"),
+        ({planned["scan_bytes"]: 0}, "the workspace has 0 bytes"),
+        ({planned["window_blocks"]: 0}, "blocks are out of range"),
+        ({states: arguments[states].mT}, "must be contiguous"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run(*(change.get(i, x) for i, x in enumerate(arguments)))
+
+
+@on("cuda")
+@pytest.mark.parametrize(
+    ("lengths", "heads"),
+    [([512] + [6] * 48, (16, 32)), ([1238, 1199, 1240, 1216, 1187, 1203, 519], (16, 48))],
+    ids=["short", "even"],
+)
+def test_a_full_card_gives_the_same_bits_again_and_again(target, lengths, heads):
+    problem = posed(target, lengths, heads, raw=True)
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    for _ in repeats(40):
+        assert_same_bits(differentiate(problem, grads), expected)
+
+
+@on(*GPU_ROUTES)
+def test_a_graph_replays_with_other_lengths_and_no_sync(target):
+    problem = posed(target, [2000, 700, 300], padding=5, raw=True)
+    grads = random_grads(target, problem)
+    differentiate(problem, grads)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = differentiate(problem, grads)
+    for lengths in ([2000, 700, 300], [1, 3004, 0], [64, 128, 129]):
+        problem["cu_seqlens"].copy_(target.offsets(lengths))
+        graph.replay()
+        assert_same_bits(found, verify(target, problem, grads))
+
+
+@pytest.mark.heavy
+@on("cuda")
+def test_more_sequences_than_a_grid_dimension_holds(target):
+    problem = posed(target, [1, 0, 2, 1] * 17500, (1, 1)) | {"output_final_state": False}
+    problem["initial_state"] = None
+    verify(target, problem)
+
+
+@pytest.mark.heavy
+@on("cuda")
+def test_tokens_past_32_bit_offsets(target):
+    """The last sequence has the bits that it has alone, and so has the long one's last head."""
+    problem = posed(target, [650_000, 5360], (16, 32)) | {"batch_invariant": True}
+    grads = random_grads(target, problem)
+    assert grads[0].numel() > 2**31
+    found = differentiate(problem, grads)
+    assert all(bool(grad.isfinite().all()) for grad in found.values())
+
+    own = oracle.tokens(problem, 650_000, 655_360) | {"cu_seqlens": None}
+    own["initial_state"] = problem["initial_state"][1:]
+    alone = verify(target, problem | own, [grads[0][650_000:], grads[1][1:]])
+    assert all(torch.equal(alone[name], found[name][650_000:]) for name in PER_TOKEN)
+
+    def last(tensor):
+        return tensor[:, 15 * tensor.shape[1] // 16 :]
+
+    few = {name: last(problem[name]) for name in found}
+    alone = differentiate(problem | few, list(map(last, grads)))
+    assert all(torch.equal(alone[name], last(found[name])) for name in found)
