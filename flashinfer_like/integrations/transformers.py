@@ -49,7 +49,7 @@ def enable() -> None:
 
     A checkpoint's own code is covered too, if it is loaded and defines the same functions.
     A call that we have no kernel for goes to transformers' own function. So does one that needs
-    gradients on a GPU.
+    gradients where we have no backward pass.
 
     Raises:
         RuntimeError: The installed transformers is too old, or lacks the functions to replace.

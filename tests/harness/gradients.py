@@ -17,6 +17,7 @@ INPUTS = (*PER_TOKEN, "initial_state", "A_log", "dt_bias")
 GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
 TRAINED = ("cpu", "model-either", *GPU_ROUTES)
 _differentiable_reference = inspect.unwrap(reference.gated_delta_rule)  # without its no_grad
+_PREFILL = flashinfer_like.chunk_gated_delta_rule
 _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 
 
@@ -53,6 +54,12 @@ def differentiate(problem, grads, function=flashinfer_like.chunk_gated_delta_rul
     return dict(zip(names, found[len(grads) :], strict=True))
 
 
+def in_float64(*arguments, **options):
+    """The reference with the call's own signature, and autograd left on."""
+    given = inspect.signature(_PREFILL).bind(*arguments, **options).arguments
+    return _differentiable_reference(**{n: given[n] for n in given if n in _REFERENCE_TAKES})
+
+
 def exact(problem, grads):
     """The same in float64. For a GPU's long calls it is the CPU's fp32, which is held to that."""
     if problem["q"].is_cuda and len(problem["q"]) > 1000:
@@ -68,7 +75,7 @@ def exact(problem, grads):
         if given.get("has_initial_state") is not None and "initial_state" in wide:
             wanted = given["has_initial_state"].view(-1, 1, 1, 1)
             given["initial_state"] = given["initial_state"].where(wanted, 0)
-        results = _differentiable_reference(**{n: given[n] for n in given if n in _REFERENCE_TAKES})
+        results = in_float64(**given)
         # Autograd wants every result to depend on every input, even where there are no tokens.
         nothing = sum(given[name][:0].sum() for name in wide)
         return [result + nothing for result in results[: len(grads)]]

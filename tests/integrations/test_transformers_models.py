@@ -14,6 +14,7 @@ import torch
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
+from harness.gradients import in_float64
 from harness.targets import on
 
 pytestmark = pytest.mark.skipif(
@@ -307,10 +308,15 @@ def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kerne
         return torch.autograd.grad(loss, list(model.parameters()))
 
     model = build(family, (32, 32)).train()
-    expected = gradients()
+    theirs = gradients()
     adapter.enable()
-    assert max(errors(gradients(), expected)) < FP32_TOLERANCE
+    ours = gradients()
     assert kernel.call_count == 2 and not warnings_of(caplog)
+    kernel.side_effect = lambda *args, **kwargs: [x.float() for x in in_float64(*args, **kwargs)]
+    truth = gradients()
+    assert max(errors(ours, truth)) < FP32_TOLERANCE
+    # Its own gradient of dt_bias errs by about that much.
+    assert max(errors(theirs, truth)) < 5 * FP32_TOLERANCE
 
 
 @on("model", "cuda")
