@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "09af77952dc8d56dd2891868672d9ccbaa4d3f15201d7d266839790268ff79ec"
+MANIFEST_SHA256 = "02046b7ef6bc08aa80863a9ce6fc7a20934aebc169b55126656b41688f404b35"

@@ -103,9 +103,17 @@ def test_a_graph_replays_with_other_lengths_and_no_sync(target):
 @pytest.mark.heavy
 @on("cuda")
 def test_more_sequences_than_a_grid_dimension_holds(target):
-    problem = posed(target, [1, 0, 2, 1] * 17500, (1, 1)) | {"output_final_state": False}
-    problem["initial_state"] = None
-    verify(target, problem)
+    lengths, copies = [1, 0, 1, 9, 1], 14_000  # No power of two is a multiple of five.
+    problem = posed(target, lengths, (1, 1)) | {"output_final_state": False, "initial_state": None}
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+
+    def repeated(tensors):
+        return {name: torch.cat([tensors[name]] * copies) for name in PER_TOKEN}
+
+    problem |= repeated(problem) | {"cu_seqlens": target.offsets(lengths * copies)}
+    found = differentiate(problem, [torch.cat(grads * copies)])
+    assert_same_bits(found, repeated(expected))
 
 
 @pytest.mark.heavy

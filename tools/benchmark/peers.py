@@ -35,7 +35,7 @@ def _bind_batched(function: _Batched, arguments: Arguments) -> Call:
 
         def plain() -> tuple[Tensor, Tensor]:
             output, state = run(log_g, beta, initial_state=pool)
-            return output[0], state
+            return output.squeeze(0), state  # The backward pass of [0] would fill and copy.
 
         return plain
 

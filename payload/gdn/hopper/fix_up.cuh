@@ -6,7 +6,6 @@
 #pragma once
 
 #include "delta/cuts.cuh"
-#include "gdn/hopper/loader.cuh"
 #include "gdn/hopper/round_sync.cuh"
 #include "gdn/hopper/workspace.cuh"
 
@@ -154,7 +153,7 @@ struct FixUp {
 #pragma unroll 1
       do {
         const Sequence own = sequences.next();
-        // Not before, since the scan can run while the last stores drain.
+        // Not before the scan: with any other order ptxas spills.
         if (!met) exchange_summaries(shared, problem);
         met = true;
         if (ptx::ballot(args.rounds == 1 || 16 * group >= args.fix_up_rows)) return 0;
@@ -182,7 +181,6 @@ DEVICE void meet(SharedStorage& shared, const Parameters& parameters) {
   const Problem& problem = in_force<Config>(shared, parameters.problem);
   const auto& [args, gates, plan] = problem;
   uint32_t n = ptx::shuffle(shared.meeting, 0);
-  if (index == 1) Loader<Config>{shared, parameters}.prefetch_from(n + kMeetingSlots);
 #pragma unroll 1
   for (uint32_t i = 0; i < kStages; ++i) shared.await_swap(n + i);
   const int slices = FixUp{shared, args, plan, group, warp}.run<typename Config::Traits>(problem);

@@ -159,7 +159,7 @@ DEVICE void run_inverter(SharedStorage& shared, uint32_t first) {
     shared.gram_ready.wait(n);
     // Read afresh: with no branch here, the direct kernel spills.
     if (shared.chunk(n).pass != Pass::kSwap) {
-      Tile& t = shared.stage(n).t();
+      Tile& t = shared.stages[n % kStages].t();  // With stage(n), NVRTC 13.0 spills.
       // The product with T reads each half of the rows as far as its last diagonal block.
       store_fragment({}, t, 0, 1);
       store_fragment({}, t, 2, 3);

@@ -114,20 +114,6 @@ struct Loader {
     ptx::tma_wait_stores<1>();
   }
 
-  // By any warp, for the first chunk from slot n on, while the fix-up has the tiles.
-  DEVICE void prefetch_from(uint32_t n) const {
-    if (shared.await<Config>(n) == Pass::kSwap) ++n;
-    if (shared.await<Config>(n) != Pass::kOutputs) return;
-    const Chunk& chunk = shared.chunk(n);
-    if (ptx::elect_one()) {
-      for (int half = 0; half < 2; ++half) {
-        ptx::prefetch_tile(parameters.k, tile_of(chunk, chunk.k_head, half));
-        if (Config::kQueries) ptx::prefetch_tile(parameters.q, tile_of(chunk, chunk.q_head, half));
-      }
-    }
-    ptx::sync_warp();
-  }
-
   // Round n refills what slot n - kStages frees.
   DEVICE void run() const {
     static_assert(kKeyStages == kStages + 1);
