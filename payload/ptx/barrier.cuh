@@ -72,7 +72,7 @@ DEVICE uint64_t add_release(uint64_t* counter, uint64_t amount) {
   return before;
 }
 
-// These two are atomic, with no order among other accesses. Each returns the value before.
+// These three are atomic, with no order among other accesses. Each returns the value before.
 DEVICE uint64_t load_relaxed(const uint64_t* flag) {
   uint64_t value;
   asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
@@ -84,6 +84,15 @@ DEVICE uint64_t exchange(uint64_t* flag, uint64_t value) {
   asm volatile("atom.relaxed.gpu.global.exch.b64 %0, [%1], %2;"
                : "=l"(before)
                : "l"(flag), "l"(value)
+               : "memory");
+  return before;
+}
+
+DEVICE uint64_t replace_if(uint64_t* flag, uint64_t expected, uint64_t value) {
+  uint64_t before;
+  asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(before)
+               : "l"(flag), "l"(expected), "l"(value)
                : "memory");
   return before;
 }

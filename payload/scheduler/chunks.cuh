@@ -38,11 +38,7 @@ struct alignas(16) Chunk {
     int32_t sink_head;  // of a swap
     int32_t window;     // times the heads, plus the head, if the scan enters one here; else -1
   };
-  union {
-    int32_t follows;  // it continues from the previous chunk, which has no sink
-    int32_t meets;    // of a swap: it moves nothing, and belongs to the meeting of the rounds
-  };
-  int32_t half;  // of V, where a block does not keep to one
+  int32_t follows;  // it continues from the previous chunk, which has no sink
 };
 
 // Which half of V a block takes, when two share a head. With an unsigned place, nvcc serialises

@@ -4,7 +4,8 @@
 //   summarise   the outputs of a cut sequence's first segment, and M and N of its middle segments
 //   finish      the outputs of every other segment; the plain route is this alone, with no cuts
 //
-// A `place` is one block's share of a round. Those of a launch are numbered through its rounds.
+// A launch has one round, or both in that order. A block's `place` in it is its index, unless the
+// kernel lets blocks trade places.
 #pragma once
 
 #include "common/access.cuh"

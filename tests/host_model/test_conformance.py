@@ -309,12 +309,14 @@ def test_each_block_draws_its_own_number(probe):
     assert_same(drawn.sort().values, 5 + 3 * torch.arange(10))
 
 
-def test_one_block_comes_first_at_an_exchange(probe):
+def test_one_block_comes_first_at_an_exchange_and_at_a_replacement(probe):
     zeros = torch.zeros(2, dtype=torch.int64)
-    exchanged, loaded = probe("probe_atomics", zeros, 20, blocks=10).view(10, 2).T.tolist()
+    exchanged, replaced, loaded = (
+        probe("probe_atomics", zeros, 30, blocks=10).view(10, 3).T.tolist()
+    )
     assert len(set(exchanged)) == 10 and min(exchanged) == 0 and max(exchanged) <= 10
-    (last,) = set(range(1, 11)) - set(exchanged)
-    assert loaded[last - 1] == last and min(loaded) > 0
+    winner = replaced.index(0) + 1
+    assert sorted(replaced) == [0] + [winner] * 9 and loaded == [winner] * 10
 
 
 def test_the_probes_compile_for_the_gpu():

@@ -39,7 +39,7 @@ FAULTS = {
     "wrong_swizzle": (r"(\^ \(?lane) % 8", r"\1 % 4", ragged_batch),
     "dropped_wait_for_a_block": (r"ptx::wait_acquire\(flag[^;]*;", ";", hand_overs),
     "waiting_for_an_unstarted_block": (r"comes_first\(first\) != first", "false", hand_overs),
-    "waiting_for_an_unstarted_round": (r"looks >= kPatience", "false", cuts),
+    "waiting_for_an_unstarted_round": (r"Claims\{problem\}\.settle\(place\)", "place", cuts),
     "dropped_wait_for_a_round": (r"ptx::wait_acquire\([^;]*kSummarised[^;]*;", ";", cuts),
 }
 

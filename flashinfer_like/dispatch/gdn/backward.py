@@ -99,13 +99,7 @@ def plan_backward(
 
 @lru_cache(maxsize=64)
 def _route(heads: PrefillShape, device: Device) -> _Scan:
-    """The two scans run side by side, so each has half of the SMs and of the memory's bandwidth."""
-    tuning = device.tuning
-    prefill = replace(tuning.prefill, bytes_per_us=tuning.prefill.bytes_per_us / 2)
-    half = device._replace(
-        processors=max(device.processors // 2, 1), figures=replace(tuning, prefill=prefill)
-    )
-    return _Scan(heads, half, cp=True)
+    return _Scan(heads, device, cp=True)
 
 
 def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:

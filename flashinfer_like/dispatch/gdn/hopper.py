@@ -8,7 +8,7 @@ from flashinfer_like.dispatch.types import Device, PrefillPlan, PrefillShape, St
 
 MODULE = "gdn_prefill_hopper"
 _THREADS = 512
-_COUNTERS = 2  # of 8 bytes, before a flag and a claim for each block
+_COUNTERS = 3  # of 8 bytes, before a flag and a claim for each block
 _STATE_BYTES = 128 * 128 * 4
 _HAND_OVER_BYTES = hand_over_bytes(_STATE_BYTES, 128)
 _MOST_CUT_STATES = 512  # 64 MiB with their transitions
@@ -17,8 +17,8 @@ _MOST_CUT_STATES = 512  # 64 MiB with their transitions
 class LaunchArgs(NamedTuple):
     """The launcher's trailing arguments."""
 
-    rounds: int  # 1 or 2; one stops the CP route early, to show M and N
-    blocks: int
+    rounds: int  # of blocks, 1 or 2; one stops the CP route early, to show M and N
+    blocks: int  # in a round
     team_heads: int
     split_values: bool
     segment_chunks: int  # a sequence gets a cut for each further run of so many; 0 for no cuts
@@ -56,4 +56,4 @@ class Route(routes.Route):
 def _stages(cp: bool, blocks: int) -> tuple[Stage, ...]:
     # T is never stored: each block computes it just ahead of its use.
     later = ("MN precompute", "state fix-up", "CP prefill") if cp else ("prefill",)
-    return tuple(Stage(name, 0, (blocks,), _THREADS) for name in ("T precompute", *later))
+    return tuple(Stage(name, 0, (blocks << cp,), _THREADS) for name in ("T precompute", *later))

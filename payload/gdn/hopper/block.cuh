@@ -11,8 +11,8 @@
 //
 // With V split between two blocks, four state warps suffice, and the other four take every second
 // chunk as a further Gram warpgroup. Between jobs a slot may carry states instead (swap.cuh). On
-// the CP route, the first round makes summaries (summary.cuh), and the fix-up (fix_up.cuh) leads to
-// the second.
+// the CP route, the first round makes summaries (summary.cuh), and the second opens with the fix-up
+// (fix_up.cuh).
 //
 // Only the state role depends on the previous chunk; the others run ahead of it. Together the
 // roles' loops nearly fill the 32 KB instruction cache, and the kernel is far slower once they
@@ -40,7 +40,7 @@ struct BasicScan {
   static constexpr bool kRescaleKeys = !is_bf16(Element{}), kRescaleQueries = false;
 };
 
-constexpr int kPrefetchingWarp = 13;  // 1 of the last warpgroup
+constexpr int kPrefetchingWarp = 13, kPlannerWarp = 14;  // 1 and 2 of the last warpgroup
 
 // The first chunk would wait for each of these in turn.
 DEVICE void prefetch_first_needs(const Parameters& parameters) {
@@ -60,9 +60,9 @@ DEVICE void prefetch_first_needs(const Parameters& parameters) {
 // The same for what a block needs to find its work.
 DEVICE void prefetch_claims(const Problem& problem) {
   const auto& [args, gates, plan] = problem;
-  const int block = ptx::block_index();
+  const int block = own_block(plan, ptx::block_index());
   if (args.cu_seqlens.data) ptx::prefetch_element(args.cu_seqlens.data);
-  if (args.segment_chunks > 0) ptx::prefetch_element(Claims{problem}.claim(block));
+  if (args.segment_chunks > 0) ptx::prefetch_element(Claims{problem}.claims + block);
   if (args.shortest_part > 0) ptx::prefetch_element(plan.claims + 2 * block);
 }
 
@@ -86,8 +86,10 @@ DEVICE bool choose_plan(SharedStorage& shared, const Parameters& parameters) {
     adopt(chosen, parameters.alternatives, args, plan);
     args.fix_up_rows = chosen.split_values || chosen.one_wave_of_slices ? 16 : 32;
   }
+  ptx::sync_warp();
+  if (warp_index() == 0) take_place(shared, shared.chosen);
   ptx::sync_block();
-  return ptx::ballot(ptx::block_index() < args.blocks);
+  return ptx::ballot(shared.place < plan.summarising_blocks + args.blocks);
 }
 
 template <class Config, template <class> class Steps>
@@ -107,20 +109,27 @@ DEVICE void run_chunks(const Parameters& parameters) {
   }
   if constexpr (Config::kChooses) {
     if (!choose_plan<Config>(shared, parameters)) return;
+  } else if constexpr (!Config::kDirect) {
+    if (warp_index() == kPlannerWarp) take_place(shared, given);
+    ptx::sync_block();
   }
   const uint32_t index = ptx::block_index();
   const uint32_t& place = Config::kDirect ? index : shared.place;
   const bool split = uniform<Config>(problem.args.split_values);
+  const bool fixes_up = !Config::kDirect && ptx::ballot(problem.args.segment_chunks > 0 &&
+                                                        !summarises(problem.plan, place));
   if (group < (split ? 1 : 2)) {
     ptx::grow_registers<kStateRegisters>();
     await_barriers();
-    const StateLoop<Config, Steps> loop{{shared, parameters, group, warp}};
-    for (uint32_t n = 0; loop.run(n); n = ptx::shuffle(shared.meeting, 0) + kMeetingSlots) {
-      meet<Config>(shared, parameters);
+    if (fixes_up) fix_up_states<typename Config::Traits>(shared, problem, group, warp);
+    const int first_row = 64 * (group + own_half<Config>(shared, given)) + 16 * warp;
+    StateLoop<Config, Steps>{{shared, parameters, group, warp, first_row}}.run();
+    if (!Config::kDirect && summarises(problem.plan, place)) {
+      return report_summarised(problem, place);
     }
     if (group == 0) {
-      zero_rows(problem.args, index, shared.first_token, shared.end_token, 32 * warp + lane_index(),
-                128, kHeadDim);
+      zero_rows(problem.args, own_block(problem.plan, place), shared.first_token, shared.end_token,
+                32 * warp + lane_index(), 128, kHeadDim);
     }
   } else if (group < 3) {
     ptx::shrink_registers<kGramRegisters>();
@@ -141,9 +150,18 @@ DEVICE void run_chunks(const Parameters& parameters) {
     }
     if (Config::kDirect && warp == 1 && ptx::elect_one()) prefetch_first_needs(parameters);
     await_barriers();
-    if (warp < static_cast<int>(kInverseWarps)) return run_inverter<Config>(shared, warp);
+    if (warp < static_cast<int>(kInverseWarps)) {
+      if (fixes_up) await_free_tiles(problem.args);
+      if (fixes_up && warp == 1) lower_flags_if_last(problem);
+      return run_inverter<Config>(shared, warp);
+    }
     ptx::sync_threads(kPlannerAndLoader, 64);
-    if (ptx::elect_one()) Loader<Config>{shared, parameters, split}.run();
+    const Loader<Config> loader{shared, parameters, split, own_half<Config>(shared, given)};
+    if (fixes_up) {
+      if (ptx::elect_one()) loader.prefetch_first();
+      await_free_tiles(problem.args);
+    }
+    if (ptx::elect_one()) loader.run();
   }
 }
 

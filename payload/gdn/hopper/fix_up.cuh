@@ -1,8 +1,8 @@
 // Generated from tools/kernels/gdn/hopper/fix_up.cuh. Do not edit.
 // The state fix-up (delta/cuts.cuh). The state's rows are independent, so a head is several slices.
 //
-// It runs between the rounds, on the state warps, in the memory of the tiles. The slices are dealt
-// to the places of the first round, whose blocks are known to be running.
+// It opens the second round, on the state warps, in the memory of the tiles. Blocks draw slices
+// until none is left, so none waits for a later block that has not started.
 #pragma once
 
 #include "delta/cuts.cuh"
@@ -37,7 +37,8 @@ struct FixUp {
   float row_scales[2] = {};
   uint32_t step = 0;  // counts on through all of the block's slices
 
-  DEVICE void sync() const { ptx::sync_threads(kFixUpBarrier, 8 * args.fix_up_rows); }
+  DEVICE int threads() const { return 8 * args.fix_up_rows; }
+  DEVICE void sync() const { ptx::sync_threads(kFixUpBarrier, threads()); }
 
   DEVICE Segment& segment(uint32_t of_step) const {
     return ptx::shared_element(buffers.segments, of_step % kFixUpStages);
@@ -76,7 +77,7 @@ struct FixUp {
     auto& [m, n] = segment(step);
     float sums[4][4] = {};
     shared.transitions_loaded.wait(step);
-#pragma unroll 2
+#pragma unroll
     for (int k = 0; k < kHeadDim / 16; ++k) {
       const Tile::Piece left = buffers.rounded[group][k][lane];
       for (int i = 0; i < 2; ++i) {
@@ -111,13 +112,14 @@ struct FixUp {
   // From the first cut, whose state is already true.
   DEVICE void walk(int first_state, int first_row, int cuts) {
     const int heads = args.heads;
+    constexpr int kAhead = kFixUpStages;
     auto rows_at = [&](int cut) -> StoredRows& {
       return stored_state(plan, first_state + cut * heads)[first_row / 16 + group];
     };
     Part own;
     for (int i = 0; i < 4; ++i) own[i] = rows_at(0).own(4 * warp + i);
 #pragma unroll 1
-    for (int cut = 1; cut < lesser(cuts, 1 + int{kFixUpStages}); ++cut) {
+    for (int cut = 1; cut < lesser(cuts, 1 + kAhead); ++cut) {
       start_loading(step + cut - 1, first_state + cut * heads, first_row);
     }
     publish(own);
@@ -128,72 +130,63 @@ struct FixUp {
       for (int i = 0; i < 4; ++i) rows_at(cut).own(4 * warp + i) = own[i];
       if (cut + 1 == cuts) break;
       publish(own);
-      if (const int ahead = cut + kFixUpStages; ahead < cuts) {
-        start_loading(step + kFixUpStages - 1, first_state + ahead * heads, first_row);
+      if (cut + kAhead < cuts) {
+        start_loading(step + kAhead - 1, first_state + (cut + kAhead) * heads, first_row);
       }
     }
-    sync();
-    if (group + warp == 0 && lane == 0) ptx::add_release(&plan.counters[kSlicesFinished], 1);
-    ptx::sync_warp();
   }
 
-  // Waits for the summaries, and walks the slices of the block's places. Returns how many slices
-  // all places have.
+  // Reports the last slice, if there was one.
+  DEVICE int draw_slice(bool finished) const {
+    sync();
+    if (finished && ptx::thread_index() == 0) ptx::add_release(&plan.counters[kSlicesFinished], 1);
+    if (ptx::thread_index() == 32) shared.slice = ptx::add_release(&plan.counters[kSlicesDrawn], 1);
+    sync();
+    return ptx::shuffle(shared.slice, 0);
+  }
+
+  // Returns how many slices the round has.
   template <class Traits>
-  DEVICE int run(const Problem& problem) {
+  DEVICE int run() {
     const int heads = args.heads, shift = args.fix_up_rows == 16 ? 3 : 2;  // slices of a head
-    const int held = ptx::shuffle(shared.places_held, 0);
-    int passed, nth = 0;
-    bool met = false;
-#pragma unroll 1
-    do {
-      int slice = nth < held ? ptx::shuffle<int>(shared.places[nth], 0) : 0x7fffffff;
-      SequenceScan<Traits> sequences{args, 0};
-      passed = 0;
-#pragma unroll 1
-      do {
-        const Sequence own = sequences.next();
-        // Not before the scan: with any other order ptxas spills.
-        if (!met) exchange_summaries(shared, problem);
-        met = true;
-        if (ptx::ballot(args.rounds == 1 || 16 * group >= args.fix_up_rows)) return 0;
-        for (uint32_t lanes = lanes_to_fix_up(own); lanes; lanes &= lanes - 1) {
-          const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
-          const int cuts = ptx::shuffle(own.segments - 1, ptx::lowest_bit(lanes));
-          for (; ptx::ballot(slice < passed + (heads << shift)); slice += args.blocks) {
-            const uint32_t head = (slice - passed) >> shift;
-            const uint32_t first_row = slice * args.fix_up_rows % kHeadDim;
-            walk(plan.first_cut_state + first_cut * heads + head, first_row, cuts);
-          }
-          passed += heads << shift;
+    int passed = 0, slice = -1;
+    for (SequenceScan<Traits> sequences{args, 0}; !sequences.done();) {
+      const Sequence own = sequences.next();
+      for (uint32_t lanes = lanes_to_fix_up(own); lanes; lanes &= lanes - 1) {
+        const int first_cut = ptx::shuffle(own.first_cut, ptx::lowest_bit(lanes));
+        const int cuts = ptx::shuffle(own.segments - 1, ptx::lowest_bit(lanes));
+        if (slice < 0) {
+          await_summaries(args, plan, threads());
+          slice = draw_slice(false);
         }
-      } while (ptx::ballot(!sequences.done()));
-    } while (++nth < held);
+        for (; slice < passed + (heads << shift); slice = draw_slice(true)) {
+          const uint32_t head = (slice - passed) >> shift;
+          const uint32_t first_row = slice * args.fix_up_rows % kHeadDim;
+          walk(plan.first_cut_state + first_cut * heads + head, first_row, cuts);
+        }
+        passed += heads << shift;
+      }
+    }
+    if (slice < 0) await_summaries(args, plan, threads());
+    ptx::fence_async_proxy();  // TMA writes the tiles next.
     return passed;
   }
 };
 
-// The state warps' work between the rounds, in the meeting's idle slots.
-template <class Config>
-DEVICE void meet(SharedStorage& shared, const Parameters& parameters) {
-  // Found afresh, or what follows from them would take registers in the recurrence.
-  const int index = warp_index(), group = index / 4, warp = index % 4;
-  const Problem& problem = in_force<Config>(shared, parameters.problem);
+// Where the loader and the inverters meet the state warps.
+DEVICE void await_free_tiles(const Args& args) {
+  ptx::sync_threads(kTilesFree, 32 * (1 + kInverseWarps + (kStateWarps >> args.split_values)));
+}
+
+// The state warps' first job in the second round.
+template <class Traits>
+DEVICE void fix_up_states(SharedStorage& shared, const Problem& problem, int group, int warp) {
   const auto& [args, gates, plan] = problem;
-  uint32_t n = ptx::shuffle(shared.meeting, 0);
-#pragma unroll 1
-  for (uint32_t i = 0; i < kStages; ++i) shared.await_swap(n + i);
-  const int slices = FixUp{shared, args, plan, group, warp}.run<typename Config::Traits>(problem);
-  ptx::fence_async_proxy();  // TMA writes the tiles next.
-  n = ptx::shuffle(shared.meeting, 0);
-#pragma unroll 1
-  for (uint32_t i = 0; i < kMeetingSlots; ++i) {
-    if (i >= kStages) shared.await_swap(n + i);
-    shared.release_swap(n + i);
-  }
-  if (index == 0 && ptx::ballot(slices > 0)) {
+  int slices = 0;
+  if (16 * group < args.fix_up_rows) slices = FixUp{shared, args, plan, group, warp}.run<Traits>();
+  await_free_tiles(args);
+  if (ptx::thread_index() == 0 && slices > 0) {
     ptx::wait_acquire(&plan.counters[kSlicesFinished], slices);
-    ptx::sync_warp();
   }
   sync_state_warps(args);
 }

@@ -18,10 +18,9 @@ constexpr int kStateWarps = kHeadDim / 16;  // each keeps 16 rows of the state
 constexpr int kThreads = 512;
 constexpr int kSharedBytes = 227 * 1024;
 
-// In the workspace of the CP route. From kSummarised on there is a flag for each place of the first
-// round, and then a claim for each.
-enum Counter { kSlicesFinished, kBlocksPassed, kSummarised };
-constexpr int kMostBlocksWithCuts = 1024;
+// In the workspace of the CP route. From kSummarised on there is a flag for each block of a round,
+// and then a claim for each.
+enum Counter { kSlicesDrawn, kSlicesFinished, kBlocksPassed, kSummarised };
 
 struct Problem {
   Args args;

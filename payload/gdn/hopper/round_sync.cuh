@@ -1,8 +1,8 @@
 // Generated from tools/kernels/gdn/hopper/round_sync.cuh. Do not edit.
-// On the CP route each block works through both rounds, and between them all blocks meet.
+// The CP route's two rounds of blocks are one launch, and the second waits for the first.
 //
-// The workspace arrives uninitialised, so each place of the first round has a flag of its own. The
-// last block to have seen them all lowers them and the claims, for a replay of the same launch.
+// The workspace arrives uninitialised, so each block of the first round raises a flag of its own.
+// The last block to have seen them all lowers them and the claims, for a replay of the same launch.
 #pragma once
 
 #include "gdn/hopper/shared.cuh"
@@ -10,78 +10,93 @@
 
 namespace gdn {
 
-// CUDA may start blocks in any order, and none may wait for one that is not running. So each claims
-// its place in the first round, and afterwards takes any place that stays unclaimed for long.
+// CUDA may start blocks in any order, and the second round must not wait for a block that is not
+// running. So each block of the first claims its place. One of the second that finds a place
+// unclaimed for long takes it, and leaves its own in the claim for that block to take instead.
 //
 // Places drawn from a counter would be simpler, and up to 25% slower: see docs/architecture.md.
 struct Claims {
   static constexpr int kPatience = 64;  // looks, of under a microsecond each
 
-  const Problem& problem;
+  uint64_t* claims;
+  uint64_t first;  // A claim holds this plus a place.
+  uint32_t blocks;
 
-  DEVICE uint64_t* claim(uint32_t place) const {
-    return problem.plan.counters + kSummarised + problem.args.blocks + place;
-  }
+  DEVICE explicit Claims(const Problem& problem)
+      : claims(problem.plan.counters + kSummarised + problem.args.blocks),
+        first(problem.plan.token - (uint64_t{1} << 32)),
+        blocks(problem.args.blocks) {}
+
+  DEVICE bool is_made(uint64_t claim) const { return claim - first < 2 * blocks; }
 
   // One more than an unclaimed place, or 0.
   DEVICE uint32_t find_unclaimed() const {
-    const uint32_t blocks = problem.args.blocks;
     uint32_t found = 0;
 #pragma unroll 1
-    for (uint32_t start = 0; ptx::ballot(start < blocks); start += 5 * 32) {
+    for (uint32_t start = lane_index(); start < blocks; start += 5 * 32) {
 #pragma unroll
       for (int i = 0; i < 5; ++i) {  // One trip to memory covers a card.
-        const uint32_t place = lesser(start + 32 * i + lane_index(), blocks - 1);
-        if (ptx::load_relaxed(claim(place)) != problem.plan.token) found = place + 1;
+        const uint32_t place = lesser(start + 32 * i, blocks - 1);
+        if (!is_made(ptx::load_relaxed(&claims[place]))) found = place + 1;
       }
     }
     return ptx::warp_max(found);
   }
 
-  // By one warp. The block's next place, which is in the second round once the first has none left.
-  DEVICE uint32_t next_place(bool starting) const {
-    const uint32_t own = ptx::block_index();
-    if (!ptx::ballot(problem.args.segment_chunks > 0)) return own;
-    const uint64_t token = problem.plan.token;
-#pragma unroll 1
-    for (int looks = -starting;; ++looks) {
-      const uint32_t found = looks < 0 ? own + 1 : find_unclaimed();
-      if (found == 0) return problem.plan.summarising_blocks + own;
-      const bool tries = (looks < 0 || looks >= kPatience) && lane_index() == 0;
-      if (ptx::ballot(tries && ptx::exchange(claim(found - 1), token) != token)) return found - 1;
+  DEVICE bool try_to_take(uint32_t place, uint32_t own) const {
+    const uint64_t seen = ptx::load_relaxed(&claims[place]);
+    return !is_made(seen) && ptx::replace_if(&claims[place], seen, first + own) == seen;
+  }
+
+  DEVICE uint32_t settle(uint32_t own) const {
+    if (own < blocks) {
+      const uint64_t before = lane_index() == 0 ? ptx::exchange(&claims[own], first + own) : 0;
+      own = ptx::shuffle<uint32_t>(is_made(before) ? before - first : own, 0);
+      if (own < blocks) return own;
     }
+#pragma unroll 1
+    for (int looks = 0; const uint32_t found = find_unclaimed(); ++looks) {
+      const bool tries = looks >= kPatience && lane_index() == 0;
+      if (ptx::ballot(tries && try_to_take(found - 1, own))) return found - 1;
+    }
+    return own;
   }
 };
+
+// By one warp, as the block starts.
+DEVICE void take_place(SharedStorage& shared, const Problem& problem) {
+  const Args& args = problem.args;
+  uint32_t place = ptx::block_index();
+  if (args.segment_chunks > 0 && args.rounds == 2 && place < 2 * args.blocks) {
+    place = Claims{problem}.settle(place);
+  }
+  if (lane_index() == 0) shared.place = place;
+}
 
 DEVICE void sync_state_warps(const Args& args) {
   ptx::sync_threads(kStateBarrier, 32 * kStateWarps >> args.split_values);
 }
 
-// By the state warps, once they have stored their last state of the first round. Returns when
-// every block's have.
-DEVICE void exchange_summaries(const SharedStorage& shared, const Problem& problem) {
+// By the state warps, once they have stored their last state.
+DEVICE void report_summarised(const Problem& problem, int block) {
   const auto& [args, gates, plan] = problem;
-  const int thread = ptx::opaque(ptx::thread_index());
+  const int thread = ptx::thread_index();
+  if (block == 0 && thread < kSummarised) plan.counters[thread] = 0;
   sync_state_warps(args);
-  if (thread == 0) {
+  if (thread == 0) ptx::store_release(&plan.counters[kSummarised + block], plan.token);
+}
+
+// By the first `threads` threads, which share the flags and must then meet at a barrier.
+DEVICE void await_summaries(const Args& args, const LaunchPlan& plan, int threads) {
 #pragma unroll 1
-    for (int i = 0; i < shared.places_held; ++i) {
-      const int place = shared.places[i];
-      if (place == 0) plan.counters[kSlicesFinished] = plan.counters[kBlocksPassed] = 0;
-      ptx::store_release(&plan.counters[kSummarised + place], plan.token);
-    }
-  }
-  ptx::sync_warp();
-#pragma unroll 1
-  for (int place = thread; place < args.blocks; place += 32 * kStateWarps >> args.split_values) {
-    ptx::wait_acquire(&plan.counters[kSummarised + place], plan.token);
+  for (int block = ptx::thread_index(); block < args.blocks; block += threads) {
+    ptx::wait_acquire(&plan.counters[kSummarised + block], plan.token);
   }
   ptx::sync_warp();
   ptx::fence_async_proxy_global();  // The fix-up reads M by TMA.
-  sync_state_warps(args);
 }
 
-// By one warp, after that.
+// By one warp, after that barrier.
 DEVICE void lower_flags_if_last(const Problem& problem) {
   const auto& [args, gates, plan] = problem;
   uint64_t* passed = &plan.counters[kBlocksPassed];

@@ -13,15 +13,9 @@ namespace gdn {
 struct StateWarp {
   SharedStorage& shared;
   const Parameters& parameters;
-  int group;  // 0 or 1
-  int warp;   // of the group
-
-  // The ballot lets it stay in a uniform register.
-  template <class Config>
-  DEVICE int own_rows(uint32_t n) const {
-    const int half = own_half<Config>(parameters.problem.args, shared.chunk(n));
-    return 64 * (group + (Config::kDirect ? half : ptx::ballot(half) != 0)) + 16 * warp;
-  }
+  int group;      // 0 or 1
+  int warp;       // of the group
+  int first_row;  // of the state
 
   // step(n, its decay) returns what the next chunk needs to start.
   template <class Step>
@@ -44,21 +38,20 @@ struct StateLoop : StateWarp {
     return shared.gates(n).erases && !goes_back<Traits>(pass) && !kept;
   }
 
-  // From slot n on. Returns true at the meeting of the rounds, and false at the end.
-  DEVICE bool run(uint32_t n) const {
+  DEVICE void run() const {
     const Problem& problem = parameters.problem;
     StateRows s = {};
-    for (;; ++n) {
+    for (uint32_t n = 0;; ++n) {
       const Pass pass = shared.await<Config>(n);
-      if (pass == Pass::kEnd) return false;
+      if (pass == Pass::kEnd) return;
       if (pass == Pass::kSwap) {
-        if (ptx::ballot(shared.chunk(n).meets)) return true;
-        shared.await_swap(n);
+        shared.inverse_ready.wait(n);
+        shared.values_loaded.wait(n);
         swap_rows(s, shared, n, group, warp);
-        shared.release_swap(n);
+        shared.queries_used.arrive_warp(n);
+        shared.consumed.arrive_warp(n);
         continue;
       }
-      const int first_row = own_rows<Config>(n);
       if constexpr (Traits::kJointSummary) {
         if (pass == Pass::kSummary) {
           n = Summary<Config>{shared, problem, first_row}.run(n);

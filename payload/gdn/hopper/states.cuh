@@ -42,14 +42,14 @@ DEVICE void store_state(StateRows& state, const Problem& problem, StatePlace pla
 }
 
 // Starts fetching a chunk's initial state into L2, if it is dense.
-DEVICE void prefetch_state(const Args& args, const Chunk& chunk, bool split) {
+DEVICE void prefetch_state(const Args& args, const Chunk& chunk, bool split, int half) {
   if (chunk.source.kind != StatePlace::kInitial) return;
   const StateView view = view_in_pool<Traits>(args, chunk.source, chunk.head);
   const bool dense = view.row_stride * view.column_stride == kHeadDim &&
                      view.row_stride + view.column_stride == kHeadDim + 1;
   if (!dense || reinterpret_cast<uint64_t>(view.data) % 16 != 0) return;
   const int bytes = kStateElements * element_bytes(view.dtype) >> split;
-  ptx::prefetch_bytes(view.data + chunk.half * bytes, bytes);
+  ptx::prefetch_bytes(view.data + half * bytes, bytes);
 }
 
 }  // namespace gdn

@@ -94,8 +94,12 @@ uint64_t load_relaxed(const uint64_t* flag) {
 
 uint64_t exchange(uint64_t* flag, uint64_t value) {
   note_claim(*flag != value);
+  return replace_if(flag, *flag, value);
+}
+
+uint64_t replace_if(uint64_t* flag, uint64_t expected, uint64_t value) {
   const uint64_t before = *flag;
-  store_release(flag, value);
+  store_release(flag, before == expected ? value : before);
   return before;
 }
 

@@ -335,8 +335,9 @@ KERNEL(32, 1) probe_atomics(GRID_CONSTANT Params p) {
   if (!ptx::elect_one()) return;
   uint64_t* flags = reinterpret_cast<uint64_t*>(p.in);
   const int block = ptx::block_index();
-  p.out[2 * block] = ptx::exchange(&flags[0], block + 1);
-  p.out[2 * block + 1] = ptx::load_relaxed(&flags[0]);
+  p.out[3 * block] = ptx::exchange(&flags[0], block + 1);
+  p.out[3 * block + 1] = ptx::replace_if(&flags[1], 0, block + 1);
+  p.out[3 * block + 2] = ptx::load_relaxed(&flags[1]);
 }
 
 }  // namespace probe

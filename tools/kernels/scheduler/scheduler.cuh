@@ -120,7 +120,7 @@ struct Scheduler {
       ptx::sync_warp();
       visit(run_of(batch[lane_index()], lane_index()));
       ptx::sync_warp();
-    } while (ptx::ballot(read && !sequences.done()));
+    } while (read && !sequences.done());
     return sequences.end;
   }
 

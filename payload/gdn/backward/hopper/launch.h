@@ -131,7 +131,7 @@ static void launch(const Args& args, DLDevice device) {
     if (!has_work(parameters.problem.args)) return;
     encode_activations(parameters);
     encode_swaps(parameters);
-    gpu.launch(kernel, args.blocks, parameters, kernel == kReplayKernel);
+    gpu.launch(kernel, parameters.problem.args.rounds * args.blocks, parameters, false);
   };
   scan(kReverseKernel, reverse);
   scan(kReplayKernel, replay);

@@ -41,8 +41,8 @@ static void launch(const Args& args, DLDevice device) {
   if (is_direct(parameters.problem))
     return gpu.launch(kDirectKernel, args.blocks, parameters, false);
   encode_swaps(parameters);
-  gpu.launch(args.device_chooses ? kChoosingKernel : kGeneralKernel, args.blocks, parameters,
-             false);
+  gpu.launch(args.device_chooses ? kChoosingKernel : kGeneralKernel, args.rounds * args.blocks,
+             parameters, false);
 }
 
 }  // namespace gdn

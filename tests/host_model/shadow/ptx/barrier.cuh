@@ -18,6 +18,7 @@ void store_release(uint64_t* flag, uint64_t value);
 uint64_t add_release(uint64_t* counter, uint64_t amount);
 uint64_t load_relaxed(const uint64_t* flag);
 uint64_t exchange(uint64_t* flag, uint64_t value);
+uint64_t replace_if(uint64_t* flag, uint64_t expected, uint64_t value);
 void wait_acquire(const uint64_t* flag, uint64_t value);
 
 }  // namespace ptx

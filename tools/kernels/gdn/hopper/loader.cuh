@@ -11,6 +11,7 @@ struct Loader {
   SharedStorage& shared;
   const Parameters& parameters;
   bool split;
+  int own_half;  // of V
 
   // Up to two tiles that lie side by side.
   struct Copy {
@@ -53,7 +54,7 @@ struct Loader {
     return {state_tiles(shared, n, group, pair),
             place.kind != StatePlace::kRegisters && group < value_halves() ? 2 : 0,
             outgoing ? &parameters.final_states : &parameters.initial_states,
-            state_coordinates(place.index, head, group + own_half<Config>(args(), swap), pair)};
+            state_coordinates(place.index, head, group + own_half, pair)};
   }
 
   DEVICE bool exists(uint32_t n) const {
@@ -82,7 +83,7 @@ struct Loader {
     // Blocks that share a summary divide the columns of M and N, so each needs all of V.
     const bool whole = known<Config>(chunk.pass) == Pass::kSummary;
     Copy values{shared.stage(n).v, whole ? 2 : value_halves(), &parameters.v,
-                tile_of(chunk, chunk.v_head, whole ? 0 : own_half<Config>(args(), chunk))};
+                tile_of(chunk, chunk.v_head, whole ? 0 : own_half)};
     // M is the state that zeros leave, and they lie past the window's end.
     if (Config::Traits::kReverse && chunk.pass == Pass::kTransition) values.at.y = kRaggedWindow;
     const bool swap = is_swap(chunk.pass);
@@ -97,7 +98,7 @@ struct Loader {
   DEVICE void store_outputs(uint32_t n) const {
     const Chunk& chunk = shared.chunk(n);
     const Copy outputs{shared.stage(n).v, value_halves(), &parameters.output,
-                       tile_of(chunk, chunk.head, own_half<Config>(args(), chunk))};
+                       tile_of(chunk, chunk.head, own_half)};
     ptx::fence_async_proxy();  // here, past the barrier, it does not hold up the recurrence
     outputs.store();
     ptx::tma_commit_stores();
@@ -112,6 +113,17 @@ struct Loader {
       if (part % 2) ptx::tma_commit_stores();
     }
     ptx::tma_wait_stores<1>();
+  }
+
+  // While the fix-up has the tiles.
+  DEVICE void prefetch_first() const {
+    if (!exists(0)) return;
+    const Chunk& chunk = shared.chunk(0);
+#pragma unroll 1
+    for (int half = 0; half < 2; ++half) {
+      ptx::prefetch_tile(parameters.k, tile_of(chunk, chunk.k_head, half));
+      if (Config::kQueries) ptx::prefetch_tile(parameters.q, tile_of(chunk, chunk.q_head, half));
+    }
   }
 
   // Round n refills what slot n - kStages frees.
@@ -137,7 +149,7 @@ struct Loader {
       if (exists(n + 1)) load_keys(end++);
       load_values(n);
       // A round behind: any earlier, and batches of one-token sequences run slower.
-      if (!Config::kDirect && n > 1) prefetch_state(args(), shared.chunk(n - 1), split);
+      if (!Config::kDirect && n > 1) prefetch_state(args(), shared.chunk(n - 1), split, own_half);
     }
     ptx::tma_wait_stores();
   }

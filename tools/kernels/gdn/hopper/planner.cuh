@@ -2,7 +2,7 @@
 #pragma once
 
 #include "delta/inverse.cuh"
-#include "gdn/hopper/round_sync.cuh"
+#include "gdn/hopper/shared.cuh"
 
 namespace gdn {
 
@@ -17,8 +17,6 @@ struct Planner {
   uint32_t n = 0;
   bool owes_swap = false;  // for the last job's state
 
-  DEVICE const Problem& chosen() const { return in_force<Config>(shared, parameters.problem); }
-
   DEVICE static bool leads(int count) { return lane_index() % 16 == 0 && half_warp() < count; }
 
   DEVICE void announce(Ring<kPlanDepth>& ring, int count) const {
@@ -26,10 +24,9 @@ struct Planner {
     if (kEveryLaneArrives ? half_warp() < count : leads(count)) ring.arrive(n + half_warp());
   }
 
-  DEVICE void publish(Chunk chunk, int count) const {
+  DEVICE void publish(const Chunk& chunk, int count) const {
     if (n == 0) ptx::sync_threads(kPlannerAndLoader, 64);  // The barriers exist.
     if (n + count > kPlanDepth) shared.retired.wait(n + count - 1 - kPlanDepth);
-    if constexpr (!Config::kDirect) chunk.half = value_half(chosen().args.split_values, place);
     if (leads(count)) shared.chunk(n + half_warp()) = chunk;
     announce(shared.planned, count);
   }
@@ -57,10 +54,11 @@ struct Planner {
   }
 
   DEVICE void plan_swap(ChunkPlanner<Traits>& job) {
+    const bool swaps_in = parameters.swaps_initial;
     // A block's last state has nothing to overlap with.
     const bool swaps_out = parameters.swaps_final && !job.part.last;
-    const bool swaps_in = parameters.swaps_initial && job.source.kind == StatePlace::kInitial;
-    publish_swap(take_if(swaps_in, job.source), job.head);
+    publish_swap(take_if(swaps_in && job.source.kind == StatePlace::kInitial, job.source),
+                 job.head);
     owes_swap = swaps_out && job.sink.kind == StatePlace::kFinal;
     const StatePlace outgoing = take_if(owes_swap, job.sink);
     if (lane_index() == 0) {
@@ -73,8 +71,9 @@ struct Planner {
     const Args& args = parameters.problem.args;
     const GateInputs& inputs = parameters.problem.gates;
     const LaunchPlan& plan = parameters.problem.plan;
-    const uint32_t head = ChunkPlanner<Traits>::own_head(chosen().args, chosen().plan, place, part);
-    ChunkPlanner<Traits> job{args, chosen().plan, place, sequence, part, head};
+    const Problem& chosen = in_force<Config>(shared, parameters.problem);
+    const uint32_t head = ChunkPlanner<Traits>::own_head(chosen.args, chosen.plan, place, part);
+    ChunkPlanner<Traits> job{args, chosen.plan, place, sequence, part, head};
     if (lane_index() == 0) shared.head_gates = find_head_gates(args, inputs, job.head);
     if constexpr (!Config::kDirect) plan_swap(job);
     job.for_each_two([&](const Chunk& chunk, int count, int tokens_left) {
@@ -92,46 +91,13 @@ struct Planner {
     });
   }
 
-  DEVICE void take_place(bool starting) {
-    const uint32_t next = Claims{chosen()}.next_place(starting);
-    ptx::sync_warp();
-    if (lane_index() == 0) {
-      const int held = starting ? 0 : shared.places_held;
-      shared.place = next;
-      shared.places_held = held + summarises(chosen().plan, next);
-      if (summarises(chosen().plan, next)) shared.places[held] = next;
-    }
-    ptx::sync_warp();
-  }
-
-  // The block's places in the first round, the meeting, and its place in the second. Returns the
-  // last offset.
-  template <class Visit>
-  DEVICE int plan_rounds(const Scheduler<Traits>& work, Visit visit) {
-    const auto& [args, gates, plan] = chosen();
-#pragma unroll 1
-    for (bool starting = true;; starting = false) {
-      take_place(starting);
-      if (ptx::ballot(args.segment_chunks > 0 && !summarises(plan, place))) {
-        Chunk idle{Pass::kSwap};
-        idle.meets = true;
-        if (lane_index() == 0) shared.meeting = n;
-        ptx::sync_warp();
-#pragma unroll 1
-        for (uint32_t i = 0; i < kMeetingSlots; i += 2) publish_marks(idle, 2);
-        if (parameters.problem.args.rounds == 1) return args.tokens;
-      }
-      const int end_token = work.for_each_part(visit);
-      if (!ptx::ballot(summarises(plan, place))) return end_token;
-    }
-  }
-
   DEVICE void run() {
-    const Scheduler<Traits> work{chosen().args, chosen().plan, place, shared.sequences};
+    const Problem& chosen = in_force<Config>(shared, parameters.problem);
+    const Scheduler<Traits> work{chosen.args, chosen.plan, place, shared.sequences};
     auto visit = [&](const Sequence& sequence, const JobPart& part) { plan_part(sequence, part); };
     int end_token;
     if constexpr (Config::kDirect) end_token = work.for_own_job(visit);
-    else end_token = plan_rounds(work, visit);
+    else end_token = work.for_each_part(visit);
     publish_swap({}, 0);
     const int first_token = work.scan().end;
     if (lane_index() == 0) {
@@ -141,11 +107,6 @@ struct Planner {
     // An end for each inverter.
     static_assert(kInverseWarps == 2);
     publish_marks(Chunk{Pass::kEnd}, 2);
-    if (!Config::kDirect &&
-        ptx::ballot(chosen().args.segment_chunks > 0 && chosen().args.rounds == 2)) {
-      shared.retired.wait(n - 2 - kMeetingSlots);  // So the meeting is over.
-      lower_flags_if_last(chosen());
-    }
   }
 };
 
@@ -158,7 +119,8 @@ DEVICE void run_inverter(SharedStorage& shared, uint32_t first) {
     shared.gram_ready.wait(n);
     // Read afresh: with no branch here, the direct kernel spills.
     if (shared.chunk(n).pass != Pass::kSwap) {
-      Tile& t = shared.stages[n % kStages].t();  // With stage(n), NVRTC 13.0 spills.
+      // Both are one address. With the other form, NVRTC 13.0 spills in either case.
+      Tile& t = (Config::Traits::kReverse ? shared.stages[n % kStages] : shared.stage(n)).t();
       // The product with T reads each half of the rows as far as its last diagonal block.
       store_fragment({}, t, 0, 1);
       store_fragment({}, t, 2, 3);

@@ -46,7 +46,6 @@ void describe_scan(Parameters& parameters, const Args& args, DType element) {
   ffi::require(args.summary_cost <= args.output_cost, "the plan's costs are out of order");
   ffi::require(args.rounds <= 2, "the plan has too many rounds");
   const bool cp = args.segment_chunks > 0;
-  ffi::require(!cp || args.blocks <= kMostBlocksWithCuts, "the plan has too many blocks");
   Problem& problem = parameters.problem;
   const int64_t counters = cp ? kSummarised + 2 * args.blocks : 0;
   problem = {args, checked_gates(args),

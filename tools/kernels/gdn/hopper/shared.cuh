@@ -13,7 +13,6 @@ constexpr uint32_t kKeyStages = 4;  // keys are needed first and last
 constexpr uint32_t kPlanDepth = 8;
 constexpr uint32_t kInverseWarps = 2;
 constexpr uint32_t kFixUpStages = 4;
-constexpr uint32_t kMeetingSlots = kKeyStages;  // So many idle slots leave all tiles free.
 
 // Per thread. The four warpgroups have 512 between them, and wgmma cannot use the first 24 or the
 // last two. During a summary the Gram warps lend half of theirs to the state warps.
@@ -24,6 +23,7 @@ enum NamedBarrier {
   kGramBarriers = 1,  // one for each warpgroup
   kStateBarrier = 3,
   kFixUpBarrier,
+  kTilesFree,
   kAllButPlanner,
   kPlannerAndLoader,
 };
@@ -79,13 +79,9 @@ struct SharedStorage {
 
   // The fix-up's.
   Ring<kFixUpStages> transitions_loaded;
+  int32_t slice;
 
-  // See round_sync.cuh. The direct kernel has none of these.
-  uint32_t place;    // that is being planned
-  uint32_t meeting;  // its first slot
-  int32_t places_held;
-  uint16_t places[kMostBlocksWithCuts];  // of the first round
-
+  uint32_t place;  // see round_sync.cuh; the direct kernel has none
   Problem chosen;  // by the choosing kernel
 
   using Keys = Tile[2];
@@ -107,17 +103,6 @@ struct SharedStorage {
     Gates::Step step = gates(n).step;
     step.continues = ptx::ballot(step.continues);
     return step;
-  }
-
-  // The state warps have a swap's tiles from the one to the other.
-  DEVICE void await_swap(uint32_t n) {
-    inverse_ready.wait(n);
-    values_loaded.wait(n);
-  }
-
-  DEVICE void release_swap(uint32_t n) {
-    queries_used.arrive_warp(n);
-    consumed.arrive_warp(n);
   }
 
   DEVICE void init_barriers(int state_warps) {
@@ -142,10 +127,12 @@ DEVICE const Problem& in_force(const SharedStorage& shared, const Problem& given
   else return given;
 }
 
-// Which half of V the block takes.
+// Which half of V the block takes. By a whole warp, so that it can stay in a uniform register.
 template <class Config>
-DEVICE int own_half(const Args& args, const Chunk& chunk) {
-  return Config::kDirect ? value_half(args.split_values, ptx::block_index()) : chunk.half;
+DEVICE int own_half(const SharedStorage& shared, const Problem& given) {
+  const bool split = in_force<Config>(shared, given).args.split_values;
+  if constexpr (Config::kDirect) return value_half(split, ptx::block_index());
+  else return ptx::shuffle(value_half(split, shared.place), 0);
 }
 
 // Lets the compiler keep a value from shared memory in a uniform register.

@@ -5,7 +5,8 @@
 //   windows   dQ, dK and the gates' gradients. With U, dV, S and G known, windows are independent.
 //   totals    what several jobs of that kernel share, if anything
 //
-// The scans do not depend on each other, so they run side by side, each on half of the SMs.
+// Neither scan needs the other. But side by side, each on half of the SMs, they are 2 to 3 times
+// slower than in turn.
 #include "gdn/backward/hopper/gate_gradients.cuh"
 #include "gdn/backward/hopper/loader.cuh"
 #include "gdn/backward/hopper/planner.cuh"
@@ -59,7 +60,6 @@ DEVICE void run_windows(const WindowParameters& parameters) {
 // The numbers are those of KernelIndex.
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 0
 KERNEL(gdn::kThreads, 1) gdn_backward_reverse(GRID_CONSTANT gdn::Parameters parameters) {
-  ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<true>, gdn::backward::WindowSteps>(parameters);
 }
 #endif
@@ -68,8 +68,6 @@ KERNEL(gdn::kThreads, 1) gdn_backward_reverse(GRID_CONSTANT gdn::Parameters para
 KERNEL(gdn::kThreads, 1) gdn_backward_replay(GRID_CONSTANT gdn::Parameters parameters) {
   ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<false>, gdn::backward::WindowSteps>(parameters);
-  // The next kernel waits for this one alone.
-  if (ptx::block_index() == 0) ptx::wait_previous_kernel();
 }
 #endif
 

@@ -25,10 +25,9 @@ struct WindowSteps : StateWarp {
     for (int half = 0; half < 2; ++half) pack<Element>(halves[half], s, 4 * half);
     if (const int window = shared.chunk(n).window; ptx::ballot(window >= 0)) {
       RightSquare& kept = static_cast<RightSquare*>(parameters.window_states)[window];
-      const int row = own_rows<Config>(n) / 16;
 #pragma unroll
       for (int column = 0; column < 8; ++column) {
-        ptx::in_global_memory(&kept)->store(halves[column / 4][column % 4], row, column);
+        ptx::in_global_memory(&kept)->store(halves[column / 4][column % 4], first_row / 16, column);
       }
     }
     shared.gram_ready.wait(n);
