@@ -53,9 +53,9 @@ struct Summary {
   DEVICE void weigh(Fragment (&weighted)[4], float (&x)[32], ptx::Float2 dropped,
                     uint32_t n) const {
     const uint32_t row = ptx::opaque(first_row);
-    const TransposedStrip strip(ptx::shared_element(shared.k(n), row / 64), row / 16 % 4);
+    const Tile& tile = ptx::shared_element(shared.k(n), row / 64);
     Fragment keys[4];
-    for (int i = 0; i < 4; ++i) strip.load(keys[i], i);
+    for (int i = 0; i < 4; ++i) load_fragment<true>(keys[i], tile, i, row / 16 % 4);
     hopper::finish(x);
 #pragma unroll
     for (int column = 0; column < 4; ++column) {

@@ -37,9 +37,9 @@ struct Recurrence : StateWarp {
     hopper::start_abt<Element>(sk, right, shared.k(n)[1], true);
     Fragment values[4], r[4];
     Factors key_read, query_read, key_write;
-    const TransposedStrip own(stage.v[group], warp);
 #pragma unroll
-    for (int column = 0; column < 4; ++column) own.load(values[column], column);
+    for (int column = 0; column < 4; ++column)
+      load_fragment<true>(values[column], stage.v[group], column, warp);
     hopper::start_abt<Element>(o, right, stage.q[1], true);
     decay_half(s, 1, decay);
     hopper::finish(sk);
@@ -74,7 +74,7 @@ struct Recurrence : StateWarp {
     for (int column = 0; column < 4; ++column) {
       Fragment outputs;
       pack_fragment<Element>(outputs, o, column);
-      own.store(outputs, column);
+      store_fragment<true>(outputs, stage.v[group], column, warp);
     }
     const Gates::Step next = shared.await_step(n + 1);
     hopper::finish(s);
