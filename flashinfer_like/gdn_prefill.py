@@ -62,8 +62,9 @@ def chunk_gated_delta_rule(
         S = alpha_t * S;   S += beta_t * (v_t - S k_t) k_t^T;   o_t = scale * S q_t
 
     T is the token count, N the sequence count and H the larger of q's and v's head counts.
-    docs/api.md has the full rules. On the CPU it is differentiable in every floating input, if
-    no `output`, `output_state`, slots or checkpoints are given: see docs/training.md.
+    docs/api.md has the full rules. On the CPU, and on sm_90a with head size 128, it is
+    differentiable in every floating input, if no `output`, `output_state`, slots or checkpoints are
+    given: see docs/training.md.
 
     Args:
         q, k, v: [T, heads, head size]. k has as many heads as q or as v.

@@ -4,6 +4,7 @@
 
 #include "attention/jobs.cuh"
 #include "attention/softmax.cuh"
+#include "common/tile.cuh"
 
 namespace attention {
 

@@ -14,7 +14,6 @@ import torch
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
-from harness.gradients import in_float64
 from harness.targets import on
 
 pytestmark = pytest.mark.skipif(
@@ -304,7 +303,8 @@ def warnings_of(caplog):
 @pytest.mark.parametrize("family", ["qwen3_5", "olmo_hybrid"])
 def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kernel, caplog, family):
     def gradients():
-        loss = model(tokens(2, 70)).logits.square().mean()
+        # The logits' norm would be a poor loss: it is nearly constant, so its gradients cancel.
+        loss = model(tokens(2, 70), labels=tokens(2, 70)).loss
         return torch.autograd.grad(loss, list(model.parameters()))
 
     model = build(family, (32, 32)).train()
@@ -312,11 +312,7 @@ def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kerne
     adapter.enable()
     ours = gradients()
     assert kernel.call_count == 2 and not warnings_of(caplog)
-    kernel.side_effect = lambda *args, **kwargs: [x.float() for x in in_float64(*args, **kwargs)]
-    truth = gradients()
-    assert max(errors(ours, truth)) < FP32_TOLERANCE
-    # Its own gradient of dt_bias errs by about that much.
-    assert max(errors(theirs, truth)) < 5 * FP32_TOLERANCE
+    assert max(errors(ours, theirs)) < FP32_TOLERANCE
 
 
 @on("model", "cuda")

@@ -5,8 +5,8 @@
 //   windows   dQ, dK and the gates' gradients. With U, dV, S and G known, windows are independent.
 //   totals    what several jobs of that kernel share, if anything
 //
-// Neither scan needs the other. But side by side, each on half of the SMs, they are 2 to 3 times
-// slower than in turn.
+// Neither scan needs the other. But side by side, each on half of the SMs, they are slower than in
+// turn.
 #include "gdn/backward/hopper/gate_gradients.cuh"
 #include "gdn/backward/hopper/loader.cuh"
 #include "gdn/backward/hopper/planner.cuh"
