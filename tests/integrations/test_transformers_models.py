@@ -14,6 +14,7 @@ import torch
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
+from harness.gradients import in_float64
 from harness.targets import on
 
 pytestmark = pytest.mark.skipif(
@@ -313,6 +314,8 @@ def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kerne
     ours = gradients()
     assert kernel.call_count == 2 and not warnings_of(caplog)
     assert max(errors(ours, theirs)) < FP32_TOLERANCE
+    kernel.side_effect = lambda *args, **kwargs: [x.float() for x in in_float64(*args, **kwargs)]
+    assert max(errors(ours, gradients())) < FP32_TOLERANCE
 
 
 @on("model", "cuda")
