@@ -32,7 +32,8 @@ enum Quarter { kTopLeft, kBottomLeft, kTopRight, kBottomRight };
 
 // This lane's address for moving block (row, column) of a tile, or that block's transpose.
 template <bool kTranspose>
-DEVICE uint32_t fragment_address(const Tile& tile, int row, int column, int lane = lane_index()) {
+DEVICE uint32_t fragment_address(const Tile& tile, int row, int column) {
+  const int lane = lane_index();
   const int lower = (kTranspose ? lane / 16 : lane / 8) % 2;
   const int right = (kTranspose ? lane / 8 : lane / 16) % 2;
   const uint32_t in_block = (lower * 8 + lane % 8) * 128 + (right ^ (lane % 8)) * 16;
@@ -77,21 +78,6 @@ struct Strip {
   }
   DEVICE void store(const Fragment& block, int column) const {
     ptx::store_matrices<false>(block, address(column));
-  }
-};
-
-// A column of blocks, each transposed. Its address is worked out here, and kept in no outer loop.
-struct TransposedStrip {
-  uint32_t first;
-
-  DEVICE TransposedStrip(const Tile& tile, int column)
-      : first(fragment_address<true>(tile, 0, column, ptx::opaque(ptx::thread_index()) & 31)) {}
-
-  DEVICE void load(Fragment& block, int row) const {
-    ptx::load_matrices<true>(block, first + row * 16 * 128);
-  }
-  DEVICE void store(const Fragment& block, int row) const {
-    ptx::store_matrices<true>(block, first + row * 16 * 128);
   }
 };
 

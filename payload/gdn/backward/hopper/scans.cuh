@@ -39,9 +39,10 @@ struct WindowSteps : StateWarp {
   }
 
   DEVICE void load_values(Fragment (&values)[4], uint32_t n) const {
-    const TransposedStrip own(shared.stage(n).v[group], warp);
 #pragma unroll
-    for (int column = 0; column < 4; ++column) own.load(values[column], column);
+    for (int column = 0; column < 4; ++column) {
+      load_fragment<true>(values[column], shared.stage(n).v[group], column, warp);
+    }
   }
 
   // S += x diag(factors) K, while x replaces the values. Returns what the next chunk needs.
@@ -52,9 +53,10 @@ struct WindowSteps : StateWarp {
     scale_columns(x, factors);
     pack<Element>(scaled, x);
     hopper::start_ab<Element>(s, scaled, shared.k(n));
-    const TransposedStrip own(shared.stage(n).v[group], warp);
 #pragma unroll
-    for (int column = 0; column < 4; ++column) own.store(plain[column], column);
+    for (int column = 0; column < 4; ++column) {
+      store_fragment<true>(plain[column], shared.stage(n).v[group], column, warp);
+    }
     const Gates::Step next = shared.await_step(n + 1);
     hopper::finish(s);
     shared.consumed.arrive_warp(n);
