@@ -11,6 +11,7 @@ modes:
   decode      time per decode step on a pool, beside FlashInfer and a copy of the states
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
   training    time and memory of the forward and backward passes, beside the peers that train
+  gradients   each gradient's error against float64 autograd, in the same five cases
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
   kda         GDN-2 and KDA beside FLA; see `bench.py kda --help`
@@ -170,6 +171,18 @@ def run_training(options: Namespace, contenders: Sequence[Contender], failures: 
     return agreed
 
 
+def run_gradients(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
+    inputs = Inputs(options.shapes, options.device)
+    rows = [("shape", "gates", "keys", "beta", "contender", *training.TRACKED)]
+    for shape, case in itertools.product(options.shapes, accuracy.CASES):
+        arguments = case.arguments(inputs, shape)
+        found = training.gradient_errors(contenders, inputs, arguments, failures)
+        for name, errors in found.items():
+            cells = (f"{error:.2e}" for error in errors)
+            rows.append((str(shape), case.gates, case.keys, case.beta, name, *cells))
+    print(f"Relative L2 error of each input's gradient\n{table(rows)}")
+
+
 def run_layer(options: Namespace) -> bool:
     """Returns whether the adapter left every output as it was."""
     # The adapter loads torch's compiler, which would slow the start of every other mode.
@@ -215,6 +228,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         agreed = run_speed(options, contenders, failures)
     elif options.mode == "training":
         agreed = run_training(options, contenders, failures)
+    elif options.mode == "gradients":
+        run_gradients(options, contenders, failures)
     elif options.mode == "host":
         run_host(options, contenders, failures)
     elif options.mode == "new-shapes":

@@ -11,8 +11,9 @@ from flashinfer_like.integrations import fla
 SMALL = ["training", "--device", "cpu", "--heads", "1/2", "--lengths", "20+3", "--repeats", "1"]
 
 
-@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
-def test_a_peer_is_timed_and_its_gradients_are_compared(monkeypatch, capsys, factor, status):
+def install_peer(monkeypatch, factor):
+    """An FLA whose gradient of g is too large by `factor`."""
+
     def prefill(q, k, v, g, beta, **options):
         g.register_hook(lambda grad: factor * grad)
         return fla.chunk_gated_delta_rule(q, k, v, g, beta, **options)
@@ -20,6 +21,20 @@ def test_a_peer_is_timed_and_its_gradients_are_compared(monkeypatch, capsys, fac
     peer = SimpleNamespace(chunk_gated_delta_rule=prefill)
     monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", peer)
     monkeypatch.setenv("FLA_FLASH_QLA", "0")
+
+
+def test_each_gradients_error_is_shown(monkeypatch, capsys):
+    install_peer(monkeypatch, 2)
+    assert bench.main(["gradients", *SMALL[1:], "--peers", "fla"]) == 0
+    lines = capsys.readouterr().out.splitlines()[-2:]
+    ours, theirs = ([float(cell) for cell in line.split()[-6:]] for line in lines)
+    assert all(0 < error < 4e-3 for error in ours)
+    assert theirs == [*ours[:3], 1, *ours[4:]]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
+def test_a_peer_is_timed_and_its_gradients_are_compared(monkeypatch, capsys, factor, status):
+    install_peer(monkeypatch, factor)
     assert bench.main([*SMALL, "--peers", "fla"]) == status
     ours, theirs = (line.split() for line in capsys.readouterr().out.splitlines()[-2:])
     assert (ours[3], theirs[3]) == ("ours", "fla")

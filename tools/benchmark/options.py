@@ -23,6 +23,7 @@ _DEFAULT_ROUTES = {
     "decode": ["auto"],
     "layer": ["auto"],
     "training": ["auto"],
+    "gradients": ["auto"],
 }
 _GPU_SETS = ["grid", "serving", "engine_step"]
 
@@ -51,7 +52,7 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
 def _shapes(options: argparse.Namespace) -> list[Shape]:
     on_gpu = options.device.type == "cuda"
     if not (options.set or options.lengths):
-        if options.mode == "accuracy":
+        if options.mode in ("accuracy", "gradients"):
             return [accuracy.SHAPE]
         if options.mode == "decode":
             options.lengths = decode.BATCHES
@@ -96,7 +97,7 @@ def _resolve_decode(options: argparse.Namespace) -> None:
 
 def _resolve_training(options: argparse.Namespace) -> None:
     if {"fused", "prepared"} & set(options.ours) or any(shape.fused for shape in options.shapes):
-        raise ValueError("the training mode takes no pool and no prepared call")
+        raise ValueError(f"the {options.mode} mode takes no pool and no prepared call")
     _limit_peers(options, training.PEERS)
 
 
@@ -134,7 +135,7 @@ def _resolve(options: argparse.Namespace) -> None:
             raise ValueError(
                 f"for these --repeats, --lengths must allow {n} different token counts"
             )
-    if options.mode == "training":
+    if options.mode in ("training", "gradients"):
         _resolve_training(options)
     if options.mode == "decode":
         _resolve_decode(options)
