@@ -42,8 +42,11 @@ def _stream_processors(device: torch.device) -> int:
         return 0
     context, resource = ctypes.c_void_p(), (ctypes.c_uint32 * 64)()
     with torch.cuda.device(device):
-        stream = ctypes.c_void_p(torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()))
-        if driver.cuStreamGetCtx(stream, ctypes.byref(context)) == 0:
+        if stream := torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()):
+            driver.cuStreamGetCtx(ctypes.c_void_p(stream), ctypes.byref(context))
+        else:  # Autograd's thread may have no context yet, and then no default stream either.
+            driver.cuCtxGetCurrent(ctypes.byref(context))
+        if context:
             get_resource(context, resource, 1)  # CU_DEV_RESOURCE_TYPE_SM
     return int(resource[24])  # CUdevResource.sm.smCount
 
