@@ -7,10 +7,11 @@ import host_model
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch.gdn.backward import LaunchArgs
 from flashinfer_like.gdn.signatures import BACKWARD
+from flashinfer_like.reference import relative_error
 from harness import oracle
-from harness.gradients import GPU_ROUTES, differentiate, posed, random_grads, verify
+from harness.gradients import GPU_ROUTES, differentiate, exact, posed, random_grads, verify
 from harness.oracle import PER_TOKEN
-from harness.targets import DTYPES, on, position, recorded_launches, repeats
+from harness.targets import DTYPES, on, position, recorded_launches, repeats, unit
 
 
 def assert_same_bits(found, expected):
@@ -52,6 +53,27 @@ def test_with_no_cuts_the_count_of_sms_changes_no_bit(target):
             assert_same_bits(differentiate(problem, grads), expected)
 
 
+@on("model", "cuda")
+@pytest.mark.parametrize("size", [1e-15, 1e15])
+def test_windows_on_either_side_of_steep(target, size):
+    """A window's decay, of 2^-95 or 2^-97, is spread over it or lies in its first or last gate."""
+    problem = posed(target, [256], (1, 6)) | {"gate_domain": "log"}
+    shares = problem["g"].zero_().view(2, 128, 2, 3)
+    shares[..., 0], shares[:, 1, :, 1], shares[:, -1, :, 2] = 1 / 128, 1, 1
+    shares *= target.tensor([[2.0**-95], [2.0**-97]], torch.float64).log()
+    verify(target, problem, [size * grad for grad in random_grads(target, problem)])
+
+
+@on("model", "cuda")
+def test_with_no_decay_the_scale_adds_no_rounding(target):
+    """With one key, the state's gradient is nearly a plain sum of dO q. Rounding would cost 2e-3."""
+    problem = posed(target, [1000], (1, 1)) | {"g": None, "output_final_state": False}
+    problem["k"] = unit(problem["k"][:1] + 0.01 * problem["k"])
+    grads = random_grads(target, problem)
+    found, right = (f(problem, grads)["initial_state"] for f in (differentiate, exact))
+    assert relative_error(found, right) < 8e-4
+
+
 @on("model")
 @pytest.mark.parametrize("heads", [(1, 2), (2, 1)], ids=str)
 def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target, heads):
@@ -59,7 +81,7 @@ def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target,
     with recorded_launches() as launches:
         differentiate(problem, random_grads(target, problem))
     arguments, workspace = launches[-1], position(BACKWARD, "workspace")
-    states = position(BACKWARD, "grad_initial_state")
+    states, keys = (position(BACKWARD, name) for name in ("grad_initial_state", "grad_k"))
     planned = {name: len(arguments) - i for i, name in enumerate(LaunchArgs._fields[::-1], 1)}
     run = runtime.launcher("gdn_backward_hopper", "bf16", "sm_90a")
     for change, message in [
@@ -67,9 +89,19 @@ def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target,
         ({planned["scan_bytes"]: 0}, "the workspace has 0 bytes"),
         ({planned["window_blocks"]: 0}, "blocks are out of range"),
         ({states: arguments[states].mT}, "must be contiguous"),
+        ({keys: torch.cat([arguments[keys]] * 2)[::2]}, "k must be contiguous"),
     ]:
         with pytest.raises(ValueError, match=message):
             run(*(change.get(i, x) for i, x in enumerate(arguments)))
+
+
+@on("model", "cuda")
+def test_with_equal_heads_the_gradients_hold_all_but_the_states(target):
+    problem = posed(target, [target.pick(9000, model=1900), 70], (2, 2))
+    with runtime.steered(processors=2), recorded_launches() as launches:
+        verify(target, problem)
+    backward = next(x for x in launches if len(x) != len(launches[0]))
+    assert len(backward[position(BACKWARD, "workspace")]) < 2.5 * problem["v"].nbytes
 
 
 @on("cuda")

@@ -29,7 +29,7 @@ TRACKED = ("q", "k", "v", "g", "beta", "initial_state")
 class Step(NamedTuple):
     both_us: float  # forward plus backward
     backward_us: float  # that, less a forward pass that wants gradients
-    peak_bytes: int | None  # above the inputs: results, saved tensors, scratch space and gradients
+    peak_bytes: int | None  # above the inputs and results: saved tensors, scratch space, gradients
     difference: float  # the largest relative L2 distance from the first working contender's tensors
 
 
@@ -86,6 +86,7 @@ def measure(
                 "both": functools.partial(problem.both, contender),
             }
             peak, us = _peak_bytes(calls["both"], inputs.device), timer.measure(calls)
+            peak = peak and peak - sum(x.nbytes for x in problem.grads)
             backward_us = us["both"] - us["forward"]
             steps[contender.name] = Step(us["both"], backward_us, peak, float(errors.max()))
     return steps

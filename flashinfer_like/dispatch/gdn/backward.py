@@ -35,7 +35,7 @@ class LaunchArgs(NamedTuple):
     summary_cost: int
     device_chooses: bool
     bytes_per_us: int
-    scan_bytes: int  # of the workspace, for each
+    scan_bytes: int  # of the space that they use in turn
     window_blocks: int
 
 
@@ -105,6 +105,9 @@ def _route(heads: PrefillShape, device: Device) -> _Scan:
 def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:
     rows = shape.tokens * shape.heads * _ROW_BYTES
     states = (shape.tokens // _WINDOW + shape.sequences) * shape.heads * shape.key_dim * _ROW_BYTES
-    parts = [arguments.scan_bytes, states] * 2 + [rows] * (1 + (shape.v_heads < shape.heads))
+    # U and the scans' space lie in the gradients of q and k, where those have room.
+    parts = [states] * 2 + [rows] * ((shape.q_heads < shape.heads) + (shape.v_heads < shape.heads))
+    if arguments.scan_bytes > shape.tokens * shape.k_heads * _ROW_BYTES:
+        parts.append(arguments.scan_bytes)
     parts += [arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads)]
     return sum(256 * divide_up(part, 256) for part in parts)

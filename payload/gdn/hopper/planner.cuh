@@ -86,7 +86,13 @@ struct Planner {
       }
       ptx::sync_warp();
       Gates* gates = half_warp() < count ? &shared.gates(n + half_warp()) : nullptr;
-      compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, shared.head_decay);
+      Units units;
+      if (Traits::kReverse && goes_back<Traits>(chunk.pass)) {
+        const bool ends = chunk.length - tokens_left == sequence.length;
+        const float inside = gradient_unit(plan.scale);
+        units = {ends ? 1.0f : inside, tokens_left == 0 ? 1.0f : inside};
+      }
+      compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, shared.head_decay, units);
       announce(shared.gates_ready, count);
       n += count;
     });

@@ -121,12 +121,23 @@ DEVICE LaneGates decode_gates(const RawGates& raw, const Args& args, const GateI
   return gates;
 }
 
+// Inside a sequence, a reverse scan holds the state's gradient in multiples of the scale's
+// mantissa. Where nothing decays, dO then joins it with no rounding.
+DEVICE float gradient_unit(float scale) {
+  return ptx::from_bits((ptx::to_bits(scale) & 0x7fffff) | ptx::to_bits(1.0f));
+}
+
+// Those of the state that a chunk gets, and of the one that it leaves.
+struct Units {
+  float before = 1.0f, after = 1.0f;
+};
+
 // Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps
 // the other company.
 template <class Traits>
 DEVICE void compute_gates(Gates* gates, const typename Traits::Args& args, const GateInputs& inputs,
                           const LaunchPlan& plan, const Chunk& chunk, const RawGates& raw,
-                          const HeadDecay& head) {
+                          const HeadDecay& head, Units units = {}) {
   auto [logs, betas] = decode_gates(raw, args, inputs, head);
   const int first = first_own_token();
   float sum = 0.0f;
@@ -144,19 +155,22 @@ DEVICE void compute_gates(Gates* gates, const typename Traits::Args& args, const
   const float total = ptx::shuffle(logs[kLaneTokens - 1], lane_index() | 15);
   if (!gates) return;
   const bool back = goes_back<Traits>(chunk.pass);
+  const float to_after = Traits::kReverse ? ptx::reciprocal(units.after) : 1.0f;
+  const float scale = plan.scale * to_after;
 #pragma unroll
   for (int i = 0; i < kLaneTokens; i += 2) {
     const float x = logs[i], y = logs[i + 1];
     const ptx::Float2 c{ptx::exp2(x), ptx::exp2(y)};
     gates->row_log.pair_from(first, i) = {x, y};
     gates->column_log.pair_from(first, i) = {x - ptx::log2(betas[i]), y - ptx::log2(betas[i + 1])};
-    gates->key_read.pair_from(first, i) = back ? ptx::Float2{-c.x, -c.y} : c;
-    gates->query_read.pair_from(first, i) = {plan.scale * c.x, plan.scale * c.y};
-    gates->key_write.pair_from(first, i) = {betas[i] * ptx::exp2(total - x),
-                                            betas[i + 1] * ptx::exp2(total - y)};
+    gates->key_read.pair_from(first, i) = back ? ptx::Float2{-c.x * to_after, -c.y * to_after} : c;
+    gates->query_read.pair_from(first, i) = {scale * c.x, scale * c.y};
+    gates->key_write.pair_from(first, i) = {units.before * betas[i] * ptx::exp2(total - x),
+                                            units.before * betas[i + 1] * ptx::exp2(total - y)};
     if (i == 0 && first == 0) {
       gates->erases = c.x == 0.0f;
-      gates->step = {ptx::exp2(total), chunk.follows && (c.x != 0.0f || back)};
+      const float change = units.before == units.after ? 1.0f : units.before * to_after;
+      gates->step = {change * ptx::exp2(total), chunk.follows && (c.x != 0.0f || back)};
     }
   }
 }

@@ -61,12 +61,14 @@ DEVICE void run_windows(const WindowParameters& parameters) {
 // The numbers are those of KernelIndex.
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 0
 KERNEL(gdn::kThreads, 1) gdn_backward_reverse(GRID_CONSTANT gdn::Parameters parameters) {
+  ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<true>, gdn::backward::WindowSteps>(parameters);
 }
 #endif
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_backward_replay(GRID_CONSTANT gdn::Parameters parameters) {
+  ptx::wait_previous_kernel();
   ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<false>, gdn::backward::WindowSteps>(parameters);
 }

@@ -20,6 +20,8 @@ static cuda::Program<4> program(kKernels);
 static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
 // Hands out the workspace. flashinfer_like.dispatch sizes it by the same rules.
+//
+// Only the windows' kernel writes dQ and dK, so until then they serve too, where they have room.
 class Workspace {
  public:
   explicit Workspace(const Args& args) : args_(args) {}
@@ -38,6 +40,15 @@ class Workspace {
     return {take(2 * args_.tokens * token), {token, kHeadDim, 1}, variant::kDType, true};
   }
 
+  // A step has read its rows of U when it writes the same rows of dQ.
+  Tensor<3> take_updates() { return args_.q_heads == args_.heads ? args_.grad_q : take_rows(); }
+
+  // The scans use it in turn.
+  char* take_scan_space() {
+    const bool fits = args_.scan_bytes <= 2 * args_.tokens * args_.k_heads * kHeadDim;
+    return fits ? static_cast<char*>(args_.grad_k.data) : take(args_.scan_bytes);
+  }
+
   char* take_window_states() {
     return take((args_.tokens / kWindow + args_.sequences) * args_.heads * kWindowStateBytes);
   }
@@ -47,7 +58,7 @@ class Workspace {
   int64_t used_ = 0;
 };
 
-// What the scans share, with a workspace of its own for each.
+// What the scans share.
 inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
   gdn::Args scan{};
   scan.q = args.q, scan.k = args.k, scan.g = args.g, scan.beta = args.beta;
@@ -58,7 +69,7 @@ inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
   scan.scale = args.scale, scan.gate_mode = args.gate_mode;
   scan.beta_is_logit = args.beta_is_logit, scan.l2norm = args.l2norm;
 
-  scan.workspace = {workspace.take(args.scan_bytes), {1}, DType::kUInt8, true};
+  scan.workspace = {workspace.take_scan_space(), {1}, DType::kUInt8, true};
   scan.workspace_bytes = args.scan_bytes;
   scan.rounds = 1 + (args.segment_chunks > 0), scan.fix_up_rows = 16;
   scan.blocks = args.blocks, scan.team_heads = args.team_heads;
@@ -70,9 +81,9 @@ inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
 }
 
 // From the initial state and v to U.
-inline void describe_replay(Parameters& parameters, const Args& args, Workspace& workspace) {
-  gdn::Args scan = scan_arguments(args, workspace);
-  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_rows();
+inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& args,
+                            Workspace& workspace) {
+  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_updates();
   scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
   scan.has_initial_state = args.has_initial_state;
   describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
@@ -80,8 +91,8 @@ inline void describe_replay(Parameters& parameters, const Args& args, Workspace&
 }
 
 // From the gradients of the final state and the output to those of the initial state and v.
-inline void describe_reverse(Parameters& parameters, const Args& args, Workspace& workspace) {
-  gdn::Args scan = scan_arguments(args, workspace);
+inline void describe_reverse(Parameters& parameters, gdn::Args scan, const Args& args,
+                             Workspace& workspace) {
   scan.v = args.grad_output, scan.v_heads = args.heads;
   scan.output = args.v_heads < args.heads ? workspace.take_rows() : args.grad_v;
   scan.initial_state = args.grad_output_state, scan.output_state = args.grad_initial_state;
@@ -99,6 +110,10 @@ inline void check_results(const Args& args) {
   ffi::require(args.k_heads == std::min(args.q_heads, args.v_heads) &&
                    args.heads == std::max(args.q_heads, args.v_heads),
                "k must have the lesser of q's and v's head counts, and the output the greater");
+  ffi::require(
+      args.tokens == 0 || ((args.k_heads == 1 || args.grad_k.stride[1] == kHeadDim) &&
+                           (args.tokens == 1 || args.grad_k.stride[0] == args.k_heads * kHeadDim)),
+      "the gradient of k must be contiguous");
   const Tensor<4>& states = args.grad_initial_state;
   const bool dense = states.stride[3] == 1 && states.stride[2] == kHeadDim &&
                      (args.heads == 1 || states.stride[1] == kStateElements) &&
@@ -114,8 +129,9 @@ static void launch(const Args& args, DLDevice device) {
   check_results(args);
   Workspace workspace(args);
   Parameters replay, reverse;
-  describe_replay(replay, args, workspace);
-  describe_reverse(reverse, args, workspace);
+  const gdn::Args shared = scan_arguments(args, workspace);
+  describe_replay(replay, shared, args, workspace);
+  describe_reverse(reverse, shared, args, workspace);
   WindowParameters windows{};
   windows.args = args, windows.gates = replay.problem.gates, windows.scale = args.scale;
   windows.grad_values_by_head = reverse.problem.args.output;
@@ -131,7 +147,8 @@ static void launch(const Args& args, DLDevice device) {
     if (!has_work(parameters.problem.args)) return;
     encode_activations(parameters);
     encode_swaps(parameters);
-    gpu.launch(kernel, parameters.problem.args.rounds * args.blocks, parameters, false);
+    gpu.launch(kernel, parameters.problem.args.rounds * args.blocks, parameters,
+               kernel == kReplayKernel);
   };
   scan(kReverseKernel, reverse);
   scan(kReplayKernel, replay);

@@ -37,6 +37,9 @@ struct OwnRows {
     return vector(which, half).own_rows(warp)[2 * lower];
   }
 
+  DEVICE float own_beta(int lower) const { return own(kWriters, lower) * own(kReaders, lower); }
+  DEVICE float last_log() const { return vector(kLogs, 1)[kChunk - 1]; }
+
   // In fp16 the rows have been rescaled by their norms' powers of two.
   DEVICE static float rest_of(float norm) {
     if constexpr (is_bf16(Element{})) return norm;
@@ -52,26 +55,31 @@ struct PairBlock : OwnRows<Element> {
   int reader;  // kQueries or kKeys
   bool reads;
   int other;  // the half of the window that the columns are
+  bool steep;
 
   DEVICE int column_operand() const { return reads ? kKeys : reader; }
 
-  // Both forms get the same bits of D, or a gate's gradient would keep what should cancel.
-  DEVICE void decay(float (&z)[32]) const {
+  // Both forms get the same bits of D's factors, or a gate's gradient would keep what should
+  // cancel.
+  DEVICE void fetch_columns(float (&factors)[16]) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const ptx::Float2 norm = vector(column_operand(), other).of_block(i / 2).halves[i % 2];
+      const ptx::Float2 gate =
+          vector(reads ? kWriters : kReaders, other).of_block(i / 2).halves[i % 2];
+      factors[2 * i] = rest_of(norm.x) * gate.x;
+      factors[2 * i + 1] = rest_of(norm.y) * gate.y;
+    }
+  }
+
+  DEVICE void decay_steeply(float (&z)[32]) const {
     const float sign = reads ? 1.0f : -1.0f;
     const RowFactors logs = {sign * own(kLogs, 0), sign * own(kLogs, 1)};
 #pragma unroll
-    for (int column = 0; column < 4; ++column) {
-      const ColumnVector::Fragment others = vector(kLogs, other).of_block(column);
-      const ColumnVector::Fragment norms = vector(column_operand(), other).of_block(column);
-      const ColumnVector::Fragment betas = vector(reads ? kBetas : kOnes, other).of_block(column);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 log = others.of_quarter(quarter), norm = norms.of_quarter(quarter);
-        const ptx::Float2 beta = betas.of_quarter(quarter);
-        float* two = z + 8 * column + 2 * quarter;
-        two[0] *= ptx::exp2(logs[quarter % 2] - sign * log.x) * (rest_of(norm.x) * beta.x);
-        two[1] *= ptx::exp2(logs[quarter % 2] - sign * log.y) * (rest_of(norm.y) * beta.y);
-      }
+    for (int pair = 0; pair < 16; ++pair) {
+      const ptx::Float2 log = vector(kLogs, other).of_block(pair / 4).of_quarter(pair % 4);
+      z[2 * pair] *= ptx::exp2(logs[pair % 2] - sign * log.x);
+      z[2 * pair + 1] *= ptx::exp2(logs[pair % 2] - sign * log.y);
     }
   }
 
@@ -103,20 +111,25 @@ struct PairBlock : OwnRows<Element> {
     if (reads) return;
     for (int lower = 0; lower < 2; ++lower) {
       const float norm = rest_of(own(kKeyNorms, lower));
-      if (reader == kQueries) sums.beta[lower] += factor * norm * own_z[lower] * own_gram[lower];
-      else sums.beta_times[lower] = own_z[lower] * ptx::reciprocal(norm);
+      const float undecayed = own_z[lower] * ptx::reciprocal(own(kReaders, lower));
+      if (reader == kQueries) sums.beta[lower] += factor * norm * undecayed * own_gram[lower];
+      else sums.beta_times[lower] = undecayed * ptx::reciprocal(norm);
     }
   }
 
   // `weight` is 0 in a step that adds nothing to the gradients.
   DEVICE void form(Fragment (&rounded)[4], RowSums& sums, float factor, float weight) const {
     const int gradient = kGradOutput + reader, row_operand = reads ? reader : kKeys;
-    float z[32] = {}, gram[32] = {};
+    float z[32] = {}, gram[32] = {}, columns[16];
+    fetch_columns(columns);
+    ptx::pin(columns);
     hopper::start_abt<Element>(z, tiles(reads ? gradient : kUpdates, half),
                                tiles(reads ? kUpdates : gradient, other));
     hopper::start_abt<Element>(gram, tiles(row_operand, half), tiles(column_operand(), other));
     hopper::finish<1>(z);
-    decay(z);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) z[i] *= columns[i / 4 * 2 + i % 2];
+    if (steep) decay_steeply(z);
     hopper::finish(gram);
     if (other == half) mask(z, gram, sums, factor);
 #pragma unroll
@@ -128,10 +141,10 @@ struct PairBlock : OwnRows<Element> {
         sum += z[entry] * gram[entry];
       }
       sum *= factor * rest_of(own(row_operand, lower));
-      const float beta = own(kBetas, lower);
-      sums.pairs[lower] += reads ? sum : -beta * sum;
-      sums.beta[lower] += reads ? 0.0f : sum;
-      const float scale = weight * factor * (reads ? 1.0f : beta);
+      const float gate = own(reads ? kReaders : kWriters, lower);
+      sums.pairs[lower] += (reads ? gate : -gate) * sum;
+      sums.beta[lower] += reads ? 0.0f : sum * ptx::reciprocal(own(kReaders, lower));
+      const float scale = weight * factor * gate;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const float* two = z + 4 * i + 2 * lower;

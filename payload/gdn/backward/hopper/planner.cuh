@@ -55,6 +55,7 @@ struct WindowPlanner {
     for (int i = 0; i < kLaneTokens; ++i) logs[i] = sum += greater(gates.logs[i], floor);
     const float before = ptx::shuffle_up(warp_running_sum(sum), 1);
     for (float& log : logs) log += lane_index() > 0 ? before : 0.0f;
+    const float total = ptx::shuffle(logs[kLaneTokens - 1], 31);
     if (n > 0) shared.used[kValueGroup].wait(n - 1);
 #pragma unroll
     for (int i = 0; i < kLaneTokens; i += 2) {
@@ -63,7 +64,13 @@ struct WindowPlanner {
             .pair_from(first_own_token(), i);
       };
       own(kLogs) = {logs[i], logs[i + 1]};
-      own(kBetas) = {gates.betas[i], gates.betas[i + 1]};
+      const auto reader = [&](int j) {
+        return total < kSteep ? 1.0f : ptx::exp2(logs[j] - total / 2);
+      };
+      const float x = reader(i), y = reader(i + 1);
+      own(kReaders) = {x, y};
+      own(kWriters) = {gates.betas[i] * ptx::reciprocal(x),
+                       gates.betas[i + 1] * ptx::reciprocal(y)};
     }
     shared.gates_ready.arrive_warp(n);
   }
@@ -83,7 +90,7 @@ struct WindowPlanner {
     }
   }
 
-  DEVICE void plan_job(int token, int length, int window, uint32_t k_head) {
+  DEVICE void plan_job(int token, int length, int window, uint32_t k_head, bool ends) {
     const Args& args = parameters.args;
     const uint32_t heads = args.heads, group = heads / static_cast<uint32_t>(args.k_heads);
     const bool own_queries = args.q_heads == args.heads;
@@ -93,7 +100,7 @@ struct WindowPlanner {
       const bool last = member + 1 == group;
       const uint32_t flags = (member == 0 || own_queries ? Order::kOpens : 0u) |
                              (last || own_queries ? Order::kClosesQueries : 0u) |
-                             (last ? Order::kClosesKeys : 0u);
+                             (last ? Order::kClosesKeys : 0u) | (ends ? Order::kEndsSequence : 0u);
       plan_head({token, length, head, flags, own_queries ? head : static_cast<int>(k_head),
                  static_cast<int>(k_head), static_cast<int>(window * heads + head)});
     }
@@ -114,8 +121,10 @@ struct WindowPlanner {
         const Sequence found{sequences.next_index - 32 + lane, ptx::shuffle(own.begin, lane),
                              ptx::shuffle(own.length, lane)};
         const int nth = window - ptx::shuffle(through, lane) + divide_up(found.length, kWindow);
-        plan_job(found.begin + nth * kWindow, lesser(found.length - nth * kWindow, kWindow),
-                 found.first_window() + nth, job - window * k_heads);
+        const int left = found.length - nth * kWindow;
+        // The heads rotate, or a block might get the same steep one in every job.
+        plan_job(found.begin + nth * kWindow, lesser(left, kWindow), found.first_window() + nth,
+                 (job + window) % k_heads, left <= kWindow);
       }
       job -= jobs;
     } while (!sequences.done());

@@ -16,7 +16,8 @@ constexpr int kRowBarrier = 1;
 template <class Element>
 struct RowGradients : OwnRows<Element> {
   using Base = OwnRows<Element>;
-  using Base::shared, Base::half, Base::warp, Base::own, Base::rest_of, Base::tiles, Base::vector;
+  using Base::shared, Base::half, Base::warp, Base::own, Base::own_beta, Base::last_log,
+      Base::rest_of, Base::tiles, Base::vector;
   using Sums = float[kHeadDim / 2];
 
   const WindowParameters& parameters;
@@ -82,8 +83,9 @@ struct RowGradients : OwnRows<Element> {
     ptx::sync_threads(kRowBarrier, 32 * kRowWarps);
   }
 
-  // dO S, dV S and U G.
-  DEVICE void add_state_terms(Sums& dq, Sums& dk, RowSums& sums, uint32_t n, float weight) const {
+  // dO S, dV S and U G. `unit` is that of G.
+  DEVICE void add_state_terms(Sums& dq, Sums& dk, RowSums& sums, uint32_t n, float weight,
+                              float unit) const {
 #pragma unroll 1
     for (int operand = kGradOutput; operand <= kUpdates; ++operand) {
       const bool writes = operand == kUpdates;
@@ -100,12 +102,12 @@ struct RowGradients : OwnRows<Element> {
       dot_rows(dots, product, row_operand);
       for (int lower = 0; lower < 2; ++lower) {
         const float log = own(kLogs, lower), dot = dots[lower] * rest_of(own(row_operand, lower));
-        const float decay = ptx::exp2(writes ? vector(kLogs, 1)[kChunk - 1] - log : log);
-        const float factor = writes ? own(kBetas, lower) : factor_of(row_operand);
+        const float decay = ptx::exp2(writes ? last_log() - log : log);
+        const float factor = writes ? unit * own_beta(lower) : factor_of(row_operand);
         factors[lower] = weight * factor * decay;
         sums.read[lower] += writes ? 0.0f : factor * dot;
         sums.written[lower] = factor * dot;  // The last one stays.
-        sums.beta[lower] = decay * dot;
+        sums.beta[lower] = unit * decay * dot;
       }
       if (operand == kGradOutput) add_rows(dq, product, factors);
       else add_rows(dk, product, factors);
@@ -114,10 +116,11 @@ struct RowGradients : OwnRows<Element> {
 
   DEVICE void add_pairs(Sums& dq, Sums& dk, RowSums& sums, int reader, int halves,
                         float weight) const {
+    const bool steep = ptx::ballot(last_log() < kSteep);
 #pragma unroll 1
     for (int block = 0; block < 3; ++block) {
       const bool reads = block <= half;
-      const PairBlock<Element> pairs{*this, reader, reads, reads ? block : block - 1};
+      const PairBlock<Element> pairs{*this, reader, reads, reads ? block : block - 1, steep};
       if (pairs.other >= halves) continue;
       Fragment z[4];
       pairs.form(z, sums, factor_of(reader), weight);
@@ -131,23 +134,28 @@ struct RowGradients : OwnRows<Element> {
     }
   }
 
-  // dv . u errs less than the sum of beta's terms, whose keys may be nearly equal. But T has few
-  // bits for a small beta.
+  // The sum of beta's terms errs less than dv . u does, unless keys are nearly equal. So it counts
+  // only as far as dv's rounding explains the difference. But T has few bits for a small beta.
+  DEVICE float grad_beta(const RowSums& sums, int lower) const {
+    const float beta = own_beta(lower), terms = sum_over_lanes<4>(sums.beta[lower]);
+    const float dot = sum_over_lanes<4>(sums.beta_times[lower]) * ptx::reciprocal(beta);
+    const float slack = 0x1p-8f * ptx::magnitude(dot);
+    return beta > 0x1p-6f ? dot + ptx::minimum(ptx::maximum(terms - dot, -slack), slack) : terms;
+  }
+
   DEVICE void store_sums(const RowSums& sums, float states, uint32_t flags) const {
     GateScratch& scratch = own_scratch(parameters);
     const uint32_t lane = ptx::opaque(lane_index());
     const bool wanted = lane % 4 != GateScratch::kPairs || !(flags & Order::kNoPairs);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      const float beta = own(kBetas, lower);
-      const float grad_beta =
-          beta > 0x1p-6f ? sums.beta_times[lower] * ptx::reciprocal(beta) : sums.beta[lower];
+      const float share = grad_beta(sums, lower) / 4;
       // Each of a row's four lanes ends with one of its sums.
       const auto join = [&](float low, float high, uint32_t bit) {
         return (lane & bit ? high : low) + ptx::shuffle(lane & bit ? low : high, lane ^ bit);
       };
       const float with_states = join(sums.read[lower], sums.written[lower], 1);
-      const float sum = join(with_states, join(sums.pairs[lower], grad_beta, 1), 2);
+      const float sum = join(with_states, join(sums.pairs[lower], share, 1), 2);
       if (wanted) scratch.sums[lane % 4][kChunk * half + 16 * warp + 8 * lower + lane / 4] = sum;
     }
     if (lane == 0) scratch.states[4 * half + warp] = states;
@@ -201,10 +209,11 @@ struct RowGradients : OwnRows<Element> {
       const int halves = ptx::ballot(order.length > kChunk) ? 2 : 1;
 
       shared.loaded[kStateGroup].wait(n);
-      const float states = dot_states();
+      const float unit = has(Order::kEndsSequence) ? 1.0f : gradient_unit(parameters.scale);
+      const float states = unit * dot_states();
       if (args.l2norm && has(Order::kOpens)) publish_norms(n);
       RowSums sums{};
-      add_state_terms(dq, dk, sums, n, weight);
+      add_state_terms(dq, dk, sums, n, weight, unit);
       shared.used[kStateGroup].arrive_warp(n);
 #pragma unroll 1
       for (int reader = kQueries; reader <= kKeys; ++reader) {

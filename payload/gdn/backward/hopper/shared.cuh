@@ -18,6 +18,11 @@ using Traits = BasicTraits<Args>;
 // pairs of tokens with the gates raised to that floor, which errs by about as much as the floor is.
 constexpr float kSoftFloor = -10.0f;
 
+// D_ij = c_i / c_j is a reader's factor times a writer's, which spares an exp2 for each pair of
+// tokens. A window whose gates' product is below 2^kSteep would take those factors out of range. It
+// has factors of 1, and takes the exp2 of each difference.
+constexpr float kSteep = -96.0f;
+
 struct alignas(16) Order {
   enum Flag : uint32_t {
     kOpens = 1,          // It has new Q and K.
@@ -25,6 +30,7 @@ struct alignas(16) Order {
     kClosesKeys = 4,
     kOnlyPairs = 8,  // that step
     kNoPairs = 16,   // the one after it
+    kEndsSequence = 32,
   };
   int32_t token, length;  // 0 at the end
   int32_t head;
@@ -36,8 +42,9 @@ struct alignas(16) Order {
 using TokenRows = Tile[2][2];  // by half of the window, and half of the columns
 using TokenVector = ColumnVector[2];
 
-// The norms are reciprocal, and have their operands' numbers.
-enum Vector { kQueryNorms, kKeyNorms, kLogs, kBetas, kOnes, kVectors };
+// The norms are reciprocal, and have their operands' numbers. A writer's factor is its beta over
+// its factor as a reader.
+enum Vector { kQueryNorms, kKeyNorms, kLogs, kReaders, kWriters, kVectors };
 // What is loaded and freed together, in the order in which a step frees it.
 enum Group { kStateGroup, kOutputGroup, kValueGroup, kKeyGroup, kGroups };
 
