@@ -1,12 +1,19 @@
-"""Gated DeltaNet decode: one token for each sequence, on the states that prefill leaves."""
+"""Gated DeltaNet decode: one token or a few for each sequence, on the states that prefill leaves."""
 
-from torch import Tensor
+from torch import Tensor, float32
 
+from flashinfer_like._core.boundary import is_plain
+from flashinfer_like.delta.prefill import warn
 from flashinfer_like.gdn import prefill  # noqa: F401  Graphs exported with decode may hold its operator.
 from flashinfer_like.gdn.decode import DECODE, OUTPUT, POOL_DECODE
 from flashinfer_like.gdn.signatures import BACKENDS
+from flashinfer_like.gdn.steps import POOL_STEPS, RAGGED_STEPS, STATE_STEPS
 
-__all__ = ["gated_delta_rule_decode_pretranspose"]
+__all__ = [
+    "gated_delta_rule_decode", "gated_delta_rule_decode_pretranspose", "gated_delta_rule_mtp"
+]  # fmt: skip
+
+_REPLAY = ("cache_replayssm", "replayssm_rawv", "replayssm_rawk", "replayssm_g", "replayssm_beta")
 
 
 def gated_delta_rule_decode_pretranspose(
@@ -24,13 +31,15 @@ def gated_delta_rule_decode_pretranspose(
     initial_state: Tensor | None = None,
     initial_state_indices: Tensor | None = None,
     output_state_indices: Tensor | None = None,
-    intermediate_states_buffer: None = None,
+    intermediate_states_buffer: Tensor | None = None,
     disable_state_update: bool = False,
     backend: str = "auto",
+    *,
+    rounding_seed: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Advance N sequences by one token and update their states in place, without synchronising.
+    """Advance N sequences by T tokens and update their states in place, without synchronising.
 
-    For each sequence and head, with a state S of shape [V, K]:
+    For each token and head, with a state S of shape [V, K]:
 
         alpha = exp(-exp(A_log) * softplus(a + dt_bias));   beta = sigmoid(b)
         S = alpha * S;   S += beta * (v - S k) k^T;   o = scale * S q
@@ -38,21 +47,23 @@ def gated_delta_rule_decode_pretranspose(
     docs/api.md has the full rules.
 
     Args:
-        q, k: [N, 1, key heads, K].
-        v: [N, 1, H, V], where H is a multiple of the key heads.
+        q, k: [N, T, key heads, K].
+        v: [N, T, H, V], where H is a multiple of the key heads.
         state: [N, H, V, K]; None when `initial_state` is given.
         A_log, dt_bias: [H].
-        a, b: [N, 1, H], the raw gates.
+        a, b: [N, T, H], the raw gates.
         scale: None or 0 means K ** -0.5.
-        output: [N, 1, H, V], to write into.
+        output: [N, T, H, V], to write into, in q's dtype or fp32.
         use_qk_l2norm: Normalise the rows of q and k.
         initial_state: A pool [slots, H, V, K], instead of `state`.
         initial_state_indices: [N] slots of the pool. A sequence with slot -1 is skipped: it
             touches no state, and its output is zeros.
         output_state_indices: [N] slots to write instead. -1 writes nothing.
-        intermediate_states_buffer, disable_state_update: These belong to steps of several tokens,
-            which are not offered. Anything but the default raises.
+        intermediate_states_buffer: [N or more, T or more, H, V, K], for the state after each token.
+        disable_state_update: Leave the states as they are.
         backend: "auto", or its synonyms "flashinfer" and "cake_gdn".
+        rounding_seed: [N] integers that differ from token to token, such as the first token's
+            position. With them, bf16 and fp16 states are rounded stochastically.
 
     Returns:
         The output, and whichever of `state` and `initial_state` was given.
@@ -60,21 +71,136 @@ def gated_delta_rule_decode_pretranspose(
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
-    if intermediate_states_buffer is not None:
-        raise ValueError("intermediate_states_buffer was given; with one token it must be None")
-    if disable_state_update:
-        raise ValueError(
-            "disable_state_update is True; it must be False. To leave a pool unchanged, "
-            "pass output_state_indices of -1"
-        )
     if backend not in BACKENDS:
         raise ValueError(f"backend is {backend!r}; it must be one of {BACKENDS}")
     states = _choose_states(state, initial_state, initial_state_indices, output_state_indices)
+    inputs = (q, k, v, output, a, b, A_log, dt_bias)
+    slots = (states, initial_state_indices, output_state_indices)
+    extras = intermediate_states_buffer is not None or rounding_seed is not None
+    if not (extras or disable_state_update or _needs_steps(q, output)):
+        op = DECODE if initial_state is None else POOL_DECODE
+        return op.run(inputs + slots, (scale, use_qk_l2norm))[OUTPUT], states
+    drafts = (None, intermediate_states_buffer, None, None, None, None)
+    tensors = (*inputs, None, *slots, None, rounding_seed, *drafts)
+    op = STATE_STEPS if initial_state is None else POOL_STEPS
+    return op.run(tensors, (scale, use_qk_l2norm, disable_state_update, -1))[OUTPUT], states
+
+
+def gated_delta_rule_decode(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    state: Tensor,
+    A_log: Tensor,
+    a: Tensor,
+    dt_bias: Tensor,
+    b: Tensor,
+    scale: float | None = None,
+    output: Tensor | None = None,
+    use_qk_l2norm: bool = True,
+    backend: str = "auto",
+) -> tuple[Tensor, Tensor]:
+    """`gated_delta_rule_decode_pretranspose` on a state of shape [N, H, K, V].
+
+    It is fastest where `state.mT` is contiguous. It returns the output and `state`.
+    """
+    is_plain("state", state)
+    known = all(isinstance(x, Tensor) and x.ndim == 4 for x in (q, v))
+    if state.ndim != 4 or (known and state.shape[2:] != (q.shape[3], v.shape[3])):
+        raise ValueError(f"state has shape {list(state.shape)}; it must be [N, H, K, V]")
+    output, _ = gated_delta_rule_decode_pretranspose(
+        q, k, v, state.mT, A_log, a, dt_bias, b, scale, output, use_qk_l2norm, backend=backend
+    )
+    return output, state
+
+
+def gated_delta_rule_mtp(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    initial_state: Tensor,
+    initial_state_indices: Tensor | None,
+    A_log: Tensor,
+    a: Tensor,
+    dt_bias: Tensor,
+    b: Tensor,
+    scale: float | None = None,
+    output: Tensor | None = None,
+    intermediate_states_buffer: Tensor | None = None,
+    ssm_state_indices: Tensor | None = None,
+    disable_state_update: bool | None = None,
+    use_qk_l2norm: bool = True,
+    output_state_indices: Tensor | None = None,
+    cache_replayssm: bool = False,
+    replayssm_rawv: None = None,
+    replayssm_rawk: None = None,
+    replayssm_g: None = None,
+    replayssm_beta: None = None,
+    verify_parents: Tensor | None = None,
+    *,
+    cu_seqlens: Tensor | None = None,
+    num_accepted_tokens: Tensor | None = None,
+    intermediate_state_indices: Tensor | None = None,
+    token_counts: Tensor | None = None,
+    token_indices: Tensor | None = None,
+    null_block_id: int = -1,
+    rounding_seed: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Verify or commit draft tokens on a pool of states, without synchronising.
+
+    Each token has the bits of a one-token step on an fp32 pool. The arguments that are not listed
+    are those of `gated_delta_rule_decode_pretranspose`. docs/speculation.md has the full rules.
+
+    Args:
+        initial_state_indices: [N] slots to read. With None, `ssm_state_indices` names them.
+        ssm_state_indices: [N, T] slots for the state after each token. The final state is then
+            written only to `output_state_indices`, if those are given.
+        disable_state_update: True leaves the pool as it is. None means False with
+            `ssm_state_indices`, `token_counts` or `token_indices`. Otherwise it means True, as in
+            FlashInfer, and draws a warning.
+        cache_replayssm, replayssm_rawv, replayssm_rawk, replayssm_g, replayssm_beta: FlashInfer's,
+            and not offered. Anything but the default raises.
+        verify_parents: [N, T] for a tree: the earlier token that each one follows, or -1.
+        cu_seqlens: [N + 1] offsets into inputs of shape [1, all tokens, ...].
+        num_accepted_tokens: [N]. Sequence n reads `ssm_state_indices[n, accepted[n] - 1]`.
+        intermediate_state_indices: [N] rows of `intermediate_states_buffer`.
+        token_counts: [N] tokens that each sequence takes. Its later outputs are zeros.
+        token_indices: [N, steps]: the tokens to take, in order. An entry of -1 takes none.
+        null_block_id: A slot that counts as -1.
+
+    Returns:
+        The output and `initial_state`.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. Nothing has been written.
+    """
+    windows = (replayssm_rawv, replayssm_rawk, replayssm_g, replayssm_beta)
+    for name, given in zip(_REPLAY, (cache_replayssm or None, *windows), strict=True):
+        if given is not None:
+            raise TypeError(f"{name} is not offered; token_counts commits the accepted tokens")
+    if initial_state_indices is None and ssm_state_indices is None:
+        raise ValueError("initial_state_indices is None; without ssm_state_indices it is needed")
+    if disable_state_update is None:
+        commits = (ssm_state_indices, token_counts, token_indices)
+        if disable_state_update := all(x is None for x in commits):
+            warn("disable_state_update is None, so initial_state is not updated; pass True or False")
+    # In the order of gdn.step_signatures.MODULE.
     tensors = (
-        q, k, v, output, a, b, A_log, dt_bias, states, initial_state_indices, output_state_indices
+        q, k, v, output, a, b, A_log, dt_bias, cu_seqlens,
+        initial_state, initial_state_indices, output_state_indices, ssm_state_indices,
+        rounding_seed, num_accepted_tokens, intermediate_states_buffer, intermediate_state_indices,
+        verify_parents, token_counts, token_indices,
     )  # fmt: skip
-    op = DECODE if initial_state is None else POOL_DECODE
-    return op.run(tensors, (scale, use_qk_l2norm))[OUTPUT], states
+    op = POOL_STEPS if cu_seqlens is None else RAGGED_STEPS
+    done = op.run(tensors, (scale, use_qk_l2norm, disable_state_update, null_block_id))
+    return done[OUTPUT], initial_state
+
+
+def _needs_steps(q: Tensor, output: Tensor | None) -> bool:
+    """Whether the one-token kernels cannot take these. Either may be of a wrong type."""
+    if not isinstance(q, Tensor) or q.ndim != 4:
+        return False
+    return q.shape[1] != 1 or (isinstance(output, Tensor) and output.dtype == float32 != q.dtype)
 
 
 def _choose_states(

@@ -58,7 +58,7 @@ def _share_pool(
 ) -> bool:
     """Whether both are slots of one pool, in a way that need not make sequences collide."""
     first, second = layouts[x.name], layouts[y.name]
-    if not y.slots or first.dtype != second.dtype:
+    if not y.slots or first.dtype != second.dtype or len(first.shape) != len(second.shape):
         return False
     axes = zip(map(min, first.shape, second.shape), first.stride, second.stride, strict=True)
     if any(size > 1 and ours != theirs for size, ours, theirs in axes):

@@ -1,4 +1,6 @@
-"""The arguments that every delta rule's prefill takes."""
+"""The arguments that every delta rule's prefill takes, and those of speculation."""
+
+from functools import partial
 
 from flashinfer_like._core.signature import FLOATS, INDICES, Dtypes, Option, Tensor
 
@@ -29,3 +31,20 @@ OPTIONS = (
     Option("output_final_state", "bool"),
     Option("use_qk_l2norm_in_kernel", "bool"),
 )
+NULL_BLOCK_ID = Option("null_block_id", "SymInt")
+
+
+def drafts(state: str, dtypes: Dtypes) -> tuple[Tensor, ...]:
+    """What speculation adds to a call whose states have this shape."""
+    indices = partial(Tensor, dtypes=INDICES, optional=True)
+    return (
+        indices("accepted", "sequences", label="num_accepted_tokens"),
+        Tensor(
+            "buffer", f"buffer_slots buffer_steps {state}", dtypes, "out",
+            optional=True, slots=("buffer_rows",), label="intermediate_states_buffer",
+        ),
+        indices("buffer_rows", "sequences", label="intermediate_state_indices"),
+        indices("parents", "sequences parent_steps", label="verify_parents"),
+        indices("counts", "sequences", label="token_counts"),
+        indices("path", "sequences path_steps", label="token_indices"),
+    )  # fmt: skip

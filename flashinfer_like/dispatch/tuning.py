@@ -72,9 +72,11 @@ PORTABLE = replace(
 
 @dataclass(frozen=True)
 class DecodeTuning:
-    """From how many states for each SM a decode thread takes two rows."""
+    """From how many states for each SM a thread takes more rows."""
 
-    two_passes: float = 0.4
+    two_passes: float = 0.4  # with one token
+    two_parts: float = 1.5  # with several
+    one_part: float = 3.0
 
 
 class AttentionTile(NamedTuple):

@@ -16,8 +16,8 @@ OUTPUT = 3
 def _one_token(tensors: Values, options: Values) -> None:
     if (q := tensors[0]).ndim == 4 and q.shape[1] != 1:
         raise ValueError(
-            f"q has {q.shape[1]} tokens for each sequence; decode takes exactly 1, "
-            "and chunk_gated_delta_rule any number"
+            f"q has {q.shape[1]} tokens for each sequence; this operator takes exactly 1, "
+            "and gated_delta_rule_mtp any number"
         )
 
 

@@ -2,7 +2,7 @@
 // Moves runs of elements between a caller's tensors, of any dtype and stride, and fp32 vectors.
 #pragma once
 
-#include "common/tensor.h"
+#include "common/anywhere.h"
 #include "cpu/formats.h"
 #include "host/ffi.h"
 
@@ -11,11 +11,16 @@ namespace cpu {
 template <typename Visitor>
 void visit_format(DType dtype, Visitor visitor) {
   switch (dtype) {
-    case DType::kBFloat16: return visitor(BFloat16{});
-    case DType::kFloat16: return visitor(Float16{});
-    case DType::kFloat8E4M3: return visitor(Float8E4M3{});
-    case DType::kFloat8E5M2: return visitor(Float8E5M2{});
-    default: return visitor(Float32{});
+    case DType::kBFloat16:
+      return visitor(BFloat16{});
+    case DType::kFloat16:
+      return visitor(Float16{});
+    case DType::kFloat8E4M3:
+      return visitor(Float8E4M3{});
+    case DType::kFloat8E5M2:
+      return visitor(Float8E5M2{});
+    default:
+      return visitor(Float32{});
   }
 }
 
@@ -98,16 +103,6 @@ inline float float_at(const Tensor<1>& tensor, int64_t index) {
   Floats value;
   row_of(tensor, {index}, 1).load(&value);
   return value[0];
-}
-
-inline int64_t integer_at(const Tensor<1>& tensor, int64_t index, int64_t if_absent) {
-  if (!tensor.present) return if_absent;
-  const int64_t offset = index * tensor.stride[0];
-  switch (tensor.dtype) {
-    case DType::kInt64: return static_cast<const int64_t*>(tensor.data)[offset];
-    case DType::kInt32: return static_cast<const int32_t*>(tensor.data)[offset];
-    default: return static_cast<const uint8_t*>(tensor.data)[offset];
-  }
 }
 
 }  // namespace cpu

@@ -90,7 +90,7 @@ class Pattern {
   }
 
  private:
-  static constexpr int kHeader = 4, kMostAxes = 4;
+  static constexpr int kHeader = 4, kMostAxes = 5;
   static constexpr int kAlignment = 16;  // The most that a launcher asks for.
 
   struct Known {

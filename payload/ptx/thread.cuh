@@ -78,9 +78,10 @@ DEVICE void load_if(uint32_t& bits, const void* address, bool wanted) {
 
 // The same for a store of 64 bits.
 DEVICE void store_pair_if(void* address, uint32_t first, uint32_t second, bool wanted) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.u32 [%0], {%1, %2}; }"
-               ::"l"(address), "r"(first), "r"(second), "r"(int{wanted})
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.u32 [%0], {%1, %2}; }" ::"l"(address),
+      "r"(first), "r"(second), "r"(int{wanted})
+      : "memory");
 }
 
 DEVICE void sync_block() { __syncthreads(); }
@@ -108,6 +109,17 @@ DEVICE T shuffle(T value, int lane) {
 template <class T>
 DEVICE T shuffle_up(T value, int distance) {
   return __shfl_up_sync(~0u, value, distance);
+}
+
+template <class T>
+DEVICE T shuffle_xor(T value, int bits) {
+  return __shfl_xor_sync(~0u, value, bits);
+}
+
+// From a lane of the same group of kLanes.
+template <int kLanes, class T>
+DEVICE T shuffle_within(T value, int lane) {
+  return __shfl_sync(~0u, value, lane, kLanes);
 }
 
 DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }

@@ -1,7 +1,8 @@
-"""GDN prefill, its backward pass, and decode."""
+"""GDN prefill, its backward pass, decode and steps of several tokens."""
 
 from flashinfer_like.dispatch.gdn import backward, decode, hopper, portable
 from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL
+from flashinfer_like.gdn.step_signatures import MODULE as STEPS
 from specs._modules import HALVES, cpu_module, cuda_module
 
 _STAGES = ("T precompute", "MN precompute", "state fix-up", "CP prefill")
@@ -38,5 +39,12 @@ SPECS = {
     "gdn_decode": cuda_module(
         "gdn_decode_cuda", "gdn::decode_step", DECODE, "gdn/decode", decode.LaunchArgs, HALVES,
         stages=("decode",),
+    ),
+    "gdn_steps_cpu": cpu_module(
+        "gdn_steps_cpu", "gdn::steps", STEPS, "gdn/steps/cpu/launch.h", ("steps",)
+    ),
+    "gdn_steps": cuda_module(
+        "gdn_steps_cuda", "gdn::steps", STEPS, "gdn/steps", decode.StepsArgs, HALVES,
+        stages=("steps",),
     ),
 }  # fmt: skip

@@ -1,5 +1,6 @@
-"""The plan for one token per sequence."""
+"""The plans for one token, or a few, of each sequence."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,26 +40,50 @@ class LaunchArgs(NamedTuple):
     passes: int  # rows of a dense fp32 state that a thread takes
 
 
+class StepsArgs(NamedTuple):
+    """The same for several tokens a step."""
+
+    parts: int  # blocks that share a dense state
+
+
 def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
     """Choose the module and tiling for a decode step, or raise if it lies outside the limits.
 
     Few passes spread a small batch over the card; more share out the work on q, k and the gates.
     The results have the same bits either way.
     """
+    _check(shape, device)
+    if device.arch == "cpu":
+        return DecodePlan("gdn_decode_cpu", "default", CpuArgs(device.processors))
+    passes = _choose([1, 2], [device.tuning.decode.two_passes], shape, device)
+    return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))
+
+
+def plan_steps(shape: DecodeShape, device: Device) -> DecodePlan:
+    """The same for several tokens a step."""
+    _check(shape, device)
+    if device.arch == "cpu":
+        return DecodePlan("gdn_steps_cpu", "default", CpuArgs(device.processors))
+    figures = device.tuning.decode
+    parts = _choose([4, 2, 1], [figures.two_parts, figures.one_part], shape, device)
+    return DecodePlan("gdn_steps_cuda", shape.dtype, StepsArgs(parts))
+
+
+def _choose(choices: list[int], bounds: list[float], shape: DecodeShape, device: Device) -> int:
+    if device.pick:
+        return int(device.pick(choices))
+    return choices[bisect(bounds, shape.sequences * shape.heads / device.processors)]
+
+
+def _check(shape: DecodeShape, device: Device) -> None:
     if min(shape.key_heads, shape.heads) < 1 or shape.heads % shape.key_heads:
         raise ValueError(
             f"q and k have {shape.key_heads} heads and v has {shape.heads}; "
             "v must have a whole multiple of theirs, and at least one"
         )
     limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
-    if device.arch == "cpu":
-        return DecodePlan("gdn_decode_cpu", "default", CpuArgs(device.processors))
-    states = shape.sequences * shape.heads
-    if states > MAX_CUDA_STATES:
+    if device.arch != "cpu" and shape.sequences * shape.heads > MAX_CUDA_STATES:
         raise ValueError(
             f"the call has {shape.sequences} sequences of {shape.heads} heads; "
             f"CUDA supports a product up to {MAX_CUDA_STATES}, so split the batch"
         )
-    passes = 2 if states / device.processors >= device.tuning.decode.two_passes else 1
-    passes = device.pick([1, 2]) if device.pick else passes
-    return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))

@@ -2,6 +2,7 @@
 // Launches GDN decode: one kernel, chosen by the state's shape, dtype and strides.
 #pragma once
 
+#include "delta/steps/checks.h"
 #include "gdn/decode/parameters.h"
 #include "generated/gdn_decode_args.h"
 #include "generated/gdn_decode_variant.h"
@@ -28,21 +29,9 @@ inline void check(const Args& args) {
     require(dtype == variant::kDType, "decode's q, k, v and output must be ", variant::kDType);
   }
   require(args.tokens == 1, "decode takes one token for each sequence, got ", args.tokens);
-  for (const int64_t size : {args.key_dim, args.value_dim}) {
-    require(size > 0 && size <= kMostHeadSize && size % 32 == 0,
-            "head sizes must be multiples of 32 up to 256, got ", size);
-  }
-  require(args.key_heads > 0 && args.heads > 0 && args.heads % args.key_heads == 0, args.key_heads,
-          " key heads do not divide ", args.heads);
-  require(args.sequences <= (1 << 25) / args.heads, "the batch is too large");
-  require(args.slots < int64_t{1} << 31, "the state pool has too many slots");
+  check_sizes(args, args.sequences);
   require(args.passes == 1 || args.passes == 2, "the plan's passes must be 1 or 2, got ",
           args.passes);
-}
-
-template <int kRank>
-int64_t byte_stride(const Tensor<kRank>& tensor, int axis) {
-  return tensor.stride[axis] * (ffi::info(tensor.dtype).bits / 8);
 }
 
 template <int kRank>
@@ -64,7 +53,6 @@ inline Parameters prepare(const Args& args) {
     return Slots{static_cast<const char*>(indices.data), short_stride(indices, 0, args.sequences),
                  indices.present ? ffi::info(indices.dtype).bits / 8 : 0};
   };
-  const Tensor<4>& state = args.state;
   Parameters p{};
   p.by_heads = divisor(args.heads);
   p.by_group = divisor(args.heads / args.key_heads);
@@ -83,8 +71,7 @@ inline Parameters prepare(const Args& args) {
   p.dt_bias = {by_head(args.dt_bias), args.dt_bias.dtype};
   p.scale = args.scale;
   p.l2norm = args.l2norm;
-  p.state = {static_cast<char*>(state.data), byte_stride(state, 0), byte_stride(state, 1),
-             byte_stride(state, 2),          byte_stride(state, 3), state.dtype};
+  p.state = view_pool(args.state);
   p.key_dim = args.key_dim;
   p.value_dim = args.value_dim;
   return p;
@@ -92,9 +79,7 @@ inline Parameters prepare(const Args& args) {
 
 inline KernelIndex choose_kernel(const Args& args, const Pool& pool) {
   if (args.key_dim != kHeadSize || args.value_dim != kHeadSize) return kAnySize;
-  const bool dense = args.state.stride[3] == 1 && args.state.stride[2] == kHeadSize;
-  const uintptr_t base = reinterpret_cast<uintptr_t>(pool.data);
-  if (!dense || (base | pool.slot_stride | pool.head_stride) % 16 != 0) return kStrided;
+  if (!is_dense(pool)) return kStrided;
   if (args.state.dtype != DType::kFloat32) return kNarrow;
   return args.passes == 1 ? kFp32By1 : kFp32By2;
 }

@@ -8,8 +8,8 @@
 // its way, and worked on while the state is.
 #pragma once
 
-#include "delta/gate_math.cuh"
-#include "gdn/decode/row.cuh"
+#include "delta/steps/row.cuh"
+#include "gdn/decode/parameters.h"
 
 namespace gdn::decode_step {
 
@@ -18,18 +18,6 @@ using namespace delta;
 DEVICE char* address(const View& view, uint32_t sequence, uint32_t head) {
   return ptx::in_global_memory(view.data) + uint64_t{sequence} * view.stride +
          uint64_t{head} * view.head_stride;
-}
-
-// In straight-line code ptxas moves loads down to their first use, barriers or not, and the waits
-// add up. It moves nothing into or out of a loop whose count it cannot see.
-template <class Loads>
-DEVICE void issue_together(const Parameters& p, Loads loads) {
-  uint32_t left = p.one;
-#pragma unroll 1
-  do {
-    loads();
-    ptx::sync_warp();
-  } while (--left != 0);
 }
 
 // The halves of an int64. A negative int32 reads as a slot past any pool.
@@ -61,20 +49,6 @@ struct LoadedGate {
 
 DEVICE float decay_of(const LoadedGate& a, const LoadedGate& a_log, const LoadedGate& dt_bias) {
   return ptx::exp2(log2_of_raw_gate(a.value(), head_decay(a_log.value(), dt_bias.value())));
-}
-
-// Over a whole row. Sums of two products are fused by hand, here and below: left to choose which
-// one to round, the compiler could give each tiling its own bits.
-DEVICE float dot(const Columns& a, const Columns& b) {
-  float sum = a[0] * b[0];
-#pragma unroll
-  for (int i = 1; i < kLaneColumns; ++i) sum = ptx::multiply_add(a[i], b[i], sum);
-  return sum_over_lanes<kRowLanes>(sum);
-}
-
-DEVICE float normaliser(const Columns& row, bool l2norm) {
-  const float inverse_norm = reciprocal_norm(dot(row, row));
-  return l2norm ? inverse_norm : 1.0f;
 }
 
 // kDense: the state's rows are contiguous, follow each other and are aligned to 16 bytes.
@@ -109,7 +83,7 @@ DEVICE void step(const Parameters& p) {
   const int64_t row_stride = kDense ? kHeadSize * sizeof(State) : p.state.row_stride;
   char* const rows = p.state.data + head * p.state.head_stride + first_row * row_stride;
   RowPart<State, kRun> stored[kPasses];
-  issue_together(p, [&] {
+  issue_together(p.one, [&] {
     const char* source = ptx::in_global_memory(rows + read.low * p.state.slot_stride);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -134,8 +108,8 @@ DEVICE void step(const Parameters& p) {
     Columns s;
     stored[pass].widen(s);
     for (float& x : s) x *= alpha;
-    const float error = ptx::unpack<Element>(v.of[pass].bits).x - k_scale * dot(s, k);
-    const float update = beta * k_scale * error;
+    const float value = ptx::unpack<Element>(v.of[pass].bits).x;
+    const float update = update_for(value, dot(s, k), k_scale, beta);
 #pragma unroll
     for (int i = 0; i < kLaneColumns; ++i) s[i] = ptx::multiply_add(update, k[i], s[i]);
     stored[pass].narrow(s);

@@ -1,25 +1,14 @@
 // Reading small tensors whose dtype is known only at run time, and warp-wide scans.
 #pragma once
 
+#include "common/anywhere.h"
 #include "common/divisor.h"
-#include "common/tensor.h"
 #include "ptx/number.cuh"
 
 // Four floats that move as one.
 struct alignas(16) Float4 {
   float of[4];
 };
-
-template <class Value>
-DEVICE Value lesser(Value a, Value b) {
-  return b < a ? b : a;
-}
-
-// A NaN in `a` comes through.
-template <class Value>
-DEVICE Value greater(Value a, Value b) {
-  return a < b ? b : a;
-}
 
 DEVICE int divide_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
@@ -44,9 +33,7 @@ DEVICE constexpr bool is_bf16(ptx::Fp16) { return false; }
 
 // int32 or int64.
 DEVICE int64_t load_integer(const Tensor<1>& tensor, int64_t index) {
-  const int64_t offset = index * tensor.stride[0];
-  if (tensor.dtype == DType::kInt64) return static_cast<const int64_t*>(tensor.data)[offset];
-  return static_cast<const int32_t*>(tensor.data)[offset];
+  return integer_in(tensor.data, tensor.dtype, index * tensor.stride[0]);
 }
 
 // The same with no branch, so that several loads can be in flight. It gives `otherwise` if the
@@ -69,13 +56,17 @@ DEVICE float decode(uint32_t bits, DType dtype) {
 }
 
 // The bits for `decode`.
-DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
-  const bool wide = tensor.dtype == DType::kFloat32;
-  const char* at = static_cast<const char*>(tensor.data) + index * (tensor.stride[0] << (1 + wide));
+DEVICE uint32_t load_float_bits(const void* data, DType dtype, int64_t offset) {
+  const bool wide = dtype == DType::kFloat32;
+  const char* at = static_cast<const char*>(data) + (offset << (1 + wide));
   uint32_t bits = 0;
   ptx::load_if<uint32_t>(bits, at, wide);
   ptx::load_if<uint16_t>(bits, at, !wide);
   return bits;
+}
+
+DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
+  return load_float_bits(tensor.data, tensor.dtype, index * tensor.stride[0]);
 }
 
 DEVICE void store_float(void* data, int64_t index, DType dtype, float value) {

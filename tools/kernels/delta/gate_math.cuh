@@ -2,10 +2,9 @@
 #pragma once
 
 #include "common/access.cuh"
+#include "common/sigmoid.cuh"
 
 namespace delta {
-
-constexpr float kLog2E = 1.4426950408889634f;
 
 // log2(x), given x - 1 as well. The hardware's absolute error near 1 would add up over the
 // thousands of tokens that such a gate remembers.
@@ -32,8 +31,6 @@ DEVICE HeadDecay head_decay(float a_log, float dt_bias) {
 DEVICE float log2_of_raw_gate(float gate, HeadDecay head) {
   return head.rate * softplus2((gate + head.bias) * kLog2E);
 }
-
-DEVICE float sigmoid(float x) { return ptx::reciprocal(1.0f + ptx::exp2(-x * kLog2E)); }
 
 DEVICE float reciprocal_norm(float sum_of_squares) { return ptx::rsqrt(sum_of_squares + 1e-6f); }
 

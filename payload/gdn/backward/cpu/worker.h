@@ -45,7 +45,7 @@ class Worker {
   void run(const Sequence& sequence, int64_t key_head, DecaySums* sums) {
     sequence_ = sequence;
     const int64_t first = key_head * group_, end = first + group_;
-    const bool has_state = integer_at(args_.has_initial_state, sequence.index, true);
+    const bool has_state = is_set(args_.has_initial_state, sequence.index);
     for (head_ = first; head_ < end; ++head_) {
       load_state(grad_state(), args_.grad_output_state, true);
       if (sequence.length() == 0) continue;

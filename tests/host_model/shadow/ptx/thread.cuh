@@ -80,6 +80,16 @@ T shuffle_up(T value, int distance) {
   return shuffle(value, lane < distance ? lane : lane - distance);
 }
 
+template <class T>
+T shuffle_xor(T value, int bits) {
+  return shuffle(value, thread_index() % 32 ^ bits);
+}
+
+template <int kLanes, class T>
+T shuffle_within(T value, int lane) {
+  return shuffle(value, thread_index() % 32 / kLanes * kLanes + lane);
+}
+
 uint32_t ballot(bool vote);
 uint32_t warp_sum(uint32_t value);
 uint32_t warp_max(uint32_t value);

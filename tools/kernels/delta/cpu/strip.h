@@ -33,11 +33,18 @@ class Strip {
   }
 
   void store(const Tensor<4>& pool, int64_t slot) {
+    store(pool, slot, [](int, float*) {});
+  }
+
+  // round(a channel of the strip, its row) may change a copy of each row before it is narrowed.
+  template <class Round>
+  void store(const Tensor<4>& pool, int64_t slot, Round round) {
     for (int channel = 0; channel < place_.channels; ++channel) {
       KeyVector values;
       values[vectors_for(key_dim_) - 1] = Floats{};
       const float* column = channel_start(channel);
       for (int i = 0; i < key_dim_; ++i) scalars(values)[i] = column[i * kPanelChannels];
+      round(channel, scalars(values));
       place_.state_row(pool, slot, channel).store(values);
     }
   }

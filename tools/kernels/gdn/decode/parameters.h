@@ -5,28 +5,19 @@
 #pragma once
 
 #include "common/divisor.h"
-#include "common/tensor.h"
+#include "delta/steps/layout.h"
 
 namespace gdn::decode_step {
 
-constexpr int kHeadSize = 128;  // of every kernel but one
-constexpr int kMostHeadSize = 256;
-constexpr int kBlockThreads = 128;
-constexpr int kRowLanes = 16;  // share one row of a state
-constexpr int kPassRows = kBlockThreads / kRowLanes;
-// Rows for each of those lanes. For a dense fp32 state the plan decides.
+using namespace delta::steps;
+
+// Rows for each lane. For a dense fp32 state the plan decides.
 constexpr int kNarrowPasses = 4, kStridedPasses = 1, kAnySizePasses = 4;
 
 // Indexed by sequence and head.
 struct View {
   char* data;
   uint32_t stride, head_stride;
-};
-
-struct Pool {
-  char* data;
-  int64_t slot_stride, head_stride, row_stride, column_stride;
-  DType dtype;
 };
 
 struct Slots {

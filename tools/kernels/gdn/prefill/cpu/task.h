@@ -26,7 +26,7 @@ class Task {
   void run() {
     const int64_t index = sequence_.index;
     const int64_t read_slot = integer_at(args_.state_indices, index, index);
-    if (integer_at(args_.has_initial_state, index, true)) load_state(read_slot);
+    if (is_set(args_.has_initial_state, index)) load_state(read_slot);
     if (sequence_.length() > 0) run_tokens();
     const int64_t write_slot = integer_at(args_.output_state_indices, index, read_slot);
     store_state(args_.output_state, args_.output_slots, write_slot);

@@ -1,11 +1,11 @@
-// Generated from tools/kernels/gdn/decode/row.cuh. Do not edit.
-// One lane's eight columns of a row of 128, as they are stored.
+// Generated from tools/kernels/delta/steps/row.cuh. Do not edit.
+// One lane's eight columns of a row of 128, as they are stored, and a token's arithmetic on them.
 #pragma once
 
-#include "gdn/decode/parameters.h"
-#include "ptx/number.cuh"
+#include "delta/gate_math.cuh"
+#include "delta/steps/layout.h"
 
-namespace gdn::decode_step {
+namespace delta::steps {
 
 constexpr int kLaneColumns = kHeadSize / kRowLanes;
 
@@ -15,6 +15,10 @@ using Columns = float[kLaneColumns];
 template <class Format, int kRun>
 class RowPart {
  public:
+  static DEVICE int column(int i, int lane) {
+    return (i / kRun * kRowLanes + lane) * kRun + i % kRun;
+  }
+
   // For a dense row, aligned to 16 bytes.
   DEVICE void load(const char* row, int lane) {
 #pragma unroll
@@ -75,10 +79,6 @@ class RowPart {
     uint32_t words[kRun * sizeof(Format) / 4];
   };
 
-  static DEVICE int column(int i, int lane) {
-    return (i / kRun * kRowLanes + lane) * kRun + i % kRun;
-  }
-
   static DEVICE int shift(int i) { return i * sizeof(Format) % 4 * 8; }
   DEVICE uint32_t& word(int i) { return runs_[i / kRun].words[i % kRun * sizeof(Format) / 4]; }
 
@@ -90,4 +90,48 @@ struct Fp32 {
   uint32_t bits;
 };
 
-}  // namespace gdn::decode_step
+template <class Visit>
+DEVICE void visit_state_format(DType dtype, Visit visit) {
+  if (dtype == DType::kFloat32) visit(Fp32{});
+  else if (dtype == DType::kBFloat16) visit(ptx::Bf16{});
+  else if (dtype == DType::kFloat16) visit(ptx::Fp16{});
+  else if (dtype == DType::kFloat8E4M3) visit(ptx::E4m3{});
+  else visit(ptx::E5m2{});
+}
+
+// A lane's share. Sums of products are fused by hand, here and below: left to choose which one to
+// round, the compiler could give each kernel its own bits.
+DEVICE float partial_dot(const Columns& a, const Columns& b) {
+  float sum = a[0] * b[0];
+#pragma unroll
+  for (int i = 1; i < kLaneColumns; ++i) sum = ptx::multiply_add(a[i], b[i], sum);
+  return sum;
+}
+
+DEVICE float dot(const Columns& a, const Columns& b) {
+  return sum_over_lanes<kRowLanes>(partial_dot(a, b));
+}
+
+DEVICE float normaliser(const Columns& row, bool l2norm) {
+  const float inverse_norm = reciprocal_norm(dot(row, row));
+  return l2norm ? inverse_norm : 1.0f;
+}
+
+// The multiple of k, as given, that a row gains. `recalled` is the decayed row's product with it.
+DEVICE float update_for(float value, float recalled, float k_scale, float beta) {
+  return beta * k_scale * ptx::multiply_add(-k_scale, recalled, value);
+}
+
+// In straight-line code ptxas moves loads down to their first use, barriers or not, and the waits
+// add up. It moves nothing into or out of a loop whose count it cannot see: `one` is 1.
+template <class Loads>
+DEVICE void issue_together(uint32_t one, Loads loads) {
+  uint32_t left = one;
+#pragma unroll 1
+  do {
+    loads();
+    ptx::sync_warp();
+  } while (--left != 0);
+}
+
+}  // namespace delta::steps

@@ -1,0 +1,69 @@
+"""The arguments of a GDN step of several tokens. One module serves its dense and ragged forms."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from flashinfer_like._core.signature import FLOATS, INDICES, Option, Signature, Tensor
+from flashinfer_like.delta import signatures as delta
+
+
+class Scalars(NamedTuple):
+    scale: float
+    l2norm: bool
+    writes_final: bool
+    null_slot: int
+
+
+def _indices(name: str, label: str, shape: str = "sequences") -> Tensor:
+    return Tensor(name, shape, INDICES, optional=True, label=label)
+
+
+MODULE = Signature(
+    "gdn_steps",
+    tensors=(
+        Tensor("q", "batch tokens key_heads key_dim", FLOATS, rows=True),
+        Tensor("k", "batch tokens key_heads key_dim", rows=True),
+        Tensor("v", "batch tokens heads value_dim", rows=True),
+        Tensor(
+            "output", "batch tokens heads value_dim", FLOATS, "out",
+            rows=True, allocate=True, like="q",
+        ),
+        Tensor("a", "batch tokens heads", FLOATS),
+        Tensor("b", "batch tokens heads", FLOATS),
+        Tensor("a_log", "heads", FLOATS, label="A_log"),
+        Tensor("dt_bias", "heads", FLOATS),
+        _indices("starts", "cu_seqlens", "offsets"),
+        Tensor(
+            "state", f"slots {delta.STATE}", delta.STATES, "inout",
+            slots=("read_slots", "step_slots"), packed=True, label="initial_state",
+        ),
+        _indices("read_slots", "initial_state_indices"),
+        _indices("write_slots", "output_state_indices"),
+        _indices("step_slots", "ssm_state_indices", "sequences slot_steps"),
+        _indices("seeds", "rounding_seed"),
+        *delta.drafts(delta.STATE, delta.STATES),
+    ),
+    options=(
+        Option("scale", "float?"),
+        Option("use_qk_l2norm", "bool"),
+        Option("disable_state_update", "bool"),
+        delta.NULL_BLOCK_ID,
+    ),
+    scalars=Scalars,
+    workspace=None,
+)  # fmt: skip
+
+
+def _dense(name: str, state: str) -> Signature:
+    """Each sequence has a row of the batch."""
+    changed = {
+        "starts": lambda x: replace(x, shape="none", access="unused"),
+        "state": lambda x: replace(x, label=state),
+    }
+    tensors = (replace(x, shape=x.shape.replace("batch", "sequences")) for x in MODULE.tensors)
+    return replace(MODULE, name=name, tensors=tuple(changed.get(x.name, replace)(x) for x in tensors))
+
+
+RAGGED = replace(MODULE, name="gdn_steps.ragged")
+POOL = _dense("gdn_steps.pool", "initial_state")
+STATE = _dense("gdn_steps.call", "state")
