@@ -6,26 +6,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flashinfer_like.attention_prefill import varlen_attention
     from flashinfer_like.attention_residuals import attend_blocks, merge_partial
-    from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
+    from flashinfer_like.gdn_decode import (
+        gated_delta_rule_decode,
+        gated_delta_rule_decode_pretranspose,
+        gated_delta_rule_mtp,
+    )
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
     from flashinfer_like.kda_prefill import chunk_gated_delta_rule2, chunk_kda
+    from flashinfer_like.layer import causal_conv1d, gated_rms_norm
     from flashinfer_like.warming import warmup
 
 __version__ = "0.1.0"
 __all__ = [
-    "BuildError", "PayloadIntegrityError", "attend_blocks", "chunk_gated_delta_rule",
-    "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode_pretranspose", "merge_partial",
-    "prepare_gdn_prefill", "varlen_attention", "warmup",
+    "BuildError", "PayloadIntegrityError", "attend_blocks", "causal_conv1d",
+    "chunk_gated_delta_rule", "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode",
+    "gated_delta_rule_decode_pretranspose", "gated_delta_rule_mtp", "gated_rms_norm",
+    "merge_partial", "prepare_gdn_prefill", "varlen_attention", "warmup",
 ]  # fmt: skip
 
 _MODULES = {
     "attention_prefill": ("varlen_attention",),
     "attention_residuals": ("attend_blocks", "merge_partial"),
-    "gdn_decode": ("gated_delta_rule_decode_pretranspose",),
+    "gdn_decode": (
+        "gated_delta_rule_decode",
+        "gated_delta_rule_decode_pretranspose",
+        "gated_delta_rule_mtp",
+    ),
     "gdn_prefill": ("chunk_gated_delta_rule", "prepare_gdn_prefill"),
     "jit": ("BuildError", "PayloadIntegrityError"),
     "kda_prefill": ("chunk_gated_delta_rule2", "chunk_kda"),
+    "layer": ("causal_conv1d", "gated_rms_norm"),
     "warming": ("warmup",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

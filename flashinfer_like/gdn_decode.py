@@ -1,4 +1,4 @@
-"""Gated DeltaNet decode: one token or a few for each sequence, on the states that prefill leaves."""
+"""Gated DeltaNet decode: a token or a few for each sequence, on the states that prefill leaves."""
 
 from torch import Tensor, float32
 
@@ -183,7 +183,9 @@ def gated_delta_rule_mtp(
     if disable_state_update is None:
         commits = (ssm_state_indices, token_counts, token_indices)
         if disable_state_update := all(x is None for x in commits):
-            warn("disable_state_update is None, so initial_state is not updated; pass True or False")
+            warn(
+                "disable_state_update is None, so initial_state is not updated; pass True or False"
+            )
     # In the order of gdn.step_signatures.MODULE.
     tensors = (
         q, k, v, output, a, b, A_log, dt_bias, cu_seqlens,

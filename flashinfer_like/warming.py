@@ -1,5 +1,7 @@
 """Does a model's first-use work before its first request."""
 
+from typing import cast
+
 import torch
 
 from flashinfer_like.attention_prefill import varlen_attention
@@ -20,6 +22,8 @@ def warmup(
     residuals: bool = False,
     channel_gates: bool = False,
     training: bool = False,
+    steps: bool = False,
+    layer: bool = False,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -35,7 +39,10 @@ def warmup(
         attention_dim: The head size, if the model also calls `varlen_attention`.
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
         channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`.
-        training: Whether gradients flow through `chunk_gated_delta_rule`.
+        training: Whether gradients flow through `chunk_gated_delta_rule`, and with `layer` through
+            those two.
+        steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
+        layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -64,9 +71,17 @@ def warmup(
             torch.autograd.grad(output[0].sum(), tracked)
     if channel_gates:
         chunk_kda(keys, keys, values)
-    if decode:
-        state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
-        gate = state.new_zeros(1, 1, 1)
-        gated_delta_rule_decode_pretranspose(
-            keys[None], keys[None], values[None], state, gate[0, 0], gate, gate[0, 0], gate
-        )
+    state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
+    for tokens in [1] * decode + [2] * steps:
+        q, v = (x.expand(1, tokens, -1, -1).clone() for x in (keys, values))
+        gate = state.new_zeros(1, tokens, 1)
+        gated_delta_rule_decode_pretranspose(q, q, v, state, gate[0, 0], gate, gate[0, 0], gate)
+    if layer:
+        from flashinfer_like.layer import causal_conv1d, gated_rms_norm
+
+        with torch.inference_mode(False), torch.set_grad_enabled(training):
+            rows = torch.zeros(8, 8, dtype=dtype, device=device, requires_grad=training)
+            mixed = cast(torch.Tensor, causal_conv1d(rows, rows[:, :2]))
+            normed = gated_rms_norm(mixed, rows, rows[0])
+            if training:
+                normed.sum().backward()

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "b41ff1b1f799886b2376682cc53995af327b2b3bc3f92816627eafa827c3fd7f"
+MANIFEST_SHA256 = "ba2dc9b67e2794610bdb504d568c291932a77f97dbec723c3402d107643b3708"

@@ -56,7 +56,7 @@ def rewrite(operation, target, problem, turn):
 def test_no_call_synchronises(operation, target):
     problem = operation.problem(target)
     forms = [problem, calls.needing_copies(problem), operation.bare(problem)]
-    if "prefix_lens" in problem:
+    if "prefix_lens" in problem and operation.hint:
         forms.append(problem | {"cu_seqlens_cpu": problem["cu_seqlens"].cpu()})
     grads = random_grads(operation, target, problem)
     runtime.forget()
@@ -156,7 +156,8 @@ def test_empty_sequences_no_tokens_and_padding(operation, target):
 def test_a_bad_value_stays_in_its_sequence(operation, target):
     """What one spoilt sequence changes, no other does. Spoilt padding changes nothing."""
     problem = operation.problem(target, padding=4)
-    inputs = operation.per_token.keys() - {*operation.written, *operation.slots}
+    inputs = operation.per_token.keys() - set(operation.written)
+    inputs = [name for name in inputs if problem[name].is_floating_point()]
 
     def results(tokens, value=torch.nan):
         spoilt = copied(problem)
@@ -263,11 +264,16 @@ def test_a_written_tensor_may_not_overlap_itself(operation, target):
 
 
 @every_kernel(having="offsets")
-def test_offsets_count_as_their_clamped_running_maximum(operation, target):
+def test_offsets_that_fall_count_as_their_running_maximum_or_are_safe(operation, target):
     problem = operation.problem(target, [8, 8, 8])
     for offsets in ([-5, 20, 3, 10**6], [24, 2**32 + 5, -(2**63), 2**63 - 1]):
         wrong = {operation.offsets: target.tensor(offsets, torch.int64)}
-        operation.check(target, copied(problem) | wrong)
+        if operation.running_maximum:
+            operation.check(target, copied(problem) | wrong)
+        else:
+            untouched = oracle.Untouched(problem)
+            operation.call(problem | wrong)
+            untouched.check({name: [...] for name in operation.written})
 
 
 @every_operation("cpu", "model", "cuda")

@@ -53,7 +53,8 @@ def test_calls_that_alternate_all_take_the_quick_path(operation, target):
     forms = [problem, *(problem | change for change in operation.optional)]
     if target.backend != "model":
         forms.append(operation.problem(target, [5, 2], dtype=torch.float16))
-    forms.append(problem | ({"scale": 0.3} if "q" in problem else {"eps": 0.3}))
+    if operation.real:
+        forms.append(problem | {operation.real: 0.3})
     for form in forms:
         operation.call(copied(form))
     assert_like_first_calls(operation, forms)
@@ -72,10 +73,10 @@ def test_an_option_of_the_wrong_type_is_refused_whatever_came_before(operation, 
             operation.call(problem | {name: valid})
 
 
-@every_operation("cpu")
+@every_operation("cpu", having="real")
 def test_a_complex_number_is_refused_after_the_real_one(operation, target):
     problem = operation.problem(target)
-    name = "scale" if "q" in problem else "eps"
+    name = operation.real
     operation.call(problem | {name: 0.5})
     with nothing_written(problem), refused(name):
         operation.call(problem | {name: 0.5 + 0j})
@@ -207,7 +208,7 @@ def test_nothing_keeps_a_tensor_alive(operation, target):
     alive = []
     for form in (dict, dict, operation.bare, operation.bare, calls.needing_copies):
         problem = form(operation.problem(target, [5, 2]))
-        if "prefix_lens" in problem:
+        if "prefix_lens" in problem and operation.hint:
             problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu()
         used = [*tensors(problem).values(), *as_tuple(operation.call(problem))]
         alive += [weakref.ref(held) for x in used for held in (x, x.untyped_storage())]

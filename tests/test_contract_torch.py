@@ -110,8 +110,8 @@ def test_one_compiled_graph_serves_every_length_and_batch_size(operation, target
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_like_eager(layer, traced, second)
     if not operation.differentiable:
-        second["q"].requires_grad_()
-        with pytest.raises(Exception, match="q requires grad"):
+        second[operation.first].requires_grad_()
+        with pytest.raises(Exception, match=f"{operation.first} requires grad"):
             traced(*distinct(second))
 
 
@@ -295,7 +295,7 @@ def test_a_dtensor_is_refused_by_name(operation, target, group, repeated):
 
 def assert_each_is_refused(operation, target, change, repeated, floats_only=False):
     problem = small(operation, target)
-    if "prefix_lens" in problem:
+    if "prefix_lens" in problem and operation.hint:
         problem["cu_seqlens_cpu"] = problem["cu_seqlens"].cpu().clone()
     if repeated:
         operation.call(problem)

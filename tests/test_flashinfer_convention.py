@@ -25,6 +25,17 @@ THEIRS = {
         initial_state=None, initial_state_indices=None, output_state_indices=None,
         intermediate_states_buffer=None, disable_state_update=False, backend='auto'
     """,
+    "gdn_decode.gated_delta_rule_decode": """
+        q, k, v, state, A_log, a, dt_bias, b, scale=None, output=None, use_qk_l2norm=True,
+        backend='auto'
+    """,
+    "gdn_decode.gated_delta_rule_mtp": """
+        q, k, v, initial_state, initial_state_indices, A_log, a, dt_bias, b, scale=None,
+        output=None, intermediate_states_buffer=None, ssm_state_indices=None,
+        disable_state_update=None, use_qk_l2norm=True, output_state_indices=None,
+        cache_replayssm=False, replayssm_rawv=None, replayssm_rawk=None, replayssm_g=None,
+        replayssm_beta=None, verify_parents=None
+    """,
     "gdn2_prefill.chunk_gated_delta_rule2": """
         q, k, v, g=None, beta=None, w=None, scale=None, initial_state=None,
         output_final_state=False, cu_seqlens=None, use_qk_l2norm_in_kernel=False, output=None,

@@ -173,7 +173,9 @@ def run_training(options: Namespace, contenders: Sequence[Contender], failures: 
 
 def run_gradients(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> None:
     inputs = Inputs(options.shapes, options.device)
-    rows = [("shape", "gates", "keys", "beta", "contender", *training.TRACKED)]
+    rows: list[tuple[str, ...]] = [
+        ("shape", "gates", "keys", "beta", "contender", *training.TRACKED)
+    ]
     for shape, case in itertools.product(options.shapes, accuracy.CASES):
         arguments = case.arguments(inputs, shape)
         found = training.gradient_errors(contenders, inputs, arguments, failures)

@@ -10,7 +10,7 @@ import torch
 
 from flashinfer_like._core.boundary import is_traced, wants_gradient
 from flashinfer_like._core.call import Values
-from flashinfer_like._core.op import Op
+from flashinfer_like._core.op import FOR_INFERENCE, Op
 
 
 def resolve_negation(tensors: Values, options: Values) -> tuple[Values, Values] | None:
@@ -54,6 +54,19 @@ class Differentiable:
             return tuple(results)
         done = self.forward.run(tensors, options, *hints)
         return tuple([done[index] for index in self.forward.operator.returned])
+
+    def train(self, tracked: str, tensors: Values, options: Values, *hints: Any) -> Values:
+        """The `train` of an operation that has these tensors, and may write the caller's."""
+        for declared, tensor in zip(self.forward.signature.tensors, tensors, strict=True):
+            if tensor is not None and declared.access in ("result", "unused"):
+                raise ValueError(
+                    f"{tracked} requires grad, so {declared.label} must be None: a training call "
+                    f"returns new tensors, and takes no slots or checkpoints; {FOR_INFERENCE}"
+                )
+        done, results = list(tensors), self.run(tensors, options, *hints)
+        for index, result in zip(self.forward.operator.returned, results, strict=True):
+            done[index] = result
+        return done
 
     def _save(self, ctx: Any, tensors: Values, options: Values) -> None:
         ctx.save_for_backward(*(tensors[index] for index in self._saved))

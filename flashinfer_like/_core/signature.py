@@ -1,7 +1,7 @@
 """How an operation declares its arguments. No torch: the payload's generator reads this too."""
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 
@@ -74,6 +74,7 @@ class Option(NamedTuple):
 
 
 WORKSPACE = Tensor("workspace", "workspace_bytes", Dtypes(("uint8",)), optional=True, rows=True)
+FLOAT_WORKSPACE = replace(WORKSPACE, shape="workspace_floats", dtypes=FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,43 @@ class Signature:
     hints: bool = False  # It takes `max_seqlen` and `cu_seqlens_cpu`.
     # Dimensions that follow from those of earlier tensors.
     derived: Mapping[str, Callable[[Mapping[str, int]], int]] = field(default_factory=dict)
+
+
+def for_training(
+    forward: Signature,
+    name: str,
+    inputs: tuple[str, ...],
+    layout: tuple[str, ...],
+    results: tuple[str, ...],
+) -> tuple[Signature, Signature]:
+    """The signatures of a call that wants a gradient, and of its backward pass.
+
+    That call runs the forward's modules. Its operator writes no argument, as autograd requires, and
+    its states are in sequence order. `inputs` get gradients, and `layout` only passes through.
+    """
+
+    def unpooled(tensor: Tensor) -> Tensor:
+        if tensor.slots:
+            shape = f"sequences {tensor.shape.partition(' ')[2]}"
+            tensor = replace(tensor, shape=shape, slots=(), packed=False)
+        if tensor.name in inputs + layout:
+            return tensor
+        return replace(tensor, access="result" if tensor.name in results else "unused")
+
+    def gradient(tensor: Tensor) -> Tensor:
+        """That of a result is given. That of an input is made, in its dtype, if it is there."""
+        made = replace(tensor, name=f"grad_{tensor.name}", label="")
+        if tensor.name in results:
+            return replace(made, access="in", allocate=False)
+        return replace(made, access="result", allocate=tensor.name, like=tensor.name)
+
+    tensors = tuple(map(unpooled, forward.tensors))
+    backward = (
+        *(x for x in tensors if x.name in inputs + layout),
+        *(gradient(x) for x in tensors if x.name in results),
+        *(gradient(x) for x in tensors if x.name in inputs),
+    )
+    return (
+        replace(forward, name=f"{name}_training", tensors=tensors),
+        replace(forward, name=f"{name}_backward", tensors=backward, hints=False),
+    )

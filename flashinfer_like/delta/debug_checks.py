@@ -4,9 +4,14 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-Tensors = Mapping[
-    str, Any
-]  # by the names of delta/signatures.py; one that is absent may be left out
+# By the names of delta/signatures.py. One that is absent may be left out.
+Tensors = Mapping[str, Any]
+
+
+def without_null(tensors: Tensors, names: Sequence[str], null: int) -> Tensors:
+    """The same, with -1 for the null slot in these tensors of slots."""
+    slots = {name: tensors[name].long() for name in names if tensors[name] is not None}
+    return {**tensors, **{name: x.masked_fill(x == null, -1) for name, x in slots.items()}}
 
 
 def check_states(tensors: Tensors, offsets: list[int], checkpoint_every: int = 0) -> None:

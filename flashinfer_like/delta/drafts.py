@@ -31,14 +31,16 @@ def check_sizes(call: Call, sizes: Sizes, length: int = 0) -> None:
     """Refuse a table that is too small for the sequences, or for a length that the host knows."""
     rows, sequences = sizes.get("buffer_slots"), sizes["sequences"]
     if rows is not None and rows < sequences and "buffer_rows" not in call.layouts:
-        raise ValueError(f"{_BUFFER} has {rows} rows; it needs one for each of {sequences} sequences")
+        raise ValueError(
+            f"{_BUFFER} has {rows} rows; it needs one for each of {sequences} sequences"
+        )
     for name, label in _TABLES.items():
         if name in call.layouts and (steps := call.layouts[name].shape[1]) < length:
             raise ValueError(f"{label} has room for {steps} tokens; a sequence has {length}")
 
 
 def check_contents(call: Call, tensors: Tensors, lengths: Sequence[int]) -> list[list[int]]:
-    """Check mode. A skipped sequence has length 0. Returns each one's positions that take a token."""
+    """Check mode. Returns each sequence's positions that take a token. A skipped one is empty."""
     names = ("counts", "parents", "path", "buffer_rows")
     lists = {name: tensors[name].tolist() for name in names if tensors[name] is not None}
     check_sizes(call, call.sizes, max(lengths, default=0))

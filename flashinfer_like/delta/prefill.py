@@ -8,6 +8,7 @@ from torch.compiler import is_dynamo_compiling
 from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.host_offsets import Summary
 from flashinfer_like.dispatch import PrefillShape
+from flashinfer_like.dispatch.limits import MAX_TOKENS
 
 Result = Tensor | tuple[Tensor, Tensor]
 
@@ -23,6 +24,34 @@ def check_final_state(call: Call) -> bool:
     if call.options["output_final_state"] and "state_indices" in call.layouts:
         call.require("state_indices with output_final_state=True", "output_state")
     return bool(call.options["output_final_state"]) and "output_state" not in call.layouts
+
+
+def check_writes(call: Call, unit: int) -> int:
+    """The rules on write slots and checkpoints. Returns the latter's spacing, or 0."""
+    every = int(call.options["checkpoint_every_n_tokens"])
+    if not 0 <= every <= MAX_TOKENS or every % unit:
+        raise ValueError(
+            f"checkpoint_every_n_tokens is {every}; it must be 0 or a positive multiple of "
+            f"{unit} below {MAX_TOKENS}"
+        )
+    checkpointing = ("checkpoint_every_n_tokens > 0", "checkpoints", "checkpoint_cu_starts")
+    if every:
+        call.require(*checkpointing)
+    else:
+        call.forbid(*checkpointing, "checkpoint_state_indices", "prefix_lens")
+    if "output_state_indices" in call.layouts:
+        call.require("output_state_indices", "output_state")
+    return every
+
+
+def check_checkpoint_starts(sizes: Sizes) -> None:
+    """A table of slots makes the last start needless."""
+    sequences = sizes["sequences"]
+    starts = sizes.get("checkpoint_starts", sequences + 1)
+    if starts != sequences + 1 and (starts != sequences or "checkpoint_entries" not in sizes):
+        raise ValueError(
+            f"checkpoint_cu_starts has shape [{starts}]; it must be [offsets={sequences + 1}]"
+        )
 
 
 def scale(call: Call) -> float:

@@ -17,6 +17,8 @@ ACTIVATIONS = (
 BETA = Tensor("beta", "tokens heads", FLOATS, optional=True, short_steps=True)
 CU_SEQLENS = Tensor("cu_seqlens", "offsets", INDICES, optional=True)
 STATE_INDICES = Tensor("state_indices", "sequences", INDICES, optional=True)
+OUTPUT_STATE_INDICES = Tensor("output_state_indices", "sequences", INDICES, optional=True)
+HAS_INITIAL_STATE = Tensor("has_initial_state", "sequences", Dtypes(("bool",)), optional=True)
 INITIAL_STATE = Tensor(
     "initial_state", f"initial_slots {STATE}", STATES,
     optional=True, slots=("state_indices",), packed=True,
@@ -34,8 +36,21 @@ OPTIONS = (
 NULL_BLOCK_ID = Option("null_block_id", "SymInt")
 
 
+def checkpoints(state: str, dtypes: Dtypes) -> tuple[Tensor, ...]:
+    """What checkpoints add to a call whose states have this shape."""
+    return (
+        Tensor(
+            "checkpoints", f"checkpoint_slots {state}", dtypes, "out",
+            optional=True, slots=("checkpoint_state_indices",), label="state_checkpoints",
+        ),
+        Tensor("checkpoint_cu_starts", "checkpoint_starts", INDICES, optional=True),
+        Tensor("checkpoint_state_indices", "checkpoint_entries", INDICES, optional=True),
+        Tensor("prefix_lens", "sequences", INDICES, optional=True),
+    )  # fmt: skip
+
+
 def drafts(state: str, dtypes: Dtypes) -> tuple[Tensor, ...]:
-    """What speculation adds to a call whose states have this shape."""
+    """Likewise for speculation."""
     indices = partial(Tensor, dtypes=INDICES, optional=True)
     return (
         indices("accepted", "sequences", label="num_accepted_tokens"),

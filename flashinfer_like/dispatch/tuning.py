@@ -123,6 +123,18 @@ class KdaTuning:
 
 
 @dataclass(frozen=True)
+class LayerTuning:
+    """The blocks of each kernel that an SM holds, and the most that a forward block takes."""
+
+    conv_blocks: int = 7
+    conv_backward_blocks: int = 4
+    norm_blocks: int = 4
+    norm_backward_blocks: int = 3
+    conv_tokens: int = 64
+    norm_steps: int = 4
+
+
+@dataclass(frozen=True)
 class Tuning:
     """The figures for one card: an entry for each operation that has choices to make."""
 
@@ -132,6 +144,7 @@ class Tuning:
     residuals: ResidualsTuning = ResidualsTuning()
     kda: KdaTuning = KdaTuning()
     portable: PrefillTuning = PORTABLE
+    layer: LayerTuning = LayerTuning()
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,12 @@
-"""The backward pass of GDN prefill, and the calls that can have one."""
+"""The backward pass of GDN prefill."""
 
 from flashinfer_like._core.autograd import resolve_negation
-from flashinfer_like._core.call import Call, Sizes, Values
-from flashinfer_like._core.op import FOR_INFERENCE, Op
+from flashinfer_like._core.call import Call, Sizes
+from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.dispatch.gdn.backward import BackwardPlan, plan_backward
 from flashinfer_like.gdn import signatures
 from flashinfer_like.gdn.gates import check_gates
-
-_NOT_FOR_TRAINING = [
-    (index, x.label)
-    for index, x in enumerate(signatures.TRAINING.tensors)
-    if x.access in ("result", "unused")
-]
-
-
-def check_trainable(tracked: str, tensors: Values) -> None:
-    """Refuse a prefill that has no backward pass. `tracked` names a tensor that requires grad."""
-    for index, name in _NOT_FOR_TRAINING:
-        if tensors[index] is not None:
-            raise ValueError(
-                f"{tracked} requires grad, so {name} must be None: a training call returns new "
-                f"tensors, and takes no slots or checkpoints; {FOR_INFERENCE}"
-            )
 
 
 def _check(call: Call) -> signatures.BackwardScalars:

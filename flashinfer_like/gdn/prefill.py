@@ -8,16 +8,15 @@ from torch import Tensor, float32
 
 from flashinfer_like._core import debug_checks, operators
 from flashinfer_like._core.autograd import Differentiable
-from flashinfer_like._core.call import Call, Sizes, Values
+from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.host_offsets import HostOffsets, Summary
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.delta.debug_checks import Tensors, check_states
 from flashinfer_like.dispatch import CHUNK, PrefillPlan, plan_prefill
 from flashinfer_like.dispatch.gdn.backward import check_backward
-from flashinfer_like.dispatch.limits import MAX_TOKENS
 from flashinfer_like.gdn import signatures
-from flashinfer_like.gdn.backward import BACKWARD, check_trainable
+from flashinfer_like.gdn.backward import BACKWARD
 from flashinfer_like.gdn.gates import check_gates
 
 OUTPUT, OUTPUT_STATE = 3, 13
@@ -25,20 +24,7 @@ OUTPUT, OUTPUT_STATE = 3, 13
 
 def _check(call: Call) -> signatures.PrefillScalars:
     options = call.options
-    every = options["checkpoint_every_n_tokens"]
-    if not 0 <= every <= MAX_TOKENS or every % CHUNK:
-        raise ValueError(
-            f"checkpoint_every_n_tokens is {every}; it must be 0 or a positive multiple of "
-            f"{CHUNK} below {MAX_TOKENS}"
-        )
-    gate_mode = check_gates(call)
-    checkpointing = ("checkpoint_every_n_tokens > 0", "checkpoints", "checkpoint_cu_starts")
-    if every:
-        call.require(*checkpointing)
-    else:
-        call.forbid(*checkpointing, "checkpoint_state_indices", "prefix_lens")
-    if "output_state_indices" in call.layouts:
-        call.require("output_state_indices", "output_state")
+    every, gate_mode = prefill.check_writes(call, CHUNK), check_gates(call)
     return signatures.PrefillScalars(
         scale=prefill.scale(call),
         gate_mode=gate_mode,
@@ -50,13 +36,8 @@ def _check(call: Call) -> signatures.PrefillScalars:
 
 
 def _plan(call: Call, sizes: Sizes, hint: int | None, offsets: Summary | None) -> PrefillPlan:
-    options, layouts, sequences = call.options, call.layouts, sizes["sequences"]
-    # A table of slots makes the last start needless.
-    starts = sizes.get("checkpoint_starts", sequences + 1)
-    if starts != sequences + 1 and (starts != sequences or "checkpoint_entries" not in sizes):
-        raise ValueError(
-            f"checkpoint_cu_starts has shape [{starts}]; it must be [offsets={sequences + 1}]"
-        )
+    options, layouts = call.options, call.layouts
+    prefill.check_checkpoint_starts(sizes)
     state_bytes = layouts["initial_state"].dtype.itemsize if "initial_state" in layouts else 0
     if "output_state" in layouts:
         state_bytes += layouts["output_state"].dtype.itemsize
@@ -88,16 +69,9 @@ def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None)
     check_states(tensors, offsets, options["checkpoint_every_n_tokens"])
 
 
-def _train(tracked: str, tensors: Values, options: Values, *hints: Any) -> Values:
-    check_trainable(tracked, tensors)
-    done = list(tensors)
-    done[OUTPUT], done[OUTPUT_STATE] = TRAINING.run(tensors, options, *hints)
-    return done
-
-
 _prefill = partial(Op, check=_check, check_contents=_check_contents)
-PREFILL = _prefill(signatures.PREFILL, plan=_plan, train=_train)
 TRAINING = Differentiable(_prefill(signatures.TRAINING, plan=_plan_training), BACKWARD)
+PREFILL = _prefill(signatures.PREFILL, plan=_plan, train=TRAINING.train)
 
 
 def _released(*arguments: Any) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import FLOATS, INDICES, Dtypes, Option, Signature, Tensor
+from flashinfer_like._core.signature import FLOATS, INDICES, Option, Signature, Tensor, for_training
 from flashinfer_like.delta import signatures as delta
 
 BACKENDS = ("auto", "flashinfer", "cake_gdn", "portable")
@@ -40,17 +40,11 @@ PREFILL = Signature(
         Tensor("dt_bias", "heads", FLOATS, optional=True),
         delta.CU_SEQLENS,
         delta.STATE_INDICES,
-        Tensor("output_state_indices", "sequences", INDICES, optional=True),
-        Tensor("has_initial_state", "sequences", Dtypes(("bool",)), optional=True),
+        delta.OUTPUT_STATE_INDICES,
+        delta.HAS_INITIAL_STATE,
         delta.INITIAL_STATE,
         delta.OUTPUT_STATE,
-        Tensor(
-            "checkpoints", f"checkpoint_slots {delta.STATE}", delta.STATES, "out",
-            optional=True, slots=("checkpoint_state_indices",), label="state_checkpoints",
-        ),
-        Tensor("checkpoint_cu_starts", "checkpoint_starts", INDICES, optional=True),
-        Tensor("checkpoint_state_indices", "checkpoint_entries", INDICES, optional=True),
-        Tensor("prefix_lens", "sequences", INDICES, optional=True),
+        *delta.checkpoints(delta.STATE, delta.STATES),
     ),
     options=(
         *delta.OPTIONS,
@@ -68,41 +62,14 @@ PREFILL = Signature(
     derived=delta.DERIVED,
 )  # fmt: skip
 
-# A prefill that wants a gradient runs the same modules. Its operator writes no argument, as
-# autograd requires, and its states are in sequence order.
-_INPUTS = ("q", "k", "v", "g", "beta", "a_log", "dt_bias", "initial_state")
-_RESULTS = ("output", "output_state")
-_LAYOUT = ("cu_seqlens", "has_initial_state")
-
-
-def _for_training(tensor: Tensor) -> Tensor:
-    if tensor.slots:
-        tensor = replace(tensor, shape=f"sequences {delta.STATE}", slots=(), packed=False)
-    if tensor.name in _INPUTS + _LAYOUT:
-        return tensor
-    return replace(tensor, access="result" if tensor.name in _RESULTS else "unused")
-
-
-def _gradient(tensor: Tensor) -> Tensor:
-    """That of a result is given. That of an input is made, in its dtype, if the input is there."""
-    gradient = replace(tensor, name=f"grad_{tensor.name}", label="")
-    if tensor.name in _RESULTS:
-        return replace(gradient, access="in", allocate=False)
-    return replace(gradient, access="result", allocate=tensor.name, like=tensor.name)
-
-
-TRAINING = replace(PREFILL, name="gdn_training", tensors=tuple(map(_for_training, PREFILL.tensors)))
-BACKWARD = Signature(
-    "gdn_backward",
-    tensors=(
-        *(x for x in TRAINING.tensors if x.name in _INPUTS + _LAYOUT),
-        *(_gradient(x) for x in TRAINING.tensors if x.name in _RESULTS),
-        *(_gradient(x) for x in TRAINING.tensors if x.name in _INPUTS),
-    ),
-    options=PREFILL.options,
-    scalars=BackwardScalars,
-    derived=delta.DERIVED,
+TRAINING, _BACKWARD = for_training(
+    PREFILL,
+    "gdn",
+    inputs=("q", "k", "v", "g", "beta", "a_log", "dt_bias", "initial_state"),
+    layout=("cu_seqlens", "has_initial_state"),
+    results=("output", "output_state"),
 )
+BACKWARD = replace(_BACKWARD, scalars=BackwardScalars)
 
 _STATE = Tensor(
     "state", f"slots {delta.STATE}", delta.STATES, "inout", slots=("read_slots",), packed=True

@@ -61,7 +61,9 @@ def _dense(name: str, state: str) -> Signature:
         "state": lambda x: replace(x, label=state),
     }
     tensors = (replace(x, shape=x.shape.replace("batch", "sequences")) for x in MODULE.tensors)
-    return replace(MODULE, name=name, tensors=tuple(changed.get(x.name, replace)(x) for x in tensors))
+    return replace(
+        MODULE, name=name, tensors=tuple(changed.get(x.name, replace)(x) for x in tensors)
+    )
 
 
 RAGGED = replace(MODULE, name="gdn_steps.ragged")

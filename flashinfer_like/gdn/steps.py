@@ -9,7 +9,7 @@ from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.debug_checks import read_offsets
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import drafts
-from flashinfer_like.delta.debug_checks import Slots, Tensors
+from flashinfer_like.delta.debug_checks import Slots, Tensors, without_null
 from flashinfer_like.delta.prefill import scale
 from flashinfer_like.dispatch.gdn.decode import DecodePlan, DecodeShape, plan_steps
 from flashinfer_like.gdn import step_signatures as signatures
@@ -52,12 +52,8 @@ def _check_contents(call: Call, tensors: Tensors, _: object) -> None:
     if tensors["starts"] is not None:
         offsets = read_offsets("cu_seqlens", tensors["starts"], tokens)
     names = ("read_slots", "write_slots", "step_slots")
-    null = call.options["null_block_id"]
-    lists = {
-        name: x.long().masked_fill(x.long() == null, -1).tolist()
-        for name in names
-        if (x := tensors[name]) is not None
-    }
+    tensors = without_null(tensors, names, call.options["null_block_id"])
+    lists = {name: tensors[name].tolist() for name in names if tensors[name] is not None}
     slots, lengths = Slots({"initial_state": tensors["state"]}), []
     for n, (start, end) in enumerate(pairwise(offsets)):
         slot, source = _read_slot(lists, tensors["accepted"], n) if end > start else (-1, "")
@@ -71,7 +67,9 @@ def _check_contents(call: Call, tensors: Tensors, _: object) -> None:
                 at = [*divmod(start + t, tokens), head]
                 raise ValueError(f"{name}{at} is nan; it must be a number")
         for t in taken[n] if "step_slots" in lists else ():
-            slots.write(n, "initial_state", lists["step_slots"][n][t], f"ssm_state_indices[{n}, {t}]")
+            slots.write(
+                n, "initial_state", lists["step_slots"][n][t], f"ssm_state_indices[{n}, {t}]"
+            )
         if length and "write_slots" in lists and not call.options["disable_state_update"]:
             slot = lists["write_slots"][n]
             if "step_slots" not in lists or slot not in lists["step_slots"][n]:

@@ -6,7 +6,14 @@ One module serves them all. A merge has one source and one query, and takes a `p
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import FLOAT32, FLOATS, Option, Signature, Tensor
+from flashinfer_like._core.signature import (
+    FLOAT32,
+    FLOAT_WORKSPACE,
+    FLOATS,
+    Option,
+    Signature,
+    Tensor,
+)
 
 _SOURCES, _QUERIES = "sources tokens width", "query_count width"
 _RESULTS, _LOGS = "query_count tokens width", "query_count tokens"
@@ -34,7 +41,7 @@ MODULE = Signature(
     ),
     options=(Option("eps", "float"),),
     scalars=Scalars,
-    workspace=Tensor("workspace", "workspace_floats", FLOAT32, optional=True, rows=True),
+    workspace=FLOAT_WORKSPACE,
 )
 
 

@@ -66,7 +66,7 @@ def test_windows_on_either_side_of_steep(target, size):
 
 @on("model", "cuda")
 def test_with_no_decay_the_scale_adds_no_rounding(target):
-    """With one key, the state's gradient is nearly a plain sum of dO q. Rounding would cost 2e-3."""
+    """With one key, the state's gradient is nearly a sum of dO q. Rounding would cost 2e-3."""
     problem = posed(target, [1000], (1, 1)) | {"g": None, "output_final_state": False}
     problem["k"] = unit(problem["k"][:1] + 0.01 * problem["k"])
     grads = random_grads(target, problem)

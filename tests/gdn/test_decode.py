@@ -257,9 +257,8 @@ def changed(name, change):
 
 
 MISTAKES = [
-    (lambda c: {n: c[n].expand(2, 2, *c[n].shape[2:]) for n in "qkvab"}, "q has 2 tokens"),
-    (lambda c: {"intermediate_states_buffer": c["v"]}, "intermediate_states_buffer was given"),
-    (lambda c: {"disable_state_update": True}, "disable_state_update is True"),
+    (lambda c: {n: c[n].expand(2, 2, *c[n].shape[2:]) for n in "qkvab"}, "output has shape"),
+    (lambda c: {"intermediate_states_buffer": c["v"]}, "intermediate_states_buffer has shape"),
     (lambda c: {"backend": "rubin"}, "backend is 'rubin'"),
     (lambda c: {"state": c["initial_state"]}, "both given"),
     (lambda c: {"initial_state": None, "initial_state_indices": None}, "both None"),
@@ -277,7 +276,7 @@ MISTAKES = [
     (changed("a", lambda x: x[:, 0]), "a has shape"),
     (changed("b", lambda x: x.clone().requires_grad_()), "b requires grad"),
     (changed("dt_bias", lambda x: x[:1]), "dt_bias has shape"),
-    (changed("output", torch.Tensor.float), "output has dtype"),
+    (changed("output", torch.Tensor.half), "output has dtype"),
     (changed("initial_state", torch.Tensor.double), "initial_state has dtype"),
     (changed("initial_state", lambda x: x[:1].expand_as(x)), "must not overlap"),
     (changed("initial_state_indices", torch.Tensor.tolist), "initial_state_indices is a list"),

@@ -9,10 +9,16 @@ from flashinfer_like._core import runtime
 from harness.attention import AttentionTarget
 from harness.gdn import GdnTarget
 from harness.kda import KdaTarget
+from harness.layer import LayerTarget
 from harness.residuals import ResidualsTarget
 from harness.targets import parameters
 
-_BY_FOLDER = {"attention": AttentionTarget, "kda": KdaTarget, "residuals": ResidualsTarget}
+_BY_FOLDER = {
+    "attention": AttentionTarget,
+    "kda": KdaTarget,
+    "layer": LayerTarget,
+    "residuals": ResidualsTarget,
+}
 
 
 def _family(test):

@@ -89,25 +89,9 @@ class GdnTarget(Target):
     def engine_step(self, lengths=None, heads=None, dtype=torch.bfloat16, padding=0, **more):
         """A problem with every option on: fused gates, and states and checkpoints in one pool."""
         problem = self.problem(lengths, heads, dtype, padding, **more)
-        sequences = len(problem["initial_state"])
-        pool = self.pool(problem, 3 * sequences)
-        slots = self.tensor(range(3 * sequences)).view(sequences, 3)
-        entries = len(problem["q"]) // 64 + 1
-        table = self.tensor([[-1] * entries] * sequences).view(sequences, entries)
-        table[:, 0] = slots[:, 2]
+        pool = self.pool(problem, 3 * len(problem["initial_state"]))
         return (
-            problem
-            | self.raw_gates(problem)
-            | dict.fromkeys(("initial_state", "output_state", "state_checkpoints"), pool)
-            | {
-                "state_indices": slots[:, 0],
-                "output_state_indices": slots[:, 1],
-                "has_initial_state": slots[:, 0] != 3,
-                "checkpoint_every_n_tokens": 64,
-                "checkpoint_cu_starts": self.offsets([entries] * sequences),
-                "checkpoint_state_indices": table.flatten(),
-                "prefix_lens": 13 * slots[:, 1],
-            }
+            problem | self.raw_gates(problem) | self.slots_and_checkpoints(len(problem["q"]), pool)
         )
 
     def call(self, problem):

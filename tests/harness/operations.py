@@ -11,15 +11,19 @@ import torch
 import flashinfer_like
 from flashinfer_like._core.op import Op
 from flashinfer_like.attention.forward import ATTENTION
+from flashinfer_like.conv import passes as conv_passes
 from flashinfer_like.gdn import decode as gdn_decode
 from flashinfer_like.gdn import prefill as gdn_prefill
+from flashinfer_like.gdn import steps as gdn_steps
 from flashinfer_like.kda import prefill as kda_prefill
+from flashinfer_like.norm import passes as norm_passes
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import passes
 from flashinfer_like.residuals import reference as residuals_reference
-from harness import decode, gdn, kda, residuals
+from harness import decode, gdn, kda, residuals, steps
 from harness.attention import AttentionTarget
 from harness.calls import as_tuple
+from harness.layer import LayerTarget
 from harness.targets import DirtyMemory, parameters
 
 
@@ -37,11 +41,13 @@ class Operation:
     written: tuple = ()
     optional: tuple = ()  # changes that leave arguments out, and that may be combined
     offsets: str | None = None  # None if tokens do not depend on each other
-    one_token: bool = False  # whether that is the length of every sequence
+    one_token: bool = False  # whether each sequence is one row of the tensors in `per_token`
+    running_maximum: bool = True  # how offsets that fall count; otherwise they are only safe
     pools: tuple = ()
     slots: tuple = ()  # the indices into the pools, those that are read first
     hint: bool = False  # whether it takes `max_seqlen`
     integers: dict = dataclasses.field(default_factory=dict)  # a valid value for each such option
+    real: str | None = "scale"  # an option that is a float
     extras: dict = dataclasses.field(default_factory=dict)  # of FlashInfer: default, another value
     differentiable: bool = False
     prepared: bool = False
@@ -96,6 +102,54 @@ def _pose_decode(target, lengths, padding, dtype):
 
 def _pose_decode_without_pool(*given):
     return decode.without_pool(_pose_decode(*given)) | {"output_state_indices": None}
+
+
+def _pose_key_major(*given):
+    call = _pose_decode_without_pool(*given)
+    return {name: x for name, x in call.items() if x is not None} | {"state": call["state"].mT}
+
+
+def _verify_key_major(target, problem, run):
+    states = problem["state"].mT
+
+    def transposed():
+        output, returned = run()
+        assert returned is problem["state"]
+        return output, states
+
+    decode.verify(problem | {"state": states, "initial_state_indices": None}, transposed)
+
+
+def _with_drafts(target, call, count):
+    slots = call["initial_state_indices"]
+    return steps.with_buffer(target, call, 5, count + 1) | {
+        "output_state_indices": slots + count,
+        "intermediate_state_indices": count - slots,
+        "verify_parents": target.tensor([[-1, 0, 0, 2, 1]]).repeat(count, 1),
+    }
+
+
+def _pose_steps(target, lengths, padding, dtype):
+    count, more = len(lengths), {"dtype": dtype, "sizes": _sizes(target), "heads": _few(target)}
+    call = _with_drafts(target, steps.dense(target, count, 3, 2 * count, **more), count)
+    return call | {"token_counts": target.tensor([3] * count)}
+
+
+def _pose_ragged_steps(target, lengths, padding, dtype):
+    count, more = len(lengths), {"dtype": dtype, "sizes": _sizes(target), "heads": _few(target)}
+    return _with_drafts(target, steps.ragged(target, lengths, 2 * count, padding, **more), count)
+
+
+def _few(target):
+    return target.pick(None, model=(1, 1))
+
+
+def _pose_conv(target, lengths, padding, dtype):
+    return target.engine_step(lengths, dtype=dtype, padding=padding)
+
+
+def _pose_norm(target, lengths, padding, dtype):
+    return target.norm(sum(lengths), 3, target.pick(24, cuda=136), dtype=dtype)
 
 
 def _pose_channel_gates(rule, target, lengths, padding, dtype):
@@ -190,10 +244,33 @@ _DECODE = Operation(
     pools=("initial_state",),
     slots=("initial_state_indices", "output_state_indices"),
     integers={"use_qk_l2norm": True},
-    extras={
-        "intermediate_states_buffer": (None, torch.zeros(1)),
-        "disable_state_update": (False, True),
-    },
+)
+_STATE = dataclasses.replace(
+    _DECODE,
+    name="gdn_decode_state",
+    op=gdn_decode.DECODE,
+    pose=_pose_decode_without_pool,
+    per_token=dict.fromkeys((*decode.PER_TOKEN, "state"), 0),
+    written=("output", "state"),
+    optional=(_absent("output"),),
+    pools=("state",),
+    slots=(),
+)
+_TABLES = ("intermediate_state_indices", "verify_parents", "token_counts")
+_STEPS = dataclasses.replace(
+    _DECODE,
+    name="gdn_steps",
+    function=flashinfer_like.gated_delta_rule_mtp,
+    op=gdn_steps.POOL_STEPS,
+    pose=_pose_steps,
+    verify=lambda target, problem, run: steps.verify(problem, run),
+    per_token=_DECODE.per_token | dict.fromkeys(_TABLES, 0),
+    warmup={"steps": True},
+    written=("output", "initial_state", steps.BUFFER),
+    optional=(*_DECODE.optional, _absent(steps.BUFFER, "intermediate_state_indices")),
+    pools=("initial_state", steps.BUFFER),
+    integers={"use_qk_l2norm": True, "disable_state_update": False, "null_block_id": 1},
+    extras={"cache_replayssm": (False, True), "replayssm_g": (None, torch.zeros(1))},
 )
 _KDA = Operation(
     "kda",
@@ -228,6 +305,7 @@ _ATTEND = Operation(
     functools.partial(_verify_residuals, residuals_reference.attend_blocks),
     per_token={"blocks": 1},
     warmup={"decode": False, "residuals": True},
+    real="eps",
     differentiable=True,
     quick_at_any_count=False,  # Its token count sets a stride, so each new one is checked in full.
 )
@@ -241,16 +319,57 @@ OPERATIONS = (
         prepared=True,
     ),
     _DECODE,
+    _STATE,
     dataclasses.replace(
-        _DECODE,
-        name="gdn_decode_state",
-        op=gdn_decode.DECODE,
-        pose=_pose_decode_without_pool,
-        per_token=dict.fromkeys((*decode.PER_TOKEN, "state"), 0),
-        written=("output", "state"),
+        _STATE,
+        name="gdn_decode_key_major",
+        function=flashinfer_like.gated_delta_rule_decode,
+        targets=("cpu", "cuda"),
+        pose=_pose_key_major,
+        verify=_verify_key_major,
+    ),
+    _STEPS,
+    dataclasses.replace(
+        _STEPS,
+        name="gdn_steps_ragged",
+        op=gdn_steps.RAGGED_STEPS,
+        pose=_pose_ragged_steps,
+        per_token=dict.fromkeys(decode.PER_TOKEN, 1),
+        offsets="cu_seqlens",
+        one_token=False,
+        running_maximum=False,
+        quick_at_any_count=False,  # Its token count is no first dimension.
+    ),
+    dataclasses.replace(
+        _PREFILL,
+        name="conv",
+        function=flashinfer_like.causal_conv1d,
+        op=conv_passes.FORWARD,
+        family=LayerTarget,
+        targets=LayerTarget.NAMES,
+        pose=_pose_conv,
+        per_token={"x": 0, "output": 0},
+        warmup={"decode": False, "layer": True},
+        optional=(*_PREFILL.optional[:4], _absent("bias")),
+        running_maximum=False,
+        hint=False,
+        integers={"checkpoint_every_n_tokens": 64, "output_final_state": True, "null_block_id": 1},
+        real=None,
+        extras={},
+    ),
+    Operation(
+        "norm",
+        flashinfer_like.gated_rms_norm,
+        norm_passes.FORWARD,
+        LayerTarget,
+        LayerTarget.NAMES,
+        _pose_norm,
+        LayerTarget.verify_norm,
+        per_token=dict.fromkeys(("x", "gate", "output"), 0),
+        warmup={"decode": False, "layer": True},
+        written=("output",),
         optional=(_absent("output"),),
-        pools=("state",),
-        slots=(),
+        real="eps",
     ),
     _KDA,
     dataclasses.replace(

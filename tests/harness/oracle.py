@@ -92,6 +92,39 @@ def _assert_below(squared_error, tolerance, what):
     )
 
 
+def checkpoints(given, sequence, length):
+    """Yields the count of the sequence's tokens before each checkpoint, and the slot it names."""
+    if every := given.get("checkpoint_every_n_tokens"):
+        slots = given.get("checkpoint_state_indices")
+        slots = range(len(given["state_checkpoints"])) if slots is None else slots.tolist()
+        prefix = max(int(given["prefix_lens"][sequence]), 0) if "prefix_lens" in given else 0
+        counts = range(every - prefix % every, length + 1, every)
+        for entry, count in enumerate(counts, int(given["checkpoint_cu_starts"][sequence])):
+            yield count, slots[entry] if 0 <= entry < len(slots) else -1
+
+
+class Untouched:
+    """Made before a call. Beside the expected writes, every buffer must then hold its old bytes."""
+
+    def __init__(self, problem):
+        self._given = {name: x for name, x in problem.items() if isinstance(x, torch.Tensor)}
+        one_name_per_buffer = {storage(x).data_ptr(): name for name, x in self._given.items()}
+        self._before = {x: storage(problem[x]).clone() for x in one_name_per_buffer.values()}
+
+    def check(self, allowed):
+        """`allowed` has, by argument, the indices that may have been written."""
+        for name, before in self._before.items():
+            after = storage(self._given[name])
+            for written in allowed.keys() & self._given.keys():
+                view = bits(self._given[written])
+                if len(after) and storage(view).data_ptr() == after.data_ptr():
+                    geometry = (view.shape, view.stride(), view.storage_offset())
+                    for index in allowed[written]:
+                        before.view(view.dtype).as_strided(*geometry)[index] = view[index]
+            intact = torch.equal(before, after)
+            assert intact, f"the call wrote where it must not, in the buffer of {name}"
+
+
 class Expectation:
     """Made before a call, from the arguments' contents at that time."""
 
@@ -112,9 +145,7 @@ class Expectation:
             self._writes["output_state"] = self._final_states()
         if "state_checkpoints" in given:
             self._writes["state_checkpoints"] = dict(self._checkpoints(initial))
-        tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
-        one_name_per_buffer = {storage(x).data_ptr(): name for name, x in tensors.items()}
-        self._before = {name: storage(given[name]).clone() for name in one_name_per_buffer.values()}
+        self._untouched = Untouched(given)
 
     def expect_zero_rows(self, rows):
         """For decode, which skips a sequence that has no slot."""
@@ -137,22 +168,8 @@ class Expectation:
                 label = f"write (to slots {list(writes)[:12]} of {name})"
                 expected = torch.stack(list(writes.values()))
                 assert_states_close(written, expected, self._tolerance, label, output.dtype)
-        self._check_untouched()
-
-    def _check_untouched(self):
-        """Once the expected writes are allowed for, every buffer must hold the bytes it held."""
-        allowed = {name: list(writes) for name, writes in self._writes.items() if writes}
-        if "output" in self._given:
-            allowed["output"] = slice(None)
-        for name, before in self._before.items():
-            after = storage(self._given[name])
-            for written, rows in allowed.items():
-                view = bits(self._given[written])
-                if len(after) and storage(view).data_ptr() == after.data_ptr():
-                    geometry = (view.shape, view.stride(), view.storage_offset())
-                    before.view(view.dtype).as_strided(*geometry)[rows] = view[rows]
-            intact = torch.equal(before, after)
-            assert intact, f"the call wrote where it must not, in the buffer of {name}"
+        allowed = {name: [list(writes)] for name, writes in self._writes.items() if writes}
+        self._untouched.check({"output": [...]} | allowed)
 
     def _list(self, name, default):
         return self._given[name].tolist() if name in self._given else list(default)
@@ -181,15 +198,11 @@ class Expectation:
 
     def _checkpoints(self, initial):
         given = self._given
-        every, size = given["checkpoint_every_n_tokens"], len(given["state_checkpoints"])
-        slots = self._list("checkpoint_state_indices", range(size))
-        firsts = given["checkpoint_cu_starts"].tolist()
-        prefixes = self._list("prefix_lens", [0] * len(self._ranges))
         for sequence, (start, end) in enumerate(self._ranges):
-            state = None if initial is None else initial[sequence : sequence + 1]
-            cuts = range(start + every - max(prefixes[sequence], 0) % every, end + 1, every)
-            for entry, piece in enumerate(pairwise([start, *cuts]), firsts[sequence]):
+            state, done = None if initial is None else initial[sequence : sequence + 1], 0
+            for count, slot in checkpoints(given, sequence, end - start):
                 carried = {"initial_state": state, "cu_seqlens": None}
-                _, state = self._solve(given | tokens(given, *piece) | carried)
-                if 0 <= entry < len(slots) and 0 <= slots[entry] < size:
-                    yield slots[entry], state[0]
+                _, state = self._solve(given | tokens(given, start + done, start + count) | carried)
+                done = count
+                if 0 <= slot < len(given["state_checkpoints"]):
+                    yield slot, state[0]

@@ -148,3 +148,19 @@ class Target:
         """A poisoned buffer with canaries of two rows before and after it."""
         buffer = torch.empty((shape[0] + 4, *shape[1:]), dtype=dtype, device=self.device)
         return poison(buffer)[2:-2]
+
+    def slots_and_checkpoints(self, tokens, pool):
+        """Each sequence has three slots of the pool: to read, to write, and for a checkpoint."""
+        sequences, entries = len(pool) // 3, tokens // 64 + 1
+        slots = self.tensor(range(3 * sequences)).view(sequences, 3)
+        table = self.tensor([[-1] * entries] * sequences).view(sequences, entries)
+        table[:, 0] = slots[:, 2]
+        return dict.fromkeys(("initial_state", "output_state", "state_checkpoints"), pool) | {
+            "state_indices": slots[:, 0],
+            "output_state_indices": slots[:, 1],
+            "has_initial_state": slots[:, 0] != 3,
+            "checkpoint_every_n_tokens": 64,
+            "checkpoint_cu_starts": self.offsets([entries] * sequences),
+            "checkpoint_state_indices": table.flatten(),
+            "prefix_lens": 13 * slots[:, 1],
+        }

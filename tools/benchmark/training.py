@@ -18,7 +18,7 @@ from flashinfer_like.residuals.reference import with_gradients
 from .contenders import Contender
 from .inputs import Arguments, Inputs
 from .shapes import Shape
-from .timing import GraphTimer, OnError, WallTimer, reported
+from .timing import Calls, GraphTimer, OnError, WallTimer, reported
 
 PEERS = ("flashqla", "fla", "transformers")
 GPU_HEADS = ["16/32", "4/16", "32/32"]
@@ -37,7 +37,7 @@ class _Problem:
     """A call with log gates, and gradients that flow in through the output and the state."""
 
     def __init__(self, inputs: Inputs, arguments: Arguments) -> None:
-        self.given = arguments | {"g": arguments["g"].log(), "gate_domain": "log"}
+        self.given: Arguments = arguments | {"g": arguments["g"].log(), "gate_domain": "log"}
         buffers = self.given.pop("output"), self.given.pop("output_state")
         self.grads = [inputs.normal(*x.shape, dtype=x.dtype) for x in buffers]
         self.tracked = [self.given[name] for name in TRACKED]
@@ -81,7 +81,7 @@ def measure(
             first = first or found
             errors = torch.tensor([relative_error(*x) for x in zip(found, first, strict=True)])
             del found
-            calls = {
+            calls: Calls = {
                 "forward": functools.partial(problem.forward, contender),
                 "both": functools.partial(problem.both, contender),
             }

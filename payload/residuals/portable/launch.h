@@ -2,6 +2,7 @@
 // Launches one pass of attention residuals, as the plan divides it.
 #pragma once
 
+#include "common/column_sums.h"
 #include "generated/residuals_cuda_args.h"
 #include "generated/residuals_cuda_variant.h"
 #include "host/launch.h"
@@ -18,7 +19,7 @@ constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"residuals_attend_backward", kAttendThreads, kMostSharedBytes},
     {"residuals_merge", kBlockThreads, kMostSharedBytes},
     {"residuals_merge_backward", kBlockThreads, kMostSharedBytes},
-    {"residuals_query_gradient", kBlockThreads, sizeof(float[kSumGroups][kSumColumns])},
+    {"residuals_query_gradient", column_sums::kThreads, sizeof(column_sums::Storage)},
 };
 constexpr int kElementBytes = ffi::info(variant::kDType).bits / 8;
 
@@ -113,7 +114,7 @@ static void launch(const Args& args, DLDevice device) {
 
   const cuda::Program<kKernelCount>::Scope gpu(program, device);
   if (p.tokens > 0) gpu.launch(kernel, covering(p.all_teams, p.teams), shared_bytes, p, false);
-  if (backward) gpu.launch(kSum, covering(p.query_count * p.width, kSumColumns), p, false);
+  if (backward) gpu.launch(kSum, column_sums::blocks_for(p.query_count * p.width), p, false);
 }
 
 }  // namespace residuals

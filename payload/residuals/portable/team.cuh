@@ -5,7 +5,7 @@
 
 #include "common/access.cuh"
 #include "ptx/copy.cuh"
-#include "residuals/portable/piece.cuh"
+#include "residuals/portable/views.cuh"
 
 namespace residuals {
 

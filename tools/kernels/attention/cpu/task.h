@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "attention/checks.h"
+#include "cpu/math.h"
 #include "cpu/rows.h"
 #include "generated/attention_cpu_args.h"
 
@@ -26,21 +27,6 @@ using Line = Floats[kVectors];  // a number for each of the task's rows
 struct Sequence {
   int64_t q_begin, q_length, k_begin, k_length;
 };
-
-inline Floats larger(Floats a, Floats b) { return a < b ? b : a; }
-
-// For x <= 0, to an ulp or two. Results that are not normal become 0, and NaN stays NaN.
-inline Floats exp2(Floats x) {
-  constexpr float kRounder = 0x1.8p23f + 127;  // leaves the biased exponent in the low bits
-  x = larger(x, Floats{} - 127);
-  const Floats rounded = x + kRounder;
-  const Floats t = (x - (rounded - kRounder)) * 0.693147180559945f;
-  Floats series = Floats{} + 1.0f / 5040;
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
-    series = series * t + term;
-  }
-  return series * from_bits(bits_of(rounded) << 23);
-}
 
 // out[i] += the sum over j of a[i * line_step + j * depth_step] * b[j]
 [[gnu::noinline]] inline void add_product(Line* out, int lines, const float* a, int line_step,

@@ -22,7 +22,7 @@ KERNEL(kBlockThreads, 1) residuals_merge_backward(GRID_CONSTANT Parameters p) {
   merge<Element, true>(p);
 }
 
-KERNEL(kBlockThreads, 2) residuals_query_gradient(GRID_CONSTANT Parameters p) {
+KERNEL(column_sums::kThreads, 2) residuals_query_gradient(GRID_CONSTANT Parameters p) {
   sum_query_gradient<Element>(p);
 }
 

@@ -12,8 +12,6 @@ constexpr int kPieceBytes = 16;        // a lane's access
 constexpr int kStepBytes = 128;        // a row is divided between warps in these
 constexpr int kTileRows = 8;           // sources or queries in one tensor-core product
 constexpr int kMergeLaneColumns = 16;  // the most that a lane of a merge holds
-constexpr int kSumColumns = 32;        // of the queries' gradient, for one block of the last sum
-constexpr int kSumGroups = kBlockThreads * 4 / kSumColumns;
 
 // Indexed by source or query, then by token. Strides are in bytes.
 struct View {

@@ -1,0 +1,1 @@
+"""The steps of a call to `causal_conv1d`."""

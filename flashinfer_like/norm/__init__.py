@@ -1,0 +1,1 @@
+"""The steps of a call to `gated_rms_norm`."""

@@ -1,0 +1,31 @@
+// Generated from tools/kernels/cpu/math.h. Do not edit.
+// Functions of whole vectors.
+#pragma once
+
+#include <initializer_list>
+
+#include "cpu/simd.h"
+
+namespace cpu {
+
+inline Floats larger(Floats a, Floats b) { return a < b ? b : a; }
+
+// For x <= 0, to an ulp or two. Results that are not normal become 0, and NaN stays NaN.
+inline Floats exp2(Floats x) {
+  constexpr float kRounder = 0x1.8p23f + 127;  // leaves the biased exponent in the low bits
+  x = larger(x, Floats{} - 127);
+  const Floats rounded = x + kRounder;
+  const Floats t = (x - (rounded - kRounder)) * 0.693147180559945f;
+  Floats series = Floats{} + 1.0f / 5040;
+  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
+    series = series * t + term;
+  }
+  return series * from_bits(bits_of(rounded) << 23);
+}
+
+inline Floats sigmoid(Floats x) {
+  const Floats small = exp2((x < 0 ? x : -x) * 1.4426950408889634f);
+  return (x < 0 ? small : Floats{} + 1) / (1 + small);
+}
+
+}  // namespace cpu

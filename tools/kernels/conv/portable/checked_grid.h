@@ -1,0 +1,32 @@
+// Lays out the convolution's grid, for both passes.
+#pragma once
+
+#include "conv/checks.h"
+#include "conv/portable/grid.h"
+
+namespace conv {
+
+// `sequences` is how many have a task. Returns the count of blocks.
+template <class Args>
+int64_t lay_out(Grid& grid, const Args& args, int64_t sequences, DType element) {
+  using ffi::require;
+  require(args.x.dtype == element, "x must be ", element);
+  require(args.channels > 0 && args.channels % 8 == 0, "8 must divide the channels");
+  require(args.run_tokens > 0 && args.run_tokens < kMostCount, "the plan's run is out of range");
+  const auto covering = [](int64_t count, int64_t size) { return (count + size - 1) / size; };
+  grid.sequence_blocks = covering(args.channels, kBlockThreads);
+  grid.run_blocks = covering(args.channels, kBlockThreads * kRunChannels);
+  grid.by_sequence = divisor(grid.sequence_blocks), grid.by_run = divisor(grid.run_blocks);
+  grid.first_run_block = sequences * grid.sequence_blocks;
+  grid.runs = covering(args.tokens, args.run_tokens);
+  const int64_t blocks = sequences * grid.sequence_blocks + int64_t{grid.runs} * grid.run_blocks;
+  require(blocks >> 31 == 0, "the batch is too large");
+  return blocks;
+}
+
+inline void require_short_rows(const Tensor<2>& rows) {
+  ffi::require(static_cast<uint64_t>(rows.stride[0]) >> 31 == 0,
+               "a row's stride must be below 4 GiB");
+}
+
+}  // namespace conv
