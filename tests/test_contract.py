@@ -258,7 +258,7 @@ def test_a_written_tensor_may_not_overlap_itself(operation, target):
     problem = operation.problem(target, [5, 2])
     operation.call(problem)
     for name in operation.written:
-        broadcast = problem[name][:1].clone().expand_as(problem[name])
+        broadcast = problem[name][..., :1].clone().expand_as(problem[name])
         with nothing_written(problem), pytest.raises(ValueError, match=f"^{name} .* not overlap"):
             operation.call(problem | {name: broadcast})
 

@@ -8,7 +8,8 @@ modes:
   first-call  the first call of a fresh process, on a cold and a warm cache, with each compiler
   compilers   kernel time when built by NVRTC, over the time when built by nvcc
   accuracy    error against a float64 recurrence in five cases
-  decode      time per decode step on a pool, beside FlashInfer and a copy of the states
+  decode      a step of one token or of drafts on a pool, beside FlashInfer and a copy of the states
+  conv-norm   the convolution and the gated norm, forward and backward, beside FLA and a copy
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
   training    time and memory of the forward and backward passes, beside the peers that train
   gradients   each gradient's error against float64 autograd, in the same five cases
@@ -21,7 +22,7 @@ examples:
   tools/bench.py --heads 16/32 --lengths 8192 7000+37x32 --ours auto plain cp
   tools/bench.py --heads 30/30 --head-size 96/192 --lengths 8192 --peers fla
   tools/bench.py accuracy --peers flashinfer
-  tools/bench.py decode --heads 16/32 --lengths 1x8 1x128 --states fp32 bf16
+  tools/bench.py decode --heads 16/32 --lengths 1x128 4x128 --states fp32 bf16
 
 The exit status is 1 if one of our calls fails or the contenders' outputs disagree.
 """
@@ -45,6 +46,7 @@ from benchmark import (
     accuracy,
     attention,
     compilers,
+    conv_norm,
     decode,
     first_call,
     kda,
@@ -70,10 +72,14 @@ def _progress(total: int) -> "tqdm[NoReturn]":
     return tqdm(total=total, leave=False, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
+def _timer(options: Namespace) -> GraphTimer | WallTimer:
+    device, repeats = options.device, options.repeats
+    return GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+
+
 def run_speed(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
     """Returns whether the contenders agreed on every shape."""
-    device, repeats = options.device, options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    device, timer = options.device, _timer(options)
     sweep = Sweep(contenders, Inputs(options.shapes, device), timer, options.baseline, failures)
     names = [contender.name for contender in contenders] + ["baseline"] * bool(options.baseline)
     work = list(itertools.product(options.gates, options.shapes))
@@ -136,28 +142,46 @@ def run_accuracy(options: Namespace, contenders: Sequence[Contender], failures: 
 
 def run_decode(options: Namespace, failures: Failures) -> bool:
     """Returns whether our call worked, and the contenders agreed, on every shape."""
-    device, repeats = options.device, options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    device, timer = options.device, _timer(options)
     inputs, steps = Inputs(options.shapes, device), decode.contenders(options.peers, failures)
     names = [*steps, "copy"]
-    rows = [("microseconds", "state", *names, "speed-up", "difference")]
+    rows = [("microseconds", "state", *names, "speed-up", "commit", "speed-up", "difference")]
     sound = True
     for state, shape in itertools.product(options.states, options.shapes):
         arguments = functools.partial(decode.arguments, inputs, shape, decode.STATE_DTYPES[state])
         times, difference = decode.measure(steps, arguments, timer, failures)
-        speedup = ratio(times.get("flashinfer"), times.get("ours"))
-        cells = (cell(times.get(name), ".1f", "-") for name in names)
-        compared = cell(difference if speedup else None, ".1e", "-")
-        rows.append((str(shape), state, *cells, cell(speedup, ".2f", "-"), compared))
+        peer, commit = times.get("flashinfer"), times.get("commit")
+        cells = [cell(times.get(name), ".1f", "-") for name in names]
+        cells += [cell(ratio(peer, times.get("ours")), ".2f", "-"), cell(commit, ".1f", "-")]
+        cells += [cell(ratio(peer and peer + times["copy"], commit), ".2f", "-")]
+        rows.append((str(shape), state, *cells, cell(peer and difference, ".1e", "-")))
         sound &= "ours" in times and difference <= AGREEMENT
+    print(table(rows))
+    return sound
+
+
+def run_conv_norm(options: Namespace, failures: Failures) -> bool:
+    """Likewise."""
+    timer, inputs = _timer(options), Inputs(options.shapes, options.device)
+    names, sound = ["ours", *dict.fromkeys(options.peers)], True
+    columns = [*names, "copy", *(f"{name} both" for name in names)]
+    rows = [("microseconds", "step", *columns, "copy's rate", "speed-up", "difference")]
+    for shape in options.shapes:
+        for problem in conv_norm.problems(inputs, shape):
+            times, difference = conv_norm.measure(problem, names, timer, failures)
+            speedup = ratio(times.get("fla both"), times.get("ours both"))
+            cells = [cell(times.get(name), ".1f", "-") for name in columns]
+            cells += [cell(ratio(times["copy"], times.get("ours")), ".0%", "-")]
+            cells += [cell(speedup, ".2f", "-"), cell(speedup and difference, ".1e", "-")]
+            rows.append((str(shape), problem.name, *cells))
+            sound &= "ours both" in times and difference <= AGREEMENT
     print(table(rows))
     return sound
 
 
 def run_training(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
     """Returns whether the contenders' results and gradients agreed on every shape."""
-    device, repeats = options.device, options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    device, timer = options.device, _timer(options)
     inputs, agreed = Inputs(options.shapes, device), True
     rows = [("microseconds", "gates", "contender", "backward", "both", "peak MiB", "difference")]
     for gates, shape in itertools.product(options.gates, options.shapes):
@@ -222,6 +246,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     failures = Failures()
     if options.mode == "decode":
         return int(not run_decode(options, failures))
+    if options.mode == "conv-norm":
+        return int(not run_conv_norm(options, failures))
 
     ours = [OURS[name] for name in options.ours]
     contenders = ours + peers.load(dict.fromkeys(options.peers), failures)

@@ -48,7 +48,7 @@ def chunk_gated_delta_rule(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`. It trains on the CPU.
+    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`.
 
     Args:
         q, k, v: [B, T, heads, head size]. v may have a multiple of q's and k's heads.

@@ -9,6 +9,7 @@ from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like._core.runtime import arch_of
 from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.dispatch.gdn.backward import check_backward
+from flashinfer_like.dispatch.layer import plan_conv, plan_norm
 from flashinfer_like.jit import settings
 
 # A GPU's compute capability, or the type of any other device.
@@ -42,6 +43,22 @@ def why_no_kernel(
     except (TypeError, ValueError) as error:
         return str(error)
     return None
+
+
+@cache
+def takes_rows(card: Card, dtype: torch.dtype, columns: int, norm: bool) -> bool:
+    """Whether the gated norm, or else the convolution, would run on rows of this size."""
+    if why_no_kernel(card, dtype, 128, 128):
+        return False
+    device = Device(card if isinstance(card, str) else arch_of(*card), 1)
+    try:
+        if norm:
+            plan_norm(1, columns, DTYPE_NAMES[dtype], False, device)
+        else:
+            plan_conv(1, 1, columns, DTYPE_NAMES[dtype], False, device)
+    except ValueError:
+        return False
+    return True
 
 
 def why_not_in_engine(card: Card, dtype: torch.dtype, key_dim: int, value_dim: int) -> str | None:

@@ -7,7 +7,9 @@ import torch
 import flashinfer_like
 from flashinfer_like.conv import reference as conv_reference
 from flashinfer_like.norm import reference as norm_reference
+from flashinfer_like.residuals.reference import with_gradients
 from harness import drafts, oracle
+from harness.calls import as_tuple
 from harness.targets import DirtyMemory, Target
 
 BUFFER = "intermediate_states_buffer"
@@ -144,3 +146,20 @@ def _convolve(given, activation):
             if exists("state_checkpoints", slot):
                 writes["state_checkpoints"][slot,] = convolve(rows[:count], initial)[1]
     return output, finals, writes
+
+
+def verify_gradients(target, function, exact, inputs):
+    """Hold a function's results and its inputs' gradients to autograd of its float64 twin."""
+    with torch.no_grad():
+        plain = as_tuple(function(*inputs))
+    grads = [target.normal(*x.shape, dtype=x.dtype) for x in plain]
+    with DirtyMemory():
+        found = with_gradients(function, inputs, grads)
+    oracle.assert_same_bits(found[: len(plain)], plain)
+    expected = with_gradients(exact, *([x.double() for x in xs] for xs in (inputs, grads)))
+    for index, (ours, theirs, like) in enumerate(
+        zip(found, expected, (*plain, *inputs), strict=True)
+    ):
+        assert ours.dtype == like.dtype
+        assert_rounded(ours, theirs, f"tensor {index} of the results and gradients")
+    return found

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 
 from flashinfer_like.jit import loader, manifest
@@ -49,7 +50,9 @@ def _kernel_table(sources):
     rows = []
     for text in map(bytes.decode, sources.files.values()):
         for bounds, name in _KERNEL.findall(text):
-            lines += [f"using namespace {space};" for space in _NAMESPACE.findall(text)]
+            for space in _NAMESPACE.findall(text):
+                outward = accumulate(space.split("::"), "{}::{}".format)
+                lines += [f"using namespace {each};" for each in outward]
             rows.append(f'{{"{name}", {bounds}, model::run_kernel<{name}>}},')
     lines += ["static model::Kernel table[] = {", *rows, "{}};"]
     return "\n".join([*lines, "model::Kernel* const model::kernels = table;\n"]).encode()

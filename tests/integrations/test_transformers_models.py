@@ -1,5 +1,6 @@
 """Small models from the real transformers, with the adapter on and off."""
 
+import contextlib
 import copy
 import importlib.util
 import logging
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like import layer as layer_steps
 from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
 from harness.gradients import in_float64
@@ -124,6 +126,10 @@ def kernel():
         yield spy
 
 
+def spy_on(name):
+    return mock.patch.object(layer_steps, name, wraps=getattr(layer_steps, name))
+
+
 def seen_as(card):
     """Inside, the adapter decides as it would for this card."""
     return mock.patch.object(support, "card_of", return_value=card)
@@ -146,8 +152,9 @@ def test_same_logits_in_fp32(adapter, kernel, family):
     expected = converse(model)
     assert kernel.call_count == 0
     adapter.enable()
-    assert max(errors(converse(model), expected)) < FP32_TOLERANCE
-    assert kernel.call_count == 2 * len(STEPS)
+    with spy_on("causal_conv1d") as conv, spy_on("gated_rms_norm") as norm:
+        assert max(errors(converse(model), expected)) < FP32_TOLERANCE
+    assert kernel.call_count == conv.call_count == 2 * len(STEPS) <= norm.call_count
 
 
 @QWEN
@@ -176,6 +183,34 @@ def test_a_cache_outlives_switching(adapter, first):
     switches = (adapter.enable, adapter.disable)
     actual = converse(model, lambda step: switches[(first + step) % 2]())
     assert max(errors(actual, expected)) < FP32_TOLERANCE
+
+
+@torch.no_grad()
+def test_a_step_leaves_the_convolution_s_cache_as_transformers_does(adapter):
+    model, caches = build("qwen3_5", (32, 32)), []
+    for switch in (adapter.disable, adapter.enable):
+        switch()
+        cache = model(tokens(2, 9), use_cache=True).past_key_values
+        model(tokens(2, 1), past_key_values=cache)
+        caches.append(cache.layers[0].conv_states[0])
+    assert torch.equal(*caches)
+
+
+def test_a_norm_with_another_formula_is_left_alone(adapter, monkeypatch):
+    module = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
+    known = module.Qwen3_5RMSNormGated
+    original = known.forward
+
+    def forward(self, x, gate):
+        return original(self, x * gate, gate)
+
+    other = type("OtherRMSNormGated", (known,), {"forward": forward})
+    monkeypatch.setattr(module, other.__name__, other, raising=False)
+    for _ in range(2):
+        adapter.enable()
+    assert other.forward is forward and known.forward is not original
+    adapter.disable()
+    assert known.forward is original
 
 
 def packed(model, offsets=OFFSETS, **more):
@@ -297,7 +332,7 @@ def test_checkpointing_leaves_the_gradients_as_they_are(adapter, kernel, reentra
 
 
 def warnings_of(caplog):
-    ours = (record for record in caplog.records if record.name.startswith("flashinfer_like"))
+    ours = (record for record in caplog.records if record.name.startswith("flashinfer_like.int"))
     return [record.getMessage() for record in ours if record.levelno == logging.WARNING]
 
 
@@ -346,7 +381,7 @@ def test_with_no_backward_pass_gradients_come_from_the_original(
 
     expected = gradient()
     adapter.enable()
-    with seen_as(card):
+    with seen_as(card), mock.patch.object(support, "takes_rows", return_value=False):
         assert expected.abs().min() > 0 and torch.equal(gradient(), expected)
     assert kernel.call_count == 0
     (warning,) = warnings_of(caplog)
@@ -368,7 +403,10 @@ def test_hands_over_where_there_is_no_kernel(adapter, caplog, card, dtype, size,
     model = build("qwen3_5", (size, size)).to(dtype)
     expected = model(tokens(1, 9)).logits
     adapter.enable()
-    with seen_as(card):
+    with seen_as(card), contextlib.ExitStack() as stack:
+        if "head sizes" in reason:  # They do not keep the convolution and the norm from us.
+            assert support.takes_rows(card, dtype, size, True)
+            stack.enter_context(mock.patch.object(support, "takes_rows", return_value=False))
         assert torch.equal(model(tokens(1, 9)).logits, expected)
     (warning,) = warnings_of(caplog)
     assert reason in warning
@@ -402,6 +440,7 @@ def test_compiles_into_one_graph(adapter, batch, training):
         )
     assert relative_error(actual.detach().view_as(expected), expected) < FP32_TOLERANCE
     assert f"flashinfer_like.gdn_{'training' if training else 'prefill'}" in graphs[0]
+    assert all(f"flashinfer_like.{x}" in graphs[0] for x in ("causal_conv1d", "gated_rms_norm"))
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""The decode mode: one token for each sequence, on a pool, beside FlashInfer."""
+"""The decode mode: a token or a few for each sequence, on a pool, beside FlashInfer."""
 
 import functools
 import importlib
@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
-from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
-from flashinfer_like.reference import relative_error
+from flashinfer_like import gated_delta_rule_decode_pretranspose, gated_delta_rule_mtp
 
 from .inputs import Arguments, Inputs
 from .shapes import Shape
+from .summary import largest_difference
 from .timing import GraphTimer, OnError, WallTimer, reported
 
 Step = Callable[..., Any]
 
-BATCHES = ["1x1", "1x16", "1x64", "1x256"]
+BATCHES = [f"{tokens}x{sequences}" for tokens in (1, 4) for sequences in (1, 16, 64, 256)]
 STATE_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PEERS = ["flashinfer"]
+_BUFFER = "intermediate_states_buffer"
 
 
 def contenders(peers: Iterable[str], on_error: OnError) -> dict[str, Step]:
@@ -31,17 +32,36 @@ def contenders(peers: Iterable[str], on_error: OnError) -> dict[str, Step]:
 
 
 def arguments(inputs: Inputs, shape: Shape, state_dtype: torch.dtype) -> Arguments:
-    """Keywords for a step, with a pool and an output of their own."""
-    step = inputs.arguments(shape, fused=True)
+    """Keywords for a step, with a pool and an output of their own.
+
+    Several tokens are drafts: each one's state is kept, and the pool stays as it is.
+    """
+    step, size = inputs.arguments(shape, fused=True), (len(shape.lengths), shape.lengths[0])
     per_token = {"q": "q", "k": "k", "v": "v", "a": "g", "b": "beta"}
-    return {name: step[theirs][:, None] for name, theirs in per_token.items()} | {
+    pool = step["initial_state"].to(state_dtype, copy=True)
+    given = {name: step[theirs].unflatten(0, size) for name, theirs in per_token.items()} | {
         "state": None,
         "A_log": step["A_log"],
         "dt_bias": step["dt_bias"],
-        "output": torch.empty_like(step["output"])[:, None],
-        "initial_state": step["initial_state"].to(state_dtype, copy=True),
+        "output": torch.empty_like(step["output"]).unflatten(0, size),
+        "initial_state": pool,
         "initial_state_indices": step["state_indices"],
     }
+    if size[1] == 1:
+        return given
+    return given | {_BUFFER: pool.new_empty(*size, *pool.shape[1:]), "disable_state_update": True}
+
+
+def _verify_and_commit(given: Arguments) -> Callable[[], None]:
+    """Keeps no draft's state. Every draft is accepted, which is the slowest case."""
+    given = {x: given[x] for x in given.keys() - {"state", _BUFFER, "disable_state_update"}}
+    counts = torch.full_like(given["initial_state_indices"], given["q"].shape[1])
+
+    def call() -> None:
+        gated_delta_rule_mtp(**given, disable_state_update=True)
+        gated_delta_rule_mtp(**given, token_counts=counts)
+
+    return call
 
 
 def measure(
@@ -50,21 +70,23 @@ def measure(
     timer: GraphTimer | WallTimer,
     on_error: OnError,
 ) -> tuple[dict[str, float], float]:
-    """Microseconds by name, with `copy` for a copy of the pool, and the largest disagreement."""
+    """Microseconds by name, and the largest disagreement.
+
+    `copy` is a copy of the pool, and with drafts `commit` is our verification plus its commit.
+    """
     calls: dict[str, Callable[[], Any]] = {}
     results = []
     for name, step in steps.items():
         with reported(name, on_error):
-            call = functools.partial(step, **make_arguments())
-            results.append(call())
+            given = make_arguments()
+            call = functools.partial(step, **given)
+            output, pool = call()
+            results.append([output, given.get(_BUFFER, pool)])
             calls[name] = call
-    differences = [
-        relative_error(theirs, ours.double())
-        for other in results[1:]
-        for ours, theirs in zip(results[0], other, strict=True)
-    ]
-    pool = make_arguments()["initial_state"]
+    difference, given = largest_difference(results), make_arguments()
+    pool = given["initial_state"]
     # A copy_ would be captured as a transfer, not as a kernel.
     calls["copy"] = functools.partial(torch.neg, pool, out=torch.empty_like(pool))
-    # Unlike Python's max, this keeps a NaN.
-    return timer.measure(calls, on_error), float(torch.tensor([0.0, *differences]).max())
+    if _BUFFER in given:
+        calls["commit"] = _verify_and_commit(given)
+    return timer.measure(calls, on_error), difference

@@ -19,13 +19,12 @@ from torch import Tensor
 from flashinfer_like import chunk_gated_delta_rule2, chunk_kda
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import kda as planning
-from flashinfer_like.reference import relative_error
 
 from .contenders import Failures
 from .inputs import GATES, Arguments, Inputs
 from .results import cell, ratio
 from .shapes import Shape, cross, parse_head_sizes
-from .summary import AGREEMENT, table
+from .summary import AGREEMENT, largest_difference, table
 from .timing import GraphTimer, WallTimer, device_name, reported
 
 Call = Callable[[], Sequence[Tensor]]  # gives the output and the final states
@@ -122,8 +121,7 @@ def main(argv: Sequence[str]) -> int:
         if options.fla:
             with reported("fla", failures):
                 peer = bind_fla(rule, given)
-                pairs = zip(peer(), calls["ours"](), strict=True)
-                difference = float(torch.tensor([relative_error(*pair) for pair in pairs]).max())
+                difference = largest_difference([calls["ours"](), peer()])
                 calls["fla"] = peer
         times = timer.measure(calls, failures)
         sound &= "ours" in times and (difference is None or difference <= AGREEMENT)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from . import accuracy, decode, new_shapes, peers, training
+from . import accuracy, conv_norm, decode, new_shapes, peers, training
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
@@ -21,6 +21,7 @@ _DEFAULT_ROUTES = {
     "compilers": ["auto"],
     "accuracy": ["plain", "cp"],
     "decode": ["auto"],
+    "conv-norm": ["auto"],
     "layer": ["auto"],
     "training": ["auto"],
     "gradients": ["auto"],
@@ -58,7 +59,7 @@ def _shapes(options: argparse.Namespace) -> list[Shape]:
             options.lengths = decode.BATCHES
         elif options.mode == "new-shapes":
             options.lengths = ["16384" if on_gpu else "1024"]
-        elif options.mode == "layer":
+        elif options.mode in ("layer", "conv-norm"):
             options.lengths = ["8192" if on_gpu else "2048"]
         elif options.mode == "training":
             options.heads = options.heads or (training.GPU_HEADS if on_gpu else None)
@@ -87,10 +88,8 @@ def _limit_peers(options: argparse.Namespace, offered: Collection[str]) -> None:
 
 
 def _resolve_decode(options: argparse.Namespace) -> None:
-    if options.ours != ["auto"] or options.gates != ["mixed"]:
-        raise ValueError("the decode mode takes neither --ours nor --gates")
-    if any(set(shape.lengths) != {1} for shape in options.shapes):
-        raise ValueError("the decode mode takes one token for each sequence, as in --lengths 1x64")
+    if any(len(set(shape.lengths)) > 1 for shape in options.shapes):
+        raise ValueError("the decode mode needs sequences of one length, such as 4x64")
     _limit_peers(options, decode.PEERS)
     options.states = options.states or ["fp32"]
 
@@ -137,6 +136,11 @@ def _resolve(options: argparse.Namespace) -> None:
             )
     if options.mode in ("training", "gradients"):
         _resolve_training(options)
+    varied = options.ours != ["auto"] or options.gates != ["mixed"]
+    if options.mode in ("decode", "conv-norm") and varied:
+        raise ValueError(f"the {options.mode} mode takes neither --ours nor --gates")
+    if options.mode == "conv-norm":
+        _limit_peers(options, conv_norm.PEERS)
     if options.mode == "decode":
         _resolve_decode(options)
     elif options.states:

@@ -3,10 +3,20 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
+import torch
+
+from flashinfer_like.reference import relative_error
+
 from .results import Result, cell, ratio
 
 # Two right answers in bf16 lie about 1e-2 apart at most.
 AGREEMENT = 3e-2
+
+
+def largest_difference(results: Sequence[Sequence[torch.Tensor]]) -> float:
+    """Relative L2, between each contender's tensors and the first's. A NaN is kept."""
+    pairs = (pair for other in results[1:] for pair in zip(other, results[0], strict=True))
+    return float(torch.tensor([0.0, *(relative_error(*pair) for pair in pairs)]).max())
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:

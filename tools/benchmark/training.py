@@ -18,6 +18,7 @@ from flashinfer_like.residuals.reference import with_gradients
 from .contenders import Contender
 from .inputs import Arguments, Inputs
 from .shapes import Shape
+from .summary import largest_difference
 from .timing import Calls, GraphTimer, OnError, WallTimer, reported
 
 PEERS = ("flashqla", "fla", "transformers")
@@ -79,7 +80,7 @@ def measure(
         with reported(contender.name, on_error):
             found = problem.both(contender)
             first = first or found
-            errors = torch.tensor([relative_error(*x) for x in zip(found, first, strict=True)])
+            difference = largest_difference([first, found])
             del found
             calls: Calls = {
                 "forward": functools.partial(problem.forward, contender),
@@ -88,7 +89,7 @@ def measure(
             peak, us = _peak_bytes(calls["both"], inputs.device), timer.measure(calls)
             peak = peak and peak - sum(x.nbytes for x in problem.grads)
             backward_us = us["both"] - us["forward"]
-            steps[contender.name] = Step(us["both"], backward_us, peak, float(errors.max()))
+            steps[contender.name] = Step(us["both"], backward_us, peak, difference)
     return steps
 
 

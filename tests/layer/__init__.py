@@ -1,0 +1,1 @@
+"""Tests of the convolution and the gated norm."""
