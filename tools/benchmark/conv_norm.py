@@ -45,11 +45,11 @@ def problems(inputs: Inputs, shape: Shape) -> Iterator[Problem]:
     channels = 2 * shape.key_heads * key_dim + shape.value_heads * value_dim
     offsets = inputs.arguments(shape)["cu_seqlens"] if len(shape.lengths) > 1 else None
     x = normal(shape.tokens, channels)
-    convolutions = {
+    convolutions: dict[str, Callable[..., Tensor]] = {
         "ours": partial(causal_conv1d, cu_seqlens=offsets),
         "fla": partial(_fla_conv, cu_seqlens=offsets),
     }
-    yield Problem("conv", [x, normal(channels, 4) / 2], {**convolutions}, partial(torch.neg, x))
+    yield Problem("conv", [x, normal(channels, 4) / 2], convolutions, partial(torch.neg, x))
     x, gate = (normal(shape.tokens, shape.value_heads, value_dim) for _ in range(2))
     norms: dict[str, Callable[..., Tensor]] = {"ours": gated_rms_norm, "fla": _fla_norm}
     yield Problem("norm", [x, gate, normal(value_dim)], norms, partial(torch.add, x, gate))

@@ -84,7 +84,7 @@ struct LogGates {
     }
   }
 
-  DEVICE static float gate(float log) { return ptx::exp2(log * delta::kLog2E); }
+  DEVICE static float gate(float log) { return ptx::exp2(log * kLog2E); }
 
  private:
   DEVICE static bool is_narrow(const Args& args) { return args.log_gate.dtype != DType::kFloat32; }
