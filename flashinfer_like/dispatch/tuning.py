@@ -76,7 +76,7 @@ class DecodeTuning:
 
     two_passes: float = 0.4  # with one token
     two_parts: float = 1.5  # with several
-    one_part: float = 3.0
+    one_part: float = 6.0  # unless each token's state is written
 
 
 class AttentionTile(NamedTuple):
@@ -130,8 +130,8 @@ class LayerTuning:
     conv_backward_blocks: int = 4
     norm_blocks: int = 4
     norm_backward_blocks: int = 3
-    conv_tokens: int = 64
-    norm_steps: int = 4
+    conv_tokens: int = 16
+    norm_steps: int = 1
 
 
 @dataclass(frozen=True)

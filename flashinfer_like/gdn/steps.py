@@ -43,7 +43,8 @@ def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
         raise ValueError(f"q has a batch of {sizes['batch']}; with cu_seqlens it must be 1")
     drafts.check_sizes(call, sizes, 0 if "batch" in sizes else sizes["tokens"])
     heads, dims = (sizes["key_heads"], sizes["heads"]), (sizes["key_dim"], sizes["value_dim"])
-    return plan_steps(DecodeShape(sizes["sequences"], *heads, *dims, call.dtype), call.device)
+    shape = DecodeShape(sizes["sequences"], *heads, *dims, call.dtype)
+    return plan_steps(shape, call.device, "buffer" in call.layouts or "step_slots" in call.layouts)
 
 
 def _check_contents(call: Call, tensors: Tensors, _: object) -> None:
