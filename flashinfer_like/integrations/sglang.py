@@ -1,14 +1,17 @@
-"""The SGLang plugin: our prefill as the extend kernel of SGLang's GDN backend."""
+"""The SGLang plugin: our prefill as its GDN backend's extend kernel, and our decode and drafts."""
 
 import importlib
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations import _engine_steps
 from flashinfer_like.integrations.plugins import logger_for
-from flashinfer_like.integrations.support import announce, card_of, why_not_in_engine
+from flashinfer_like.integrations.support import announce, card_of, takes_steps, why_not_in_engine
+from flashinfer_like.warming import warmup
 
 _BACKEND_MODULE = "sglang.srt.layers.attention.linear.gdn_backend"
 
@@ -23,7 +26,7 @@ class _Batch(NamedTuple):
 
 
 class FlashInferLikeGDNKernel:
-    """The extend half of SGLang's `LinearAttnKernelBase`. Decode and verify keep their kernels."""
+    """The extend half of SGLang's `LinearAttnKernelBase`."""
 
     defers_prefill_gates = True
     extend_honors_slot_pitch = True
@@ -113,6 +116,14 @@ def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> Non
     dispatcher.extend_kernel = FlashInferLikeGDNKernel(
         batch_invariant=settings.deterministic.enable_deterministic_inference
     )
+    # This one instance serves every step for which SGLang chose Triton. With options of its own,
+    # it rounds beta on purpose.
+    triton = getattr(dispatcher, "tree_verify_kernel", None)
+    plain = getattr(triton, "_recurrent_kwargs", None) == {}
+    if triton and plain and takes_steps(card_of(pool.device), key_dim, value_dim):
+        warmup(pool.device, dtype, key_dim=key_dim, value_dim=value_dim, steps=True)
+        triton.packed_decode = partial(_engine_steps.sglang_decode, triton.packed_decode)
+        triton.target_verify = partial(_engine_steps.sglang_verify, triton.target_verify)
 
 
 def _after_planning_batch(_: None, backend: Any, forward_batch: Any) -> None:

@@ -71,6 +71,11 @@ def why_not_in_engine(card: Card, dtype: torch.dtype, key_dim: int, value_dim: i
     return reason
 
 
+def takes_steps(card: Card, key_dim: int, value_dim: int) -> bool:
+    """Whether an engine's decode and verification are ours too: where they were timed beside it."""
+    return card == "cpu" or (card, key_dim, value_dim) == ((9, 0), 128, 128)
+
+
 @cache
 def announce(logger: logging.Logger, owner: str, reason: str | None, work: str = "prefill") -> None:
     """Say once that we run `work` in place of `owner`, or once for each reason that we do not."""

@@ -1,28 +1,33 @@
 """The vLLM plugin: our prefill in vLLM's GDN layer, on the route that it has for FlashInfer.
 
 That route runs prepare, gather, prefill and scatter. Here the prefill does all four, on the pool
-in place, and the other three launch nothing. Every hook takes vLLM's own function first.
+in place, and the other three launch nothing. Drafts come to our kernel too. Every hook takes vLLM's
+own function first.
 """
 
 import importlib
 from collections.abc import Callable
-from functools import partial, partialmethod
+from functools import cache, partial, partialmethod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
+from flashinfer_like.integrations import _engine_steps
 from flashinfer_like.integrations.plugins import logger_for
-from flashinfer_like.integrations.support import Card, announce, why_not_in_engine
+from flashinfer_like.integrations.support import Card, announce, takes_steps, why_not_in_engine
+from flashinfer_like.warming import warmup
 
 _LAYER_MODULE = "vllm.model_executor.layers.mamba.gdn.qwen_gdn_linear_attn"
+_UPDATE = "fused_sigmoid_gating_delta_rule_update"
 
 _Original = Callable[..., Any]
 
 _logger = logger_for("vllm")
 # The dtype and head sizes of each model that we took over.
 _taken: set[tuple[torch.dtype, int, int]] = set()
+_stepped: set[tuple[torch.dtype, int, int]] = set()  # Those whose drafts we take too.
 
 
 class _RawGate(NamedTuple):
@@ -46,6 +51,7 @@ def install() -> None:
         "fused_post_conv_prep": partial(_prepare, module.fused_post_conv_prep),
         "fi_chunk_gated_delta_rule": partial(_prefill_rows, module.fi_chunk_gated_delta_rule),
         "scatter_states": partial(_scatter, module.scatter_states),
+        _UPDATE: partial(_update, getattr(module, _UPDATE)),
     }
     method = partialmethod(_prefill_in_pool, module, layer._forward_flashinfer_prefill)
     vars(module).update(functions)
@@ -70,6 +76,8 @@ def _choose(original: _Original, platform: Any, config: Any) -> tuple[str, str]:
     if reason is not None:
         return requested, chosen
     _taken.add((dtype, key_dim, value_dim))
+    if card is not None and takes_steps(card, key_dim, value_dim):
+        _stepped.add((dtype, key_dim, value_dim))
     return requested, "flashinfer"
 
 
@@ -168,12 +176,25 @@ def _scatter(original: _Original, pool: Tensor, states: Tensor | None, slots: Te
         original(pool, states, slots)
 
 
+def _update(original: _Original, **given: Any) -> Any:
+    if (given["q"].dtype, given["k"].shape[-1], given["v"].shape[-1]) not in _stepped:
+        return original(**given)
+    return _engine_steps.vllm_update(original, **given)
+
+
+@cache
+def _load_steps(device: torch.device, dtype: torch.dtype) -> None:
+    warmup(device, dtype, decode=False, steps=True)
+
+
 def _prefill_rows(
     original: _Original, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, **options: Any
 ) -> Any:
     """Prefill from gathered states. vLLM's warm-up comes this way, and so compiles our kernel."""
     if (q.dtype, k.shape[-1], v.shape[-1]) not in _taken:
         return original(q, k, v, g, beta, **options)
+    if (q.dtype, k.shape[-1], v.shape[-1]) in _stepped:
+        _load_steps(q.device, q.dtype)
     options.setdefault("use_qk_l2norm_in_kernel", True)
     result = gdn_prefill.chunk_gated_delta_rule(q[0], k[0], v[0], g[0], beta[0], **options)
     output, state = (result, None) if isinstance(result, Tensor) else result

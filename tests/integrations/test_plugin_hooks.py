@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from flashinfer_like import reference
-from flashinfer_like.integrations import sglang, support, vllm
+from flashinfer_like.integrations import _engine_steps, sglang, support, vllm
+from harness import decode, steps
 from harness.targets import on
 
 BF16, FORCE = torch.bfloat16, "FLASHINFER_LIKE_FORCE_PLUGINS"
@@ -21,6 +22,7 @@ BLACKWELL = [(10, 0), (10, 3), (12, 0)]
 def fresh(monkeypatch, caplog):
     support.announce.cache_clear()
     monkeypatch.setattr(vllm, "_taken", set())
+    monkeypatch.setattr(vllm, "_stepped", set())
     monkeypatch.delenv(FORCE, raising=False)
     caplog.set_level(logging.INFO)
 
@@ -48,6 +50,7 @@ def vllm_route(card, theirs, sizes=(128, 128), requested="auto", dtype=BF16):
 def test_vllm_takes_over(card, theirs, sizes, caplog):
     assert vllm_route(card, theirs, sizes) == "flashinfer"
     assert vllm._taken == {(BF16, *sizes)}
+    assert bool(vllm._stepped) == (theirs == "flashinfer")
     assert caplog.messages == [
         f"flashinfer_like runs GDN prefill in place of vLLM's {theirs} backend"
     ]
@@ -196,3 +199,60 @@ def test_sglangs_layouts(target, sizes, pool_dtype):
         prefill_metadata=sglang._Batch(140, target.tensor([-1, 1], torch.int64)),
     )
     batch.check(saved[0, 1:], batch.before[1])
+
+
+def as_projected(call):
+    """What both engines pass: the gates have no axis for the batch."""
+    given = {name: call[name] for name in ("q", "k", "v", "A_log", "dt_bias")}
+    return given | {name: call[name][0] for name in "ab"}
+
+
+@on("cpu", "cuda")
+@pytest.mark.parametrize("drafts", [False, True])
+def test_vllms_steps(target, drafts):
+    """Its tables have more rows than there are sequences, and slot 0 is padding."""
+    table = target.tensor([[3, 4], [0, 0], [1, 2], [0, 0]])[:, : 1 + drafts]
+    accepted = target.tensor([2, 1, 1, 1]) if drafts else None
+    call = steps.ragged(target, [1 + drafts] * 3, 5) | {"output": None, "null_block_id": 0}
+    call |= {"initial_state_indices": None, "ssm_state_indices": table}
+    given = as_projected(call) | {name: call[name] for name in ("initial_state", "cu_seqlens")}
+    given |= {"ssm_state_indices": table.squeeze(1), "num_accepted_tokens": accepted}
+    given |= {"use_qk_l2norm_in_kernel": True, "inplace_final_state": True, "beta_scale": 1.0}
+    call["num_accepted_tokens"] = accepted
+    steps.verify(call, lambda: _engine_steps.vllm_update(None, **given))
+    assert _engine_steps.vllm_update(lambda **_: "theirs", **given | {"beta_scale": 2}) == "theirs"
+
+
+@on("cpu", "cuda")
+def test_sglangs_decode(target):
+    call = decode.step(target, (2, -1, 0)) | {"output": None}
+    mixed = torch.cat([call[name].flatten(1) for name in "qkv"], 1)
+    packed = (mixed, call["a"][:, 0], call["b"][:, 0])
+    given = {"A_log": call["A_log"], "dt_bias": call["dt_bias"], "scale": 128**-0.5}
+    given |= {"ssm_states": call["initial_state"], "cache_indices": call["initial_state_indices"]}
+
+    def run():
+        output = _engine_steps.sglang_decode(None, *packed, **given, replayssm_d=None)
+        return output.transpose(0, 1), call["initial_state"]
+
+    decode.verify(call, run)
+    assert _engine_steps.sglang_decode(lambda *_, **__: 7, *packed, **given, replayssm_d=mixed) == 7
+
+
+@on("cpu", "cuda")
+def test_sglangs_verification(target):
+    call = steps.with_buffer(target, steps.ragged(target, [3, 3]), 3, rows=3) | {
+        "output": None,
+        "disable_state_update": True,
+        "intermediate_state_indices": target.tensor([2, 0, 1]),
+        "verify_parents": target.tensor([[0, 0, 0], [0, 0, 1]]),
+    }
+    given = as_projected(call) | {x: call[x] for x in (steps.BUFFER, "intermediate_state_indices")}
+    given |= {"ssm_states": call["initial_state"], "cache_indices": call["initial_state_indices"]}
+    given |= {
+        "query_start_loc": call["cu_seqlens"],
+        "retrieve_parent_token": call["verify_parents"],
+    }
+    steps.verify(call, lambda: (_engine_steps.sglang_verify(None, **given), call["initial_state"]))
+    for other in {"arena_scratch_rows": True}, {steps.BUFFER: None, "u_states_buffer": call["v"]}:
+        assert _engine_steps.sglang_verify(lambda **_: "theirs", **given | other) == "theirs"

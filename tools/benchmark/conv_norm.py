@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ def problems(inputs: Inputs, shape: Shape) -> Iterator[Problem]:
     channels = 2 * shape.key_heads * key_dim + shape.value_heads * value_dim
     offsets = inputs.arguments(shape)["cu_seqlens"] if len(shape.lengths) > 1 else None
     x = normal(shape.tokens, channels)
-    convolutions: dict[str, Callable[..., Tensor]] = {
+    convolutions: dict[str, Callable[..., Any]] = {
         "ours": partial(causal_conv1d, cu_seqlens=offsets),
         "fla": partial(_fla_conv, cu_seqlens=offsets),
     }

@@ -2,12 +2,13 @@
 
 import importlib
 import os
+from unittest import mock
 
 import pytest
 import torch
 from torch.nn.functional import conv1d, pad, silu
 
-from flashinfer_like import reference
+from flashinfer_like import gdn_decode, reference
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE, SIZE, TOLERANCE = (
@@ -42,6 +43,10 @@ def interpretable_exp(module):
     language = importlib.import_module("triton.language")
     module = importlib.import_module(module)
     module.exp = lambda x: language.exp(x)
+
+
+def spy_on(name):
+    return mock.patch.object(gdn_decode, name, wraps=getattr(gdn_decode, name))
 
 
 class Request:

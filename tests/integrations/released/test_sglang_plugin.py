@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import unittest
 from unittest import mock
 
 import pytest
@@ -129,7 +130,7 @@ def test_loads_by_entry_point_only_when_asked_and_only_once(kernel_when_not_aske
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_prefill_continued_prefill_and_the_engines_decode(deterministic):
+def test_prefill_continued_prefill_and_decode(deterministic):
     engine = Engine(deterministic=deterministic)
     first, second, third = (engine.request(120) for _ in range(3))
     engine.extend([(first, 0, 70), (second, 0, 1)])
@@ -137,10 +138,31 @@ def test_prefill_continued_prefill_and_the_engines_decode(deterministic):
     assert call["initial_state"].data_ptr() == engine.pool.data_ptr()
     assert (call["max_seqlen"], call["batch_invariant"]) == (99, deterministic)
     assert engine.backend._use_strided_target_verify_qkv
-    # SGLang's own kernel reads the states that ours wrote.
-    engine.decode([(first, 71, 72), (second, 100, 101), (third, 9, 10)])
+    with oracle.spy_on("gated_delta_rule_decode_pretranspose") as decode:
+        engine.decode([(first, 71, 72), (second, 100, 101), (third, 9, 10)])
+    decode.assert_called_once()
     assert not engine.backend._use_strided_target_verify_qkv
     assert not engine.pool[0].any() and not engine.pool[4:].any()
+
+
+@pytest.mark.parametrize("topk", [1, 2], ids=["chain", "tree"])
+def test_verification_passes_sglangs_own_test(topk):
+    runner = "sglang.test.kits.attention_unittest.runner_modes.speculative_target_verify_runner"
+    drafts = case([(4, 7), (9, 12)], kit.ForwardMode.TARGET_VERIFY)
+    shape = {"head_k_dim": oracle.SIZE, "head_v_dim": oracle.SIZE, "dtype": oracle.DTYPE}
+    # The kit saves the GPU's generator even where there is none.
+    generator = mock.patch.multiple(
+        torch.cuda, get_rng_state=mock.DEFAULT, set_rng_state=mock.DEFAULT
+    )
+    # And it builds the backend for chains.
+    width = mock.patch.object(
+        kit.GDNAttnBackend, "topk", mock.PropertyMock(return_value=topk), create=True
+    )
+    with oracle.spy_on("gated_delta_rule_mtp") as steps, generator, width:
+        importlib.import_module(runner).run_gdn_eagle_verify_case(
+            unittest.TestCase(), drafts, topk=topk, device=DEVICE, **shape
+        )
+    assert (steps.call_args.kwargs["verify_parents"] is None) == (topk == 1)
 
 
 def test_prefix_checkpoints_are_saved_and_resumed():

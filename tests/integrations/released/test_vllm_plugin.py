@@ -74,6 +74,7 @@ def config(loaded, tmp_path_factory):
     on_cpu = mock.patch.object(plugin, "_card_of", return_value="cpu")
     with (
         contextlib.nullcontext() if oracle.ON_GPU else on_cpu,
+        mock.patch.object(torch.accelerator, "empty_cache"),
         config.set_current_vllm_config(chosen),
     ):
         distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
@@ -169,8 +170,10 @@ def test_prefill_then_a_mixed_batch(config, sizes, beta_scale):
     engine.layer.beta_scale = beta_scale
     first, second, third = (engine.request(60) for _ in range(3))
     engine.step([(first, 0, 30), (second, 0, 21)])
-    # The first request now decodes, so vLLM's own kernel reads the state that ours wrote.
-    call = engine.step([(first, 30, 31), (second, 21, 60), (third, 0, 9)])
+    # The first request now decodes. With a scaled beta, vLLM's own kernel reads our state.
+    with oracle.spy_on("gated_delta_rule_mtp") as steps:
+        call = engine.step([(first, 30, 31), (second, 21, 60), (third, 0, 9)])
+    assert steps.call_count == (beta_scale == 1 and (sizes == USUAL or not oracle.ON_GPU))
     assert call["initial_state"] is call["output_state"] is engine.pool
     assert call.get("use_gate_in_kernel", False) == (beta_scale == 1)
     assert (~engine.pool.isnan().flatten(1).all(1)).sum() == 3
@@ -187,13 +190,35 @@ def test_a_prefix_checkpoint_is_saved_and_resumed(config, sizes):
     engine.step([(requests[0], 128, 135)])
 
 
+def test_drafts_give_what_vllms_own_kernel_does(config):
+    pool = Engine(config).pool.normal_()
+    heads = (oracle.KEY_HEADS, oracle.KEY_HEADS, oracle.VALUE_HEADS)
+    given = {x: torch.randn(1, 7, n, oracle.SIZE) for x, n in zip("qkv", heads, strict=True)}
+    given |= {x: torch.randn(7, oracle.VALUE_HEADS) for x in "ab"}
+    given = {name: x.to(oracle.DTYPE) for name, x in given.items()} | {
+        "A_log": oracle.A_LOG,
+        "dt_bias": oracle.DT_BIAS,
+        "cu_seqlens": torch.tensor([0, 3, 5, 7]).int(),
+        "ssm_state_indices": torch.tensor([[1, 2, 3], [6, 5, 4], [0, 0, 0], [0, 0, 0]]).int(),
+        "num_accepted_tokens": torch.tensor([2, 3, 1, 1]).int(),
+    }
+    given = {name: x.to(DEVICE) for name, x in given.items()} | {"use_qk_l2norm_in_kernel": True}
+    hooked = gdn.fused_sigmoid_gating_delta_rule_update
+    expected, states = hooked.args[0](**given, initial_state=pool.clone())
+    with oracle.spy_on("gated_delta_rule_mtp") as steps:
+        output, _ = hooked(**given, initial_state=pool)
+    steps.assert_called_once()
+    assert_close(output[:, :5], expected[:, :5])
+    for ours, theirs in zip(pool, states, strict=True):
+        assert_close(ours, theirs)
+
+
 def test_warm_up_reaches_our_kernel_with_every_variant(config):
     engine = Engine(config)
     prefill = gdn_prefill.chunk_gated_delta_rule
     with (
         torch.inference_mode(),
         mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy,
-        mock.patch.object(torch.accelerator, "empty_cache"),
         mock.patch.object(gdn.logger, "warning") as failed,
     ):
         engine.layer._warmup_prefill_kernels(pack([(engine.request(1), 0, 1)])[0], 0)
