@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "631736245273f30d7dfe594bbae25f7c2ba5f945eabcaf1c567f4e13bd7d9387"
+MANIFEST_SHA256 = "89ad130ac6ebf864bb42d6f9f1a58ac401e564a8929bd5c80d9e6c4dc0faeb8f"

@@ -16,7 +16,7 @@ using Parameters = BasicParameters<Args>;
 
 enum KernelIndex { kFp32, kBf16, kFp16, kStrided, kAnySize, kKernelCount };
 
-constexpr uint32_t kMostShared = staged_bytes(kMostHeadSize) + tree_bytes(kHeadSize, 8);
+constexpr uint32_t kMostShared = staged_bytes(kMostHeadSize) + tree_bytes(kHeadSize, kDenseRows);
 constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"gdn_steps_fp32", kBlockThreads, kMostShared},
     {"gdn_steps_bf16", kBlockThreads, kMostShared},
@@ -24,7 +24,7 @@ constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"gdn_steps_strided", kBlockThreads, kMostShared},
     {"gdn_steps_any_size", kBlockThreads, kMostShared},
 };
-constexpr int kKernelRows[kKernelCount] = {kFp32Rows, kHalfRows, kHalfRows, kStridedRows,
+constexpr int kKernelRows[kKernelCount] = {kDenseRows, kDenseRows, kDenseRows, kStridedRows,
                                            kAnySizeRows};
 
 static cuda::Program<kKernelCount> program(kKernels);

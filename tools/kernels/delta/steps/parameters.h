@@ -7,11 +7,7 @@
 namespace delta::steps {
 
 // Rows for each lane, in one pass.
-#ifndef HALF_ROWS
-#define HALF_ROWS 4
-#define HALF_BLOCKS 4
-#endif
-constexpr int kFp32Rows = 4, kHalfRows = HALF_ROWS, kStridedRows = 2, kAnySizeRows = 2;
+constexpr int kDenseRows = 4, kStridedRows = 2, kAnySizeRows = 2;
 
 template <class Args>
 struct BasicParameters {

@@ -44,15 +44,15 @@ DEVICE void run(const Parameters& p) {
 }
 
 KERNEL(kBlockThreads, 4) gdn_steps_fp32(GRID_CONSTANT Parameters p) {
-  run<DenseTile<Fp32, kFp32Rows>>(p);
+  run<DenseTile<Fp32, kDenseRows>>(p);
 }
 
-KERNEL(kBlockThreads, HALF_BLOCKS) gdn_steps_bf16(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Bf16, kHalfRows>>(p);
+KERNEL(kBlockThreads, 4) gdn_steps_bf16(GRID_CONSTANT Parameters p) {
+  run<DenseTile<ptx::Bf16, kDenseRows>>(p);
 }
 
-KERNEL(kBlockThreads, HALF_BLOCKS) gdn_steps_fp16(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Fp16, kHalfRows>>(p);
+KERNEL(kBlockThreads, 4) gdn_steps_fp16(GRID_CONSTANT Parameters p) {
+  run<DenseTile<ptx::Fp16, kDenseRows>>(p);
 }
 
 KERNEL(kBlockThreads, 4) gdn_steps_strided(GRID_CONSTANT Parameters p) {

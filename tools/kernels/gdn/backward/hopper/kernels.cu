@@ -5,8 +5,8 @@
 //   windows   dQ, dK and the gates' gradients. With U, dV, S and G known, windows are independent.
 //   totals    what several jobs of that kernel share, if anything
 //
-// Neither scan needs the other. But side by side, each on half of the SMs, they are slower than in
-// turn.
+// Neither scan needs the other, so the replay takes each SM as the reverse scan leaves it. Side by
+// side, each on half of the SMs, they are slower.
 #include "gdn/backward/hopper/gate_gradients.cuh"
 #include "gdn/backward/hopper/loader.cuh"
 #include "gdn/backward/hopper/planner.cuh"
@@ -67,7 +67,8 @@ KERNEL(gdn::kThreads, 1) gdn_backward_reverse(GRID_CONSTANT gdn::Parameters para
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_backward_replay(GRID_CONSTANT gdn::Parameters parameters) {
-  ptx::wait_previous_kernel();
+  // The windows' kernel waits for this one alone, which therefore must outlast the reverse scan.
+  if (ptx::block_index() + 1 == ptx::block_count()) ptx::wait_previous_kernel();
   ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<false>, gdn::backward::WindowSteps>(parameters);
 }
