@@ -183,7 +183,7 @@ class Engine:
         agrees = sample(output[:, :-1]) == self._indices(tokens).view(size)[:, 1:]
         counts = 1 + agrees.cumprod(1).sum(1)
         convolve(output_state=self.windows, token_counts=counts)
-        gated_delta_rule_mtp(*step, token_counts=counts)
+        gated_delta_rule_mtp(*step, token_counts=counts, return_output=False)
 
         taken = counts.tolist()
         print(f"accepted {[count - 1 for count in taken]} of {DRAFTS} drafts")

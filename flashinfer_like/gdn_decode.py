@@ -1,5 +1,7 @@
 """Gated DeltaNet decode: a token or a few for each sequence, on the states that prefill leaves."""
 
+from typing import Any
+
 from torch import Tensor, float32
 
 from flashinfer_like._core.boundary import is_plain
@@ -83,7 +85,7 @@ def gated_delta_rule_decode_pretranspose(
     drafts = (None, intermediate_states_buffer, None, None, None, None)
     tensors = (*inputs, None, *slots, None, rounding_seed, *drafts)
     op = STATE_STEPS if initial_state is None else POOL_STEPS
-    return op.run(tensors, (scale, use_qk_l2norm, disable_state_update, -1))[OUTPUT], states
+    return op.run(tensors, (scale, use_qk_l2norm, disable_state_update, -1, True))[OUTPUT], states
 
 
 def gated_delta_rule_decode(
@@ -145,7 +147,8 @@ def gated_delta_rule_mtp(
     token_indices: Tensor | None = None,
     null_block_id: int = -1,
     rounding_seed: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
+    return_output: bool = True,
+) -> tuple[Any, Tensor]:
     """Verify or commit draft tokens on a pool of states, without synchronising.
 
     Each token has the bits of a one-token step on an fp32 pool. The arguments that are not listed
@@ -167,9 +170,10 @@ def gated_delta_rule_mtp(
         token_counts: [N] tokens that each sequence takes. Its later outputs are zeros.
         token_indices: [N, steps]: the tokens to take, in order. An entry of -1 takes none.
         null_block_id: A slot that counts as -1.
+        return_output: False spares a commit the work on its outputs, unless `output` is given.
 
     Returns:
-        The output and `initial_state`.
+        The output, or None if there is none, and `initial_state`.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
@@ -194,8 +198,10 @@ def gated_delta_rule_mtp(
         verify_parents, token_counts, token_indices,
     )  # fmt: skip
     op = POOL_STEPS if cu_seqlens is None else RAGGED_STEPS
-    done = op.run(tensors, (scale, use_qk_l2norm, disable_state_update, null_block_id))
-    return done[OUTPUT], initial_state
+    done = op.run(
+        tensors, (scale, use_qk_l2norm, disable_state_update, null_block_id, return_output)
+    )
+    return done[OUTPUT] if return_output else output, initial_state
 
 
 def _needs_steps(q: Tensor, output: Tensor | None) -> bool:

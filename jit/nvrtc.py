@@ -33,6 +33,7 @@ def main(path: str, *arguments: str) -> int:
 def _translate(flags: list[str], release: tuple[int, int]) -> list[str]:
     # From 12.9 NVRTC has a cache of its own, for which it starts the driver.
     options = ["--no-cache"] if release >= (12, 9) else []
+    options.append("-default-device")  # Or it takes a generic lambda for a host function.
     for flag in flags:
         if flag.startswith("arch="):
             options.append(f"--gpu-architecture={flag.partition(',code=')[2]}")

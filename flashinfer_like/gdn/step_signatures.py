@@ -26,7 +26,7 @@ MODULE = Signature(
         Tensor("v", "batch tokens heads value_dim", rows=True),
         Tensor(
             "output", "batch tokens heads value_dim", FLOATS, "out",
-            rows=True, allocate=True, like="q",
+            optional=True, rows=True, allocate="return_output", like="q",
         ),
         Tensor("a", "batch tokens heads", FLOATS),
         Tensor("b", "batch tokens heads", FLOATS),
@@ -48,6 +48,7 @@ MODULE = Signature(
         Option("use_qk_l2norm", "bool"),
         Option("disable_state_update", "bool"),
         delta.NULL_BLOCK_ID,
+        Option("return_output", "bool"),
     ),
     scalars=Scalars,
     workspace=None,

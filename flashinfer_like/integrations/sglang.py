@@ -122,7 +122,8 @@ def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> Non
     plain = getattr(triton, "_recurrent_kwargs", None) == {}
     if triton and plain and takes_steps(card_of(pool.device), key_dim, value_dim):
         warmup(pool.device, dtype, key_dim=key_dim, value_dim=value_dim, steps=True)
-        triton.packed_decode = partial(_engine_steps.sglang_decode, triton.packed_decode)
+        if pool.dtype == torch.float32:  # On a 16-bit pool, its own is quicker for a few sequences.
+            triton.packed_decode = partial(_engine_steps.sglang_decode, triton.packed_decode)
         triton.target_verify = partial(_engine_steps.sglang_verify, triton.target_verify)
 
 

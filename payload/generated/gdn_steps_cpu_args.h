@@ -9,7 +9,7 @@ struct Args {
   Tensor<4> q;  // [batch, tokens, key_heads, key_dim]
   Tensor<4> k;  // [batch, tokens, key_heads, key_dim]
   Tensor<4> v;  // [batch, tokens, heads, value_dim]
-  Tensor<4> output;  // [batch, tokens, heads, value_dim]
+  Tensor<4> output;  // [batch, tokens, heads, value_dim], optional
   Tensor<3> a;  // [batch, tokens, heads]
   Tensor<3> b;  // [batch, tokens, heads]
   Tensor<1> a_log;  // [heads]

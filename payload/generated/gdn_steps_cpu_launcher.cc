@@ -37,7 +37,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
       {"v", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&batch, &tokens, &heads, &value_dim});
   args.output = unpack.tensor(
-      {"output", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {"output", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&batch, &tokens, &heads, &value_dim});
   args.a = unpack.tensor(
       {"a", 0x7, "float32 or bfloat16 or float16", false, 0},

@@ -81,6 +81,21 @@ def test_a_commit_of_a_tree_s_path_leaves_its_last_token_s_state(target):
 
 
 @everywhere
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_commit_with_no_output_leaves_the_same_states(target, compiled):
+    call = ragged(target, [3, 2, 1], padding=2, **ONE_HEAD) | {"output": None}
+    call |= {"token_counts": target.tensor([2, 2, 1])}
+    call["initial_state_indices"][1] = -1
+    whole, commit = copied(call), gated_delta_rule_mtp
+    verify(whole)
+    if compiled:
+        commit = torch.compile(commit, fullgraph=True, backend="aot_eager")
+    output, pool = commit(**call, return_output=False)
+    assert output is None
+    oracle.assert_same_bits([pool], [whole["initial_state"]])
+
+
+@everywhere
 def test_a_rejected_draft_may_hold_nan(target):
     call = dense(target, 1, 3, **ONE_HEAD)
     for name in "qkvab":

@@ -25,7 +25,7 @@ SHAPES = (
     Shape(128, a_in_registers=False, transpose_b=False),
     Shape(128, a_in_registers=True, transpose_b=False),
     Shape(64, a_in_registers=True, transpose_b=True),
-    Shape(128, a_in_registers=False, transpose_b=True),
+    Shape(64, a_in_registers=False, transpose_b=True),
     Shape(256, a_in_registers=True, transpose_b=True),
 )
 ELEMENTS = {"Bf16": "bf16", "Fp16": "f16"}

@@ -11,7 +11,7 @@ from flashinfer_like.dispatch.types import CHUNK, CpuArgs, Device, PrefillShape,
 
 _WINDOW = 2 * CHUNK
 _ROW_BYTES = 2 * limits.HOPPER_HEAD_SIZE
-_SCRATCH_BYTES = 64 * _WINDOW + 32  # of a block of the windows' kernel
+_SCRATCH_BYTES = 64 * _WINDOW  # of a block of the windows' kernel
 
 
 class BackwardPlan(NamedTuple):
@@ -35,7 +35,7 @@ class LaunchArgs(NamedTuple):
     summary_cost: int
     device_chooses: bool
     bytes_per_us: int
-    scan_bytes: int  # of the space that each has
+    scan_bytes: int  # of the space that they use in turn
     window_blocks: int
 
 
@@ -107,8 +107,8 @@ def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:
     states = (shape.tokens // _WINDOW + shape.sequences) * shape.heads * shape.key_dim * _ROW_BYTES
     # U and the scans' space lie in the gradients of q and k, where those have room.
     parts = [states] * 2 + [rows] * ((shape.q_heads < shape.heads) + (shape.v_heads < shape.heads))
-    scan = 256 * divide_up(arguments.scan_bytes, 256)
-    lent = shape.tokens * shape.k_heads * _ROW_BYTES // max(scan, 1)
-    parts += [scan] * (2 - lent * (1 + (shape.q_heads < shape.heads)))
+    if arguments.scan_bytes > shape.tokens * shape.k_heads * _ROW_BYTES:
+        parts.append(arguments.scan_bytes)
+    parts.append(8 * (12 * arguments.blocks + 3))  # the replay's own flags
     parts += [arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads)]
     return sum(256 * divide_up(part, 256) for part in parts)

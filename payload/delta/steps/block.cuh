@@ -44,7 +44,7 @@ struct Block : Work<Element, Tile, Args> {
 
   DEVICE void zero_outputs(int batch, int begin, int end) const {
     const int thread = ptx::thread_index();
-    if (thread >= passes() * kBlockRows) return;
+    if (thread >= passes() * kBlockRows || !p.args.output.present) return;
 #pragma unroll 1
     for (int token = begin; token < end; ++token) {
       write_output(output_of(batch, token), first_row + thread, 0.0f);
@@ -72,26 +72,19 @@ struct Block : Work<Element, Tile, Args> {
     });
   }
 
-  // Returns the output of row `lane % kRows`.
-  DEVICE float take(Rows& rows, int top, const Staged& step) const {
-    const StepFactors factors = step.factors;
-    if (ptx::ballot(factors.start != Start::kContinues)) {
-      if (ptx::ballot(factors.start == Start::kTakesNone)) return 0.0f;
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        rows[i] = factors.start == Start::kErases ? Row{} : initial(i).read(tile.lane);
-      }
-    }
-    Gate::decay(rows, step.gate, tile.lane);
+  // Returns the sum for row `lane % kRows`.
+  DEVICE float dot_rows(const Rows& rows, const Row& key) const {
     float sums[kRows];
-    const auto dot_rows = [&](const Row& key) {
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) sums[i] = rows[i].partial_dot(key);
-      return sum_rows(sums);
-    };
+    for (int i = 0; i < kRows; ++i) sums[i] = rows[i].partial_dot(key);
+    return sum_rows(sums);
+  }
+
+  DEVICE void take(Rows& rows, int top, const Staged& step) const {
+    Gate::decay(rows, step.gate, tile.lane);
     const Row k = step.k.read(tile.lane);
     const float value = step.values[top + tile.lane % kRows];
-    const float own = update_for(value, dot_rows(k), factors.k_scale, factors.beta);
+    const float own = update_for(value, dot_rows(rows, k), step.factors.k_scale, step.factors.beta);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const float update = ptx::shuffle_within<kRowLanes>(own, i);
@@ -100,18 +93,30 @@ struct Block : Work<Element, Tile, Args> {
         rows[i].at[j] = ptx::multiply_add(update, k.at[j], rows[i].at[j]);
       }
     }
-    return factors.q_scale * dot_rows(step.q.read(tile.lane));
   }
 
   DEVICE void take_staged(Rows& rows, int top, int count) const {
+    // One vote finds every step's duties: bit nth of byte `duty`.
+    static_assert(kStagedSteps == 8);
+    const Staged* steps = ptx::shared_memory<Storage>().steps;
+    const int lane = lane_index();
+    const uint32_t own = lane % 8 < count ? ptx::shared_element(steps, lane % 8).factors.duties : 0;
+    uint32_t duties = ptx::ballot(own >> lane / 8 & 1);
 #pragma unroll 1
-    for (int nth = 0; nth < count; ++nth) {
-      const Staged& step = ptx::shared_element(ptx::shared_memory<Storage>().steps, nth);
-      const float output = take(rows, top, step);
-      const StepTargets targets = step.targets;
-      if (ptx::ballot(targets.kept)) store(rows, top, targets.kept, p.kept, step.position);
-      if (targets.output && tile.lane < kRows)
-        write_output(targets.output, top + tile.lane, output);
+    for (int nth = 0; nth < count; ++nth, duties >>= 1) {
+      const Staged& step = ptx::shared_element(steps, nth);
+      const auto has = [&](Duty duty) { return duties & 1u << 8 * duty; };
+      if (has(kResets)) {
+        const bool erases = ptx::ballot(step.factors.duties & 1 << kErases);
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) rows[i] = erases ? Row{} : initial(i).read(tile.lane);
+      }
+      if (has(kTakes)) take(rows, top, step);
+      if (has(kKeeps)) store(rows, top, step.targets.kept, p.kept, step.position);
+      if (!has(kOutputs)) continue;
+      const float output = step.factors.q_scale * dot_rows(rows, step.q.read(tile.lane));
+      if (tile.lane < kRows)
+        write_output(step.targets.output, top + tile.lane, has(kTakes) ? output : 0.0f);
     }
   }
 
@@ -184,7 +189,8 @@ struct Block : Work<Element, Tile, Args> {
         if (!staged) {
           ptx::sync_block();
           dealt = deal(drafts, own);
-          this->template fetch<Gate>(place, own)(ptx::shared_element(shared.steps, group));
+          const Place<Args> again(args, ptx::opaque(sequence));  // Keeping it would spill.
+          this->template fetch<Gate>(again, own)(ptx::shared_element(shared.steps, group));
           ptx::sync_block();
         }
         take_staged(rows, top, dealt);
@@ -192,7 +198,8 @@ struct Block : Work<Element, Tile, Args> {
       } while (ptx::ballot(!drafts.done()));
       if (!fits) drafts.rewind();
       if (ptx::ballot(final_slot < 0)) continue;
-      store(rows, top, rows_in(p.pool) + final_slot * p.pool.slot_stride, p.pool, drafts.count - 1);
+      char* const target = rows_in(p.pool) + ptx::opaque(final_slot) * p.pool.slot_stride;
+      store(rows, top, target, p.pool, drafts.count - 1);
     }
   }
 };

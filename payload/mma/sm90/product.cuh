@@ -32,10 +32,11 @@ DEVICE uint64_t describe_columns(const Tile* tiles, int step, int first_row = 0)
   return describe(tiles, step / 4 * sizeof(Tile) + step % 4 * 32 + first_row * 128);
 }
 
-// Rows 16 * step onward.
-DEVICE uint64_t describe_rows(const RightSquare& square, int step) {
+// Rows 16 * step onward, and columns 64 * half onward.
+DEVICE uint64_t describe_rows(const RightSquare& square, int step, int half) {
   constexpr uint32_t kNextEightRows = 128 / 16, kNextEightColumns = 256 / 16;
-  const uint32_t offset = step * sizeof(square.quarters[0]) / 16 + (kNextEightRows << 16);
+  const uint32_t offset =
+      (2 * step + half) * sizeof(square.quarters[0]) / 32 + (kNextEightRows << 16);
   return uint64_t{kNextEightColumns} << 32 | (ptx::shared_address(&square) / 16 + offset);
 }
 
@@ -138,13 +139,13 @@ DEVICE void start_ab(float (&d)[32], const Fragment (&a)[4], const Tile& b) {
   ptx::wgmma_commit();
 }
 
-// d = a b, both in shared memory.
+// Half of the columns of d = a b, both in shared memory.
 template <class Element>
-DEVICE void start_ab(float (&d)[64], const Tile (&a)[2], const RightSquare& b) {
+DEVICE void start_ab(float (&d)[32], const Tile (&a)[2], const RightSquare& b, int half) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 8; ++step) {
-    ptx::wgmma<Element, true>(d, describe_columns(a, step), describe_rows(b, step), step > 0);
+    ptx::wgmma<Element, true>(d, describe_columns(a, step), describe_rows(b, step, half), step > 0);
   }
   ptx::wgmma_commit();
 }

@@ -216,10 +216,12 @@ KERNEL(128, 1) probe_wgmma_unswizzled(GRID_CONSTANT Params p) {
   ptx::pin(sums);
   ptx::wgmma_fence();
 #pragma unroll
-  for (int k = 0; k < 4; ++k) {
-    const uint64_t start = ptx::shared_address(tiles[1]) + 4096 * k;
+  for (int step = 0; step < 8; ++step) {
+    const int half = step / 4, k = step % 4;
+    const uint64_t start = ptx::shared_address(tiles[1]) + 4096 * k + 2048 * half;
     const uint64_t b = start / 16 | uint64_t{128 / 16} << 16 | uint64_t{256 / 16} << 32;
-    ptx::wgmma<ptx::Bf16, true>(sums, descriptor(tiles[0], 32 * k, 16), b, k > 0);
+    auto& own = reinterpret_cast<float (&)[2][32]>(sums)[half];
+    ptx::wgmma<ptx::Bf16, true>(own, descriptor(tiles[0], 32 * k, 16), b, k > 0);
   }
   ptx::wgmma_commit();
   ptx::wgmma_wait<0>();

@@ -64,10 +64,9 @@ struct GateGradients {
   }
 
   // The first two terms.
-  DEVICE Float4 through_states(const Float4& gates) const {
+  DEVICE Float4 through_states(uint32_t n, const Float4& gates) const {
     const Float4 read = own_sums(GateScratch::kRead), written = own_sums(GateScratch::kWritten);
-    const float states =
-        sum_over_lanes<kRowWarps>(own_scratch(parameters).states[lane_index() % kRowWarps]);
+    const float states = sum_over_lanes<kRowWarps>(shared.state_sum(n, lane_index() % kRowWarps));
     Affine writes, reads;
 #pragma unroll
     for (int i = 0, back = kLaneTokens - 1; i < kLaneTokens; ++i, --back) {
@@ -94,10 +93,10 @@ struct GateGradients {
   }
 
   // By the linear gates if they were given so, and else by their natural logarithms.
-  DEVICE Float4 differentiate(const Float4& logs) const {
+  DEVICE Float4 differentiate(uint32_t n, const Float4& logs) const {
     Float4 gates;
     for (int i = 0; i < kLaneTokens; ++i) gates.of[i] = ptx::exp2(logs.of[i]);
-    Float4 grads = through_states(gates);
+    Float4 grads = through_states(n, gates);
     const Float4 pairs = own_sums(GateScratch::kPairs);
     const float all = pairs.of[3] + pairs.of[2] + pairs.of[1] + pairs.of[0];
     float across = Affine{1.0f, all}.of_lanes_before<true>().plus;
@@ -111,13 +110,13 @@ struct GateGradients {
     return grads;
   }
 
-  DEVICE void finish(const Order& order, GateScratch::Gates& gates) const {
+  DEVICE void finish(uint32_t n, const Order& order, GateScratch::Gates& gates) const {
     Float4 grads = own_sums(GateScratch::kBeta), slopes = own_tokens(gates.beta_slopes);
     for (int i = 0; i < kLaneTokens; ++i) grads.of[i] *= slopes.of[i];
     store(parameters.args.grad_beta, order, grads);
 
     const Float4 logs = own_tokens(gates.logs);
-    grads = differentiate(logs);
+    grads = differentiate(n, logs);
     slopes = own_tokens(gates.gate_slopes);
     DecaySums own{};
 #pragma unroll
@@ -146,7 +145,7 @@ struct GateGradients {
       shared.used[kValueGroup].wait(n);
       const uint32_t first = order.flags & Order::kNoPairs ? n - 1 : n;  // of this head's steps
       if (!(order.flags & Order::kOnlyPairs))
-        finish(order, own_scratch(parameters).gates[first % kOrders]);
+        finish(n, order, own_scratch(parameters).gates[first % kOrders]);
       shared.sums_read.arrive_warp(n);
     }
   }

@@ -53,6 +53,7 @@ struct WindowStorage {
   RightSquare states[2];  // S before the window, and G after it
   TokenVector vectors[kVectors];
   Order orders[kOrders];
+  float state_sums[2 * kRowWarps];
 
   Ring<kOrders> planned;
   Ring<1> gates_ready;
@@ -64,6 +65,11 @@ struct WindowStorage {
   DEVICE const Order& await(uint32_t n) {
     planned.wait(n);
     return ptx::shared_element(orders, n % kOrders);
+  }
+
+  // A warp's part of <S, G>.
+  DEVICE float& state_sum(uint32_t n, uint32_t warp) {
+    return ptx::shared_element(state_sums, n % 2 * kRowWarps + warp);
   }
 
   DEVICE void init_barriers() {

@@ -17,7 +17,7 @@ using delta::steps::Place;
 
 inline void zero_outputs(const Args& args, int batch, int begin, int end, const StripPlace& strip) {
   const StripVector zeros = {};
-  for (int token = begin; token < end; ++token) {
+  for (int token = begin; token < end && args.output.present; ++token) {
     values_of(args.output, batch, token, strip).store(zeros);
   }
 }
@@ -62,7 +62,9 @@ inline void take_steps(const Args& args, int sequence, const StripPlace& where) 
       take_token(strip, output, args, place.batch, place.first + step.token, where);
     }
     if (step.position < 0) continue;
-    values_of(args.output, place.batch, place.first + step.position, where).store(output);
+    if (args.output.present) {
+      values_of(args.output, place.batch, place.first + step.position, where).store(output);
+    }
     store(args.buffer.present ? buffer_at(args, step.position) : args.state, place.slot_after(step),
           step.position);
   }

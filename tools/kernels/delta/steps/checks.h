@@ -25,7 +25,8 @@ int64_t check_tables(const Args& args) {
   require(!indexed || args.sequences == sequences, "the indices are for ", args.sequences,
           " sequences, but there are ", sequences);
   require(args.k.dtype == args.q.dtype && args.v.dtype == args.q.dtype &&
-              (args.output.dtype == args.q.dtype || args.output.dtype == DType::kFloat32),
+              (!args.output.present || args.output.dtype == args.q.dtype ||
+               args.output.dtype == DType::kFloat32),
           "k and v must have q's dtype, and output that or float32");
   require(
       !args.buffer.present || (args.buffer.dtype == args.state.dtype && !args.step_slots.present),

@@ -43,15 +43,16 @@ struct SharedRow {
   }
 };
 
-// What a step does before it takes its token. Multiplying by zero would not erase an infinity.
-enum class Start : int { kContinues, kRestarts, kErases, kTakesNone };
+// The bits for what a step does. It resets the state to the initial one, or if it erases, to zeros:
+// multiplying by zero would not erase an infinity.
+enum Duty { kResets, kTakes, kKeeps, kOutputs, kErases };
 
 struct alignas(16) StepFactors {
   float q_scale, k_scale, beta;
-  Start start;
+  uint32_t duties;
 };
 
-// Both point at the head's first row, or are null.
+// Both point at the head's first row.
 struct alignas(16) StepTargets {
   char *output, *kept;
 };
@@ -117,9 +118,11 @@ struct Work {
       char* const kept =
           rows_in(p.kept) + slot * p.kept.slot_stride + step.position * p.kept_step_stride;
       char* const output = output_of(place.batch, place.first + step.position);
-      const Start start = erases ? Start::kErases : static_cast<Start>(step.restarts);
-      staged.factors = {q_scale, k_scale, beta, step.token < 0 ? Start::kTakesNone : start};
-      staged.targets = {step.position < 0 ? nullptr : output, slot < 0 ? nullptr : kept};
+      const bool takes = step.token >= 0, outputs = step.position >= 0 && args.output.present;
+      const uint32_t duties = (takes && (erases || step.restarts)) << kResets | takes << kTakes |
+                              (slot >= 0) << kKeeps | outputs << kOutputs | erases << kErases;
+      staged.factors = {q_scale, k_scale, beta, duties};
+      staged.targets = {output, kept};
       staged.position = step.position;
     };
   }

@@ -159,6 +159,7 @@ struct Summary {
     }
     const int cut_state = shared.chunk(n).cut_state;
     const StatePlace sink = shared.chunk(n).sinks[0];
+    if constexpr (Config::Traits::kFollows) ptx::wait_previous_kernel();
     move_transposed<true>(sum, stored_state(plan, cut_state), first_row, kUnit);
     if (sink.kind == StatePlace::kHandOver) {
       move_stored<true>(m, stored_state(plan, sink.index)[first_row / 16]);

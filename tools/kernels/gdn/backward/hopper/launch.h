@@ -1,8 +1,6 @@
 // Launches the backward pass on Hopper: three kernels, and a fourth if there are totals to take.
 #pragma once
 
-#include <utility>
-
 #include "gdn/backward/hopper/parameters.h"
 #include "gdn/hopper/scan.h"
 #include "generated/gdn_backward_hopper_variant.h"
@@ -25,11 +23,7 @@ static void attach(const void* cubin, size_t bytes) { program.attach(cubin, byte
 // Only the windows' kernel writes dQ and dK, so until then they serve too, where they have room.
 class Workspace {
  public:
-  explicit Workspace(const Args& args) : args_(args) {
-    const int64_t bytes = 2 * args.tokens * args.k_heads * kHeadDim;
-    spare_[0] = {static_cast<char*>(args.grad_k.data), bytes};
-    spare_[1] = {static_cast<char*>(args.grad_q.data), args.q_heads < args.heads ? bytes : 0};
-  }
+  explicit Workspace(const Args& args) : args_(args) {}
 
   char* take(int64_t bytes) {
     const int64_t start = used_;
@@ -48,14 +42,10 @@ class Workspace {
   // A step has read its rows of U when it writes the same rows of dQ.
   Tensor<3> take_updates() { return args_.q_heads == args_.heads ? args_.grad_q : take_rows(); }
 
-  Tensor<1> take_scan_space() {
-    const int64_t bytes = (args_.scan_bytes + 255) / 256 * 256;
-    for (auto& [end, left] : spare_) {
-      if (bytes > left) continue;
-      end += bytes, left -= bytes;
-      return {end - bytes, {1}, DType::kUInt8, true};
-    }
-    return {take(bytes), {1}, DType::kUInt8, true};
+  // The scans use it in turn.
+  char* take_scan_space() {
+    const bool fits = args_.scan_bytes <= 2 * args_.tokens * args_.k_heads * kHeadDim;
+    return fits ? static_cast<char*>(args_.grad_k.data) : take(args_.scan_bytes);
   }
 
   char* take_window_states() {
@@ -65,11 +55,10 @@ class Workspace {
  private:
   const Args& args_;
   int64_t used_ = 0;
-  std::pair<char*, int64_t> spare_[2];
 };
 
 // What the scans share.
-inline gdn::Args scan_arguments(const Args& args) {
+inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
   gdn::Args scan{};
   scan.q = args.q, scan.k = args.k, scan.g = args.g, scan.beta = args.beta;
   scan.a_log = args.a_log, scan.dt_bias = args.dt_bias, scan.cu_seqlens = args.cu_seqlens;
@@ -79,6 +68,7 @@ inline gdn::Args scan_arguments(const Args& args) {
   scan.scale = args.scale, scan.gate_mode = args.gate_mode;
   scan.beta_is_logit = args.beta_is_logit, scan.l2norm = args.l2norm;
 
+  scan.workspace = {workspace.take_scan_space(), {1}, DType::kUInt8, true};
   scan.workspace_bytes = args.scan_bytes;
   scan.rounds = 1 + (args.segment_chunks > 0), scan.fix_up_rows = 16;
   scan.blocks = args.blocks, scan.team_heads = args.team_heads;
@@ -92,18 +82,23 @@ inline gdn::Args scan_arguments(const Args& args) {
 // From the initial state and v to U.
 inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& args,
                             Workspace& workspace) {
-  scan.workspace = workspace.take_scan_space();
   scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_updates();
   scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
   scan.has_initial_state = args.has_initial_state;
   describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
+  // It starts while the reverse scan still uses the flags in their space.
+  LaunchPlan& plan = parameters.problem.plan;
+  const int64_t words = (kStateWarps + 4) * scan.blocks + kSummarised;
+  uint64_t* flags = reinterpret_cast<uint64_t*>(workspace.take(words * sizeof(uint64_t)));
+  plan.claims = flags + (plan.claims - plan.flags);
+  plan.counters = flags + (plan.counters - plan.flags);
+  plan.flags = flags;
   parameters.window_states = workspace.take_window_states();
 }
 
 // From the gradients of the final state and the output to those of the initial state and v.
 inline void describe_reverse(Parameters& parameters, gdn::Args scan, const Args& args,
                              Workspace& workspace) {
-  scan.workspace = workspace.take_scan_space();
   scan.v = args.grad_output, scan.v_heads = args.heads;
   scan.output = args.v_heads < args.heads ? workspace.take_rows() : args.grad_v;
   scan.initial_state = args.grad_output_state, scan.output_state = args.grad_initial_state;
@@ -121,12 +116,10 @@ inline void check_results(const Args& args) {
   ffi::require(args.k_heads == std::min(args.q_heads, args.v_heads) &&
                    args.heads == std::max(args.q_heads, args.v_heads),
                "k must have the lesser of q's and v's head counts, and the output the greater");
-  const auto is_contiguous = [&](const Tensor<3>& rows, int64_t heads) {
-    return args.tokens == 0 || ((heads == 1 || rows.stride[1] == kHeadDim) &&
-                                (args.tokens == 1 || rows.stride[0] == heads * kHeadDim));
-  };
-  ffi::require(is_contiguous(args.grad_q, args.q_heads) && is_contiguous(args.grad_k, args.k_heads),
-               "the gradients of q and k must be contiguous");
+  ffi::require(
+      args.tokens == 0 || ((args.k_heads == 1 || args.grad_k.stride[1] == kHeadDim) &&
+                           (args.tokens == 1 || args.grad_k.stride[0] == args.k_heads * kHeadDim)),
+      "the gradient of k must be contiguous");
   const Tensor<4>& states = args.grad_initial_state;
   const bool dense = states.stride[3] == 1 && states.stride[2] == kHeadDim &&
                      (args.heads == 1 || states.stride[1] == kStateElements) &&
@@ -142,7 +135,7 @@ static void launch(const Args& args, DLDevice device) {
   check_results(args);
   Workspace workspace(args);
   Parameters replay, reverse;
-  const gdn::Args shared = scan_arguments(args);
+  const gdn::Args shared = scan_arguments(args, workspace);
   describe_replay(replay, shared, args, workspace);
   describe_reverse(reverse, shared, args, workspace);
   WindowParameters windows{};

@@ -82,14 +82,15 @@ struct PairBlock : OwnRows<Element> {
     }
   }
 
-  // For a block on the diagonal. A token's term with itself contains no gate, so it leaves the Gram
-  // matrix, but it counts for beta.
-  DEVICE void mask(float (&z)[32], float (&gram)[32], RowSums& sums, float factor) const {
-    const int below = ptx::opaque(lane_index()) / 4 - lane_index() % 4 * 2;
-    RowFactors own_z = {}, own_gram = {};
+  // How far a lane's rows lie below its first columns, in an 8 x 8 block.
+  DEVICE static int below() { return ptx::opaque(lane_index()) / 4 - lane_index() % 4 * 2; }
+
+  // For a block on the diagonal, as is the next. It keeps the rows' terms with themselves.
+  DEVICE void mask(float (&z)[32], RowFactors& own_z) const {
+    const int diagonal = below();
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
-      float *block = z + 8 * column, *grams = gram + 8 * column;
+      float* block = z + 8 * column;
       if (column != warp) {
         if ((column < warp) != reads) {
           for (int i = 0; i < 8; ++i) block[i] = 0.0f;
@@ -99,11 +100,28 @@ struct PairBlock : OwnRows<Element> {
       for (int i = 0; i < 2; ++i) {
         if (reads) block[2 * kTopRight + i] = 0.0f;
         else block[2 * kBottomLeft + i] = 0.0f;
-        const bool kept = i == below ? reader == kQueries : (i < below) == reads;
+        const bool kept = i == diagonal ? reader == kQueries : (i < diagonal) == reads;
         for (int lower = 0; lower < 2; ++lower) {
-          float &entry = block[6 * lower + i], &product = grams[6 * lower + i];
-          if (i == below) own_z[lower] = entry, own_gram[lower] = product, product = 0.0f;
+          float& entry = block[6 * lower + i];
+          if (i == diagonal) own_z[lower] = entry;
           if (!kept) entry = 0.0f;
+        }
+      }
+    }
+  }
+
+  // A token's term with itself contains no gate, so it leaves the Gram matrix, but it counts for
+  // beta.
+  DEVICE void take_own_terms(float (&gram)[32], const RowFactors& own_z, RowSums& sums,
+                             float factor) const {
+    RowFactors own_gram = {};
+    if (reader == kQueries) {  // The mask has zeroed the keys' terms.
+      const int place = static_cast<uint32_t>(below()) < 2 ? 2 * warp + below() : -1;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        for (int lower = 0; lower < 2; ++lower) {
+          float& product = gram[i / 2 * 8 + 6 * lower + i % 2];
+          if (i == place) own_gram[lower] = product, product = 0.0f;
         }
       }
     }
@@ -129,8 +147,10 @@ struct PairBlock : OwnRows<Element> {
 #pragma unroll
     for (int i = 0; i < 32; ++i) z[i] *= columns[i / 4 * 2 + i % 2];
     if (steep) decay_steeply(z);
+    RowFactors own_z = {};
+    if (other == half) mask(z, own_z);
     hopper::finish(gram);
-    if (other == half) mask(z, gram, sums, factor);
+    if (other == half) take_own_terms(gram, own_z, sums, factor);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       float sum = 0.0f;

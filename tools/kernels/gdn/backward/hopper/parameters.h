@@ -11,7 +11,7 @@ enum KernelIndex { kReverseKernel, kReplayKernel, kWindowsKernel, kTotalsKernel 
 template <bool kBack>
 struct ScanTraits : PrefillTraits<gdn::Args> {
   static constexpr bool kCheckpoints = false, kWindows = true;
-  static constexpr bool kReverse = kBack, kJointSummary = !kBack;
+  static constexpr bool kReverse = kBack, kJointSummary = !kBack, kFollows = !kBack;
 };
 
 constexpr int kRowWarps = kWindow / 16;  // of the windows' kernel; each has 16 tokens
@@ -34,7 +34,6 @@ struct alignas(16) GateScratch {
     kBeta,     // the gradient
   };
   PerToken sums[4];
-  float states[kRowWarps];  // the parts of <S, G>
 
   struct Gates {
     PerToken logs;                      // to base 2

@@ -23,29 +23,27 @@ struct RowGradients : OwnRows<Element> {
 
   DEVICE float factor_of(int reader) const { return reader == kQueries ? parameters.scale : -1.0f; }
 
-  // Calls visit(the index of two accumulators, their entries of an operand's rows).
-  template <class Visit>
-  DEVICE void for_own_pairs(int operand, Visit visit) const {
+  // Calls visit(the index of two accumulators, their entries of an operand's rows), for the tile of
+  // columns that is `first`, or from it on.
+  template <int kSums, class Visit>
+  DEVICE void for_own_pairs(int operand, int first, Visit visit) const {
     const Strip strip(tiles(operand, half), warp);
 #pragma unroll
-    for (int column = 0; column < 8; ++column) {
+    for (int column = 0; column < kSums / 8; ++column) {
       Fragment block;
-      strip.load(block, column);
+      strip.load(block, 4 * first + column);
 #pragma unroll
       for (int i = 0; i < 4; ++i) visit(8 * column + 2 * i, ptx::unpack<Element>(block[i]));
     }
   }
 
-  DEVICE void dot_rows(RowFactors& dots, const Sums& sums, int operand) const {
-    for_own_pairs(operand, [&](int i, ptx::Float2 row) {
+  template <int kSums>
+  DEVICE void dot_rows(RowFactors& dots, const float (&sums)[kSums], int operand,
+                       int first = 0) const {
+    for_own_pairs<kSums>(operand, first, [&](int i, ptx::Float2 row) {
       dots[i / 2 % 2] += sums[i] * row.x;
       dots[i / 2 % 2] += sums[i + 1] * row.y;
     });
-  }
-
-  DEVICE static void add_rows(Sums& sums, const Sums& added, const RowFactors& factors) {
-#pragma unroll
-    for (int i = 0; i < kHeadDim / 2; ++i) sums[i] += factors[i / 2 % 2] * added[i];
   }
 
   DEVICE float dot_states() const {
@@ -82,34 +80,55 @@ struct RowGradients : OwnRows<Element> {
     ptx::sync_threads(kRowBarrier, 32 * kRowWarps);
   }
 
-  // dO S, dV S and U G. `unit` is that of G.
+  // dO S, dV S and U G, by halves of their columns: one is summed while the next is multiplied.
+  // `unit` is that of G.
   DEVICE void add_state_terms(Sums& dq, Sums& dk, RowSums& sums, uint32_t n, float weight,
                               float unit) const {
-#pragma unroll 1
+    float products[2][32] = {};
+    const auto start = [&](int operand, int part) {
+      if (part == 0 && operand != kUpdates) {
+        shared.loaded[operand == kGradOutput ? kOutputGroup : kValueGroup].wait(n);
+      }
+      ptx::pin(products[part]);
+      // If ptxas saw that S is the same for dV, it would keep its descriptors, and spill.
+      const uint32_t state = operand == kGradValues ? n >> 31 : operand == kUpdates;
+      hopper::start_ab<Element>(products[part], tiles(operand, half),
+                                ptx::shared_element(shared.states, state), part);
+    };
+    start(kGradOutput, 0), start(kGradOutput, 1);
+    shared.gates_ready.wait(n);
+    shared.loaded[kKeyGroup].wait(n);
+#pragma unroll
     for (int operand = kGradOutput; operand <= kUpdates; ++operand) {
       const bool writes = operand == kUpdates;
       const int row_operand = operand == kGradOutput ? kQueries : kKeys;
-      ptx::shared_element(shared.loaded, operand == kGradOutput ? kOutputGroup : kValueGroup)
-          .wait(n);
-      Sums product = {};
-      hopper::start_ab<Element>(product, tiles(operand, half),
-                                ptx::shared_element(shared.states, writes));
-      shared.loaded[kKeyGroup].wait(n);
-      shared.gates_ready.wait(n);
-      hopper::finish(product);
+      const auto factor = [&](int lower) {
+        return writes ? unit * own_beta(lower) : factor_of(row_operand);
+      };
+      const auto decay = [&](int lower) {
+        return ptx::exp2(writes ? last_log() - own(kLogs, lower) : own(kLogs, lower));
+      };
       RowFactors dots = {}, factors;
-      dot_rows(dots, product, row_operand);
+      for (int lower = 0; lower < 2; ++lower)
+        factors[lower] = weight * factor(lower) * decay(lower);
+      const auto add = [&](int part) {
+        dot_rows(dots, products[part], row_operand, part);
+        auto& gradient = reinterpret_cast<float (&)[2][32]>(operand == kGradOutput ? dq : dk)[part];
+#pragma unroll
+        for (int i = 0; i < 32; ++i) gradient[i] += factors[i / 2 % 2] * products[part][i];
+        ptx::sync_warp();  // Or ptxas mixes the halves, and spills.
+        if (!writes) start(operand + 1, part);
+      };
+      hopper::finish<1>(products[0]);
+      add(0);
+      if (writes) hopper::finish(products[1]);
+      else hopper::finish<1>(products[1]);
+      add(1);
       for (int lower = 0; lower < 2; ++lower) {
-        const float log = own(kLogs, lower), dot = dots[lower] * rest_of(own(row_operand, lower));
-        const float decay = ptx::exp2(writes ? last_log() - log : log);
-        const float factor = writes ? unit * own_beta(lower) : factor_of(row_operand);
-        factors[lower] = weight * factor * decay;
-        sums.read[lower] += writes ? 0.0f : factor * dot;
-        sums.written[lower] = factor * dot;  // The last one stays.
-        sums.beta[lower] = unit * decay * dot;
+        const float dot = dots[lower] * rest_of(own(row_operand, lower));
+        (writes ? sums.written : sums.read)[lower] += factor(lower) * dot;
+        if (writes) sums.beta[lower] = unit * decay(lower) * dot;
       }
-      if (operand == kGradOutput) add_rows(dq, product, factors);
-      else add_rows(dk, product, factors);
     }
   }
 
@@ -142,7 +161,7 @@ struct RowGradients : OwnRows<Element> {
     return beta > 0x1p-6f ? dot + ptx::minimum(ptx::maximum(terms - dot, -slack), slack) : terms;
   }
 
-  DEVICE void store_sums(const RowSums& sums, float states, uint32_t flags) const {
+  DEVICE void store_sums(const RowSums& sums, uint32_t flags) const {
     GateScratch& scratch = own_scratch(parameters);
     const uint32_t lane = ptx::opaque(lane_index());
     const bool wanted = lane % 4 != GateScratch::kPairs || !(flags & Order::kNoPairs);
@@ -157,7 +176,6 @@ struct RowGradients : OwnRows<Element> {
       const float sum = join(with_states, join(sums.pairs[lower], share, 1), 2);
       if (wanted) scratch.sums[lane % 4][kChunk * half + 16 * warp + 8 * lower + lane / 4] = sum;
     }
-    if (lane == 0) scratch.states[4 * half + warp] = states;
   }
 
   // From the gradient of a normalised row to that of the row as given.
@@ -169,7 +187,7 @@ struct RowGradients : OwnRows<Element> {
       const float rest = rest_of(norms[lower]);
       dots[lower] = sum_over_lanes<4>(dots[lower]) * rest * rest;
     }
-    for_own_pairs(reader, [&](int i, ptx::Float2 row) {
+    for_own_pairs<kHeadDim / 2>(reader, 0, [&](int i, ptx::Float2 row) {
       const int lower = i / 2 % 2;
       gradient[i] = norms[lower] * (gradient[i] - dots[lower] * row.x);
       gradient[i + 1] = norms[lower] * (gradient[i + 1] - dots[lower] * row.y);
@@ -210,6 +228,7 @@ struct RowGradients : OwnRows<Element> {
       shared.loaded[kStateGroup].wait(n);
       const float unit = has(Order::kEndsSequence) ? 1.0f : gradient_unit(parameters.scale);
       const float states = unit * dot_states();
+      if (lane_index() == 0) shared.state_sum(n, 4 * half + warp) = states;
       if (args.l2norm && has(Order::kOpens)) publish_norms(n);
       RowSums sums{};
       add_state_terms(dq, dk, sums, n, weight, unit);
@@ -220,7 +239,7 @@ struct RowGradients : OwnRows<Element> {
         if (reader == kQueries) shared.used[kOutputGroup].arrive_warp(n);
       }
       if (n > 0) shared.sums_read.wait(n - 1);
-      store_sums(sums, states, order.flags);
+      store_sums(sums, order.flags);
       shared.used[kValueGroup].arrive_warp(n);
 
       const bool closes_queries = has(Order::kClosesQueries), closes_keys = has(Order::kClosesKeys);
