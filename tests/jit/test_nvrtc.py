@@ -36,7 +36,8 @@ def test_nvrtc_from_pip_takes_over_and_its_failure_is_named(cold):
     cold.load(CUDA, NO_NVCC)
     (cubin,) = cold.cached("*.cubin")
     assert cubin.read_text().split()[1:] == [
-        *("-std=c++17", "--gpu-architecture=sm_90a", "--ptxas-options=-v", "-DVARIANT_small", "-I.")
+        *("-default-device", "-std=c++17", "--gpu-architecture=sm_90a", "--ptxas-options=-v"),
+        *("-DVARIANT_small", "-I."),
     ]
 
 
