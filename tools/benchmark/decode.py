@@ -56,7 +56,7 @@ def _verify_and_commit(given: Arguments) -> Callable[[], None]:
     """Keeps no draft's state. Every draft is accepted, which is the slowest case."""
     given = {x: given[x] for x in given.keys() - {"state", _BUFFER, "disable_state_update"}}
     counts = torch.full_like(given["initial_state_indices"], given["q"].shape[1])
-    commit = given | {"output": None, "token_counts": counts, "return_output": False}
+    commit: Arguments = given | {"output": None, "token_counts": counts, "return_output": False}
 
     def call() -> None:
         gated_delta_rule_mtp(**given, disable_state_update=True)
