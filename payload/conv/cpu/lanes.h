@@ -12,7 +12,8 @@
 namespace conv {
 
 struct CpuLanes {
-  static constexpr int kChannels = 64;
+  static constexpr int kChannels = 128;
+  static constexpr int kTokensAhead = 8;  // The hardware does not prefetch across so wide a stride.
   using Value = Channels<cpu::Floats, kChannels / cpu::kLanes>;
 
   struct Rows {
@@ -20,9 +21,17 @@ struct CpuLanes {
     const Tensor<2>& tensor;
 
     cpu::Row row(int token) const { return cpu::row_of(tensor, {token, lanes.first}, lanes.count); }
-    Value fetch(int token) const { return load(row(token)); }
     static const Value& widen(const Value& fetched) { return fetched; }
-    void store(int token, const Value& value) const { row(token).store(value.of); }
+
+    Value fetch(int token) const {
+      row(token + kTokensAhead).prefetch();
+      return load(row(token));
+    }
+
+    void store(int token, const Value& value) const {
+      row(token + kTokensAhead).prefetch();
+      row(token).store(value.of);
+    }
   };
 
   int64_t first;
