@@ -17,12 +17,12 @@ _installed: set[str] = set()
 
 
 def register_vllm() -> None:
-    """Take over vLLM's GDN prefill if FLASHINFER_LIKE_VLLM is on."""
+    """Take over vLLM's GDN layers if FLASHINFER_LIKE_VLLM is on."""
     _register("vllm")
 
 
 def register_sglang() -> None:
-    """Take over SGLang's GDN prefill if FLASHINFER_LIKE_SGLANG is on."""
+    """Take over SGLang's GDN layers if FLASHINFER_LIKE_SGLANG is on."""
     _register("sglang")
 
 
