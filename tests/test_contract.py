@@ -309,6 +309,7 @@ def test_a_gpu_call_leaves_torch_nothing_to_compute(operation, target):
             operation.function(**problem)
     names = {event.name[6:] for event in profile.events() if event.name.startswith("aten::")}
     views = {"as_strided", "reshape", "_reshape_alias", "unsqueeze", "view", "view_as"}
+    views |= {"mT", "transpose"}
     assert names and all("empty" in name for name in names - views)
 
 

@@ -26,6 +26,7 @@ struct Block : Work<Element, Tile, Args> {
 
   struct Storage {
     Staged steps[kStagedSteps];
+    int read_slot, final_slot;  // Registers are short.
   };
 
   struct TreeStorage : Storage {
@@ -65,6 +66,7 @@ struct Block : Work<Element, Tile, Args> {
     if (!Tile::kMayRound || !p.args.seeds.present) return store_each([](Row&, uint32_t) {});
     const Rounding rounding(integer_at(p.args.seeds, sequence, 0), position, pool.dtype);
     store_each([&](Row& row, uint32_t index) {
+      index = ptx::opaque(index);
 #pragma unroll
       for (int i = 0; i < Tile::kColumns; ++i) {
         row.at[i] = ptx::from_bits(rounding(ptx::to_bits(row.at[i]), index, tile.column(i)));
@@ -150,27 +152,29 @@ struct Block : Work<Element, Tile, Args> {
     Storage& shared = ptx::shared_memory<Storage>();
     Step own;
     int dealt = deal(drafts, own);
-    auto stage = this->template fetch<Gate>(place, own);
-    ptx::sync_warp();  // Or the loads above are moved below the branch.
     if (ptx::ballot(place.read_slot < 0)) {
       return zero_outputs(place.batch, place.first, place.first + place.length);
     }
 
     typename Tile::Stored stored[kRows];
-    const auto fetch_state = [&](int top) {
-      issue_together(p.one, [&] {
-        char* const source = ptx::in_global_memory(rows_in(p.pool)) +
-                             place.read_slot * p.pool.slot_stride + top * Tile::row_stride(p.pool);
+    const auto fetch_state = [&](int slot, int top) {
+      char* const source = ptx::in_global_memory(rows_in(p.pool)) + slot * p.pool.slot_stride +
+                           top * Tile::row_stride(p.pool);
 #pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          tile.fetch(stored[i], source + i * Tile::row_stride(p.pool), p.pool);
-        }
-      });
+      for (int i = 0; i < kRows; ++i) {
+        tile.fetch(stored[i], source + i * Tile::row_stride(p.pool), p.pool);
+      }
     };
     int top = first_row + group * kRows;
-    fetch_state(top);
-    const int final_slot = place.final_slot();
-    if (ptx::ballot(group < dealt)) stage(ptx::shared_element(shared.steps, group));
+    fetch_state(place.read_slot, top);
+    const auto stage = [&](const Place<Args>& from) {
+      if (!ptx::ballot(group < dealt)) return;
+      Base::stage(ptx::shared_element(shared.steps, group), from, own);
+    };
+    stage(place);
+    if (ptx::thread_index() == kBlockThreads - 1) {
+      shared.read_slot = place.read_slot, shared.final_slot = place.final_slot();
+    }
     ptx::sync_block();
     const bool fits = ptx::ballot(drafts.done());
     bool staged = true;
@@ -180,7 +184,7 @@ struct Block : Work<Element, Tile, Args> {
       Rows rows;
 #pragma unroll
       for (int i = 0; i < kRows; ++i) Tile::widen(rows[i], stored[i]);
-      if (left > 1) fetch_state(top + kBlockRows);
+      if (left > 1) fetch_state(shared.read_slot, top + kBlockRows);
       if (args.parents.present) {
 #pragma unroll
         for (int i = 0; i < kRows; ++i) initial(i).write(rows[i], tile.lane);
@@ -189,16 +193,16 @@ struct Block : Work<Element, Tile, Args> {
         if (!staged) {
           ptx::sync_block();
           dealt = deal(drafts, own);
-          const Place<Args> again(args, ptx::opaque(sequence));  // Keeping it would spill.
-          this->template fetch<Gate>(again, own)(ptx::shared_element(shared.steps, group));
+          stage({args, static_cast<int>(ptx::opaque(sequence))});  // Keeping `place` would spill.
           ptx::sync_block();
         }
         take_staged(rows, top, dealt);
         staged = fits;
       } while (ptx::ballot(!drafts.done()));
       if (!fits) drafts.rewind();
+      const int final_slot = shared.final_slot;
       if (ptx::ballot(final_slot < 0)) continue;
-      char* const target = rows_in(p.pool) + ptx::opaque(final_slot) * p.pool.slot_stride;
+      char* const target = rows_in(p.pool) + final_slot * p.pool.slot_stride;
       store(rows, top, target, p.pool, drafts.count - 1);
     }
   }

@@ -90,9 +90,10 @@ struct Work {
     else reinterpret_cast<Element*>(output)[row].bits = ptx::pack<Element>(value, 0.0f);
   }
 
-  // Starts the loads, and returns the function that ends the job. All 32 lanes must call both.
+  // By all 32 lanes.
   template <class Gate>
-  DEVICE auto fetch(const Place<Args>& place, const Step& step) const {
+  DEVICE void stage(StagedStep<Tile, Gate>& staged, const Place<Args>& place,
+                    const Step& step) const {
     const Args& args = p.args;
     const int token = place.first + greater(step.token, 0), key_head = divide(head, p.by_group);
     const auto row = [&](const Tensor<4>& tensor, int of_head) {
@@ -106,26 +107,24 @@ struct Work {
     const uint32_t b = fetch_gate(args.b, place.batch, token, head);
     const int slot = place.slot_after(step);
 
-    return [=, *this, &args, &place](StagedStep<Tile, Gate>& staged) mutable {
-      const typename Tile::Row q = query(), k = key(), v = value();
-      const float q_scale = p.scale * q.normaliser(args.l2norm);
-      const float k_scale = k.normaliser(args.l2norm), beta = sigmoid(decode(b, args.b.dtype));
-      staged.q.write(q, tile.lane);
-      staged.k.write(k, tile.lane);
+    const typename Tile::Row q = query(), k = key(), v = value();
+    const float q_scale = p.scale * q.normaliser(args.l2norm);
+    const float k_scale = k.normaliser(args.l2norm), beta = sigmoid(decode(b, args.b.dtype));
+    staged.q.write(q, tile.lane);
+    staged.k.write(k, tile.lane);
 #pragma unroll
-      for (int i = 0; i < Tile::kColumns; ++i) staged.values[tile.column(i)] = v.at[i];
-      const bool erases = gate.stage(staged.gate, args, tile.lane);
-      if (tile.lane != 0) return;
-      char* const kept =
-          rows_in(p.kept) + slot * p.kept.slot_stride + step.position * p.kept_step_stride;
-      char* const output = output_of(place.batch, place.first + step.position);
-      const bool takes = step.token >= 0, outputs = step.position >= 0 && args.output.present;
-      const uint32_t duties = (takes && (erases || step.restarts)) << kResets | takes << kTakes |
-                              (slot >= 0) << kKeeps | outputs << kOutputs | erases << kErases;
-      staged.factors = {q_scale, k_scale, beta, duties};
-      staged.targets = {output, kept};
-      staged.position = step.position;
-    };
+    for (int i = 0; i < Tile::kColumns; ++i) staged.values[tile.column(i)] = v.at[i];
+    const bool erases = gate.stage(staged.gate, args, tile.lane);
+    if (tile.lane != 0) return;
+    char* const kept =
+        rows_in(p.kept) + slot * p.kept.slot_stride + step.position * p.kept_step_stride;
+    char* const output = output_of(place.batch, place.first + step.position);
+    const bool takes = step.token >= 0, outputs = step.position >= 0 && args.output.present;
+    const uint32_t duties = (takes && (erases || step.restarts)) << kResets | takes << kTakes |
+                            (slot >= 0) << kKeeps | outputs << kOutputs | erases << kErases;
+    staged.factors = {q_scale, k_scale, beta, duties};
+    staged.targets = {output, kept};
+    staged.position = step.position;
   }
 };
 

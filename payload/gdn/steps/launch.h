@@ -55,7 +55,7 @@ static void launch(const Args& args, DLDevice device) {
   if (args.batch == 0 || args.tokens == 0) return;
 
   Parameters p{};
-  p.args = args, p.sequences = sequences, p.one = 1, p.scale = args.scale;
+  p.args = args, p.sequences = sequences, p.scale = args.scale;
   p.by_heads = divisor(args.heads), p.by_group = divisor(args.heads / args.key_heads);
   p.kept = p.pool = view_pool(args.state);
   if (args.buffer.present) {

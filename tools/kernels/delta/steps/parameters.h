@@ -14,7 +14,6 @@ struct BasicParameters {
   Divisor by_parts, by_heads, by_group;  // a group is the value heads of one key head
   uint32_t parts, passes;                // a head's blocks, and a block's tiles
   uint32_t sequences;
-  uint32_t one;  // 1, which the compiler must not know
   float scale;
   Pool pool, kept;  // `kept` is the pool or the buffer, and takes the state after each token
   int64_t kept_step_stride;
