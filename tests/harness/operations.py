@@ -141,7 +141,7 @@ def _pose_ragged_steps(target, lengths, padding, dtype):
 
 
 def _few(target):
-    return target.pick(None, model=(1, 1))
+    return target.pick((1, 2), model=(1, 1))
 
 
 def _pose_conv(target, lengths, padding, dtype):
