@@ -72,7 +72,9 @@ def warmup(
     if channel_gates:
         chunk_kda(keys, keys, values)
     state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
-    for tokens in [1] * decode + [2] * steps:
+    for tokens, wanted in (1, decode), (2, steps):
+        if not wanted:
+            continue
         q, v = (x.expand(1, tokens, -1, -1).clone() for x in (keys, values))
         gate = state.new_zeros(1, tokens, 1)
         gated_delta_rule_decode_pretranspose(q, q, v, state, gate[0, 0], gate, gate[0, 0], gate)

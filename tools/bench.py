@@ -62,7 +62,7 @@ from benchmark.options import parse
 from benchmark.results import ResultWriter, cell, ratio
 from benchmark.summary import AGREEMENT, disagreements, list_times, summarise, table
 from benchmark.sweep import Sweep
-from benchmark.timing import GraphTimer, WallTimer, device_name
+from benchmark.timing import device_name, timer_for
 
 # A longer run that goes to a file prints its summary alone.
 _LISTED_RESULTS = 20
@@ -72,14 +72,9 @@ def _progress(total: int) -> "tqdm[NoReturn]":
     return tqdm(total=total, leave=False, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
-def _timer(options: Namespace) -> GraphTimer | WallTimer:
-    device, repeats = options.device, options.repeats
-    return GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
-
-
 def run_speed(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
     """Returns whether the contenders agreed on every shape."""
-    device, timer = options.device, _timer(options)
+    device, timer = options.device, timer_for(options.device, options.repeats)
     sweep = Sweep(contenders, Inputs(options.shapes, device), timer, options.baseline, failures)
     names = [contender.name for contender in contenders] + ["baseline"] * bool(options.baseline)
     work = list(itertools.product(options.gates, options.shapes))
@@ -142,7 +137,7 @@ def run_accuracy(options: Namespace, contenders: Sequence[Contender], failures: 
 
 def run_decode(options: Namespace, failures: Failures) -> bool:
     """Returns whether our call worked, and the contenders agreed, on every shape."""
-    device, timer = options.device, _timer(options)
+    device, timer = options.device, timer_for(options.device, options.repeats)
     inputs, steps = Inputs(options.shapes, device), decode.contenders(options.peers, failures)
     names = [*steps, "copy"]
     rows = [("microseconds", "state", *names, "speed-up", "commit", "speed-up", "difference")]
@@ -162,7 +157,10 @@ def run_decode(options: Namespace, failures: Failures) -> bool:
 
 def run_conv_norm(options: Namespace, failures: Failures) -> bool:
     """Likewise."""
-    timer, inputs = _timer(options), Inputs(options.shapes, options.device)
+    timer, inputs = (
+        timer_for(options.device, options.repeats),
+        Inputs(options.shapes, options.device),
+    )
     names, sound = ["ours", *dict.fromkeys(options.peers)], True
     columns = [*names, "copy", *(f"{name} both" for name in names)]
     rows = [("microseconds", "step", *columns, "copy's rate", "speed-up", "difference")]
@@ -181,7 +179,7 @@ def run_conv_norm(options: Namespace, failures: Failures) -> bool:
 
 def run_training(options: Namespace, contenders: Sequence[Contender], failures: Failures) -> bool:
     """Returns whether the contenders' results and gradients agreed on every shape."""
-    device, timer = options.device, _timer(options)
+    device, timer = options.device, timer_for(options.device, options.repeats)
     inputs, agreed = Inputs(options.shapes, device), True
     rows = [("microseconds", "gates", "contender", "backward", "both", "peak MiB", "difference")]
     for gates, shape in itertools.product(options.gates, options.shapes):

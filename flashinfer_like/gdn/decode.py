@@ -25,9 +25,14 @@ def _check(call: Call) -> signatures.DecodeScalars:
     return signatures.DecodeScalars(scale(call), call.options["use_qk_l2norm"])
 
 
-def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
+def shape(call: Call, sizes: Sizes) -> DecodeShape:
+    """What the planners need to know of a step, of one token or of several."""
     heads, dims = (sizes["key_heads"], sizes["heads"]), (sizes["key_dim"], sizes["value_dim"])
-    return plan_decode(DecodeShape(sizes["sequences"], *heads, *dims, call.dtype), call.device)
+    return DecodeShape(sizes["sequences"], *heads, *dims, call.dtype)
+
+
+def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
+    return plan_decode(shape(call, sizes), call.device)
 
 
 def _check_contents(call: Call, tensors: Tensors, _: object) -> None:

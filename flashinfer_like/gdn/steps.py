@@ -11,8 +11,9 @@ from flashinfer_like._core.op import Op
 from flashinfer_like.delta import drafts
 from flashinfer_like.delta.debug_checks import Slots, Tensors, without_null
 from flashinfer_like.delta.prefill import scale
-from flashinfer_like.dispatch.gdn.decode import DecodePlan, DecodeShape, plan_steps
+from flashinfer_like.dispatch.gdn.decode import DecodePlan, plan_steps
 from flashinfer_like.gdn import step_signatures as signatures
+from flashinfer_like.gdn.decode import shape
 
 
 def _check(call: Call) -> signatures.Scalars:
@@ -42,9 +43,8 @@ def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
     if sizes.get("batch", 1) != 1:
         raise ValueError(f"q has a batch of {sizes['batch']}; with cu_seqlens it must be 1")
     drafts.check_sizes(call, sizes, 0 if "batch" in sizes else sizes["tokens"])
-    heads, dims = (sizes["key_heads"], sizes["heads"]), (sizes["key_dim"], sizes["value_dim"])
-    shape = DecodeShape(sizes["sequences"], *heads, *dims, call.dtype)
-    return plan_steps(shape, call.device, "buffer" in call.layouts or "step_slots" in call.layouts)
+    keeps_states = "buffer" in call.layouts or "step_slots" in call.layouts
+    return plan_steps(shape(call, sizes), call.device, keeps_states)
 
 
 def _check_contents(call: Call, tensors: Tensors, _: object) -> None:

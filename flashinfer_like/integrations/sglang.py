@@ -121,8 +121,9 @@ def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> Non
     triton = getattr(dispatcher, "tree_verify_kernel", None)
     plain = getattr(triton, "_recurrent_kwargs", None) == {}
     if triton and plain and takes_steps(card_of(pool.device), key_dim, value_dim):
-        warmup(pool.device, dtype, key_dim=key_dim, value_dim=value_dim, steps=True)
-        if pool.dtype == torch.float32:  # On a 16-bit pool, its own is quicker for a few sequences.
+        decodes = pool.dtype == torch.float32  # Else its own is quicker for a few sequences.
+        warmup(pool.device, dtype, key_dim=key_dim, value_dim=value_dim, decode=decodes, steps=True)
+        if decodes:
             triton.packed_decode = partial(_engine_steps.sglang_decode, triton.packed_decode)
         triton.target_verify = partial(_engine_steps.sglang_verify, triton.target_verify)
 

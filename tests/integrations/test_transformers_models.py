@@ -2,11 +2,8 @@
 
 import contextlib
 import copy
-import importlib.util
-import logging
 import sys
 from itertools import pairwise
-from types import ModuleType
 from unittest import mock
 
 import pytest
@@ -18,11 +15,9 @@ from flashinfer_like.integrations import fla, support
 from flashinfer_like.reference import relative_error
 from harness.gradients import in_float64
 from harness.targets import on
+from integrations.families import MODELS, WITHOUT_FLA, warnings_of
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("fla") is not None,
-    reason="compares with transformers' PyTorch functions, which an installed FLA replaces",
-)
+pytestmark = WITHOUT_FLA
 
 # Prefill, continued prefill, then decode.
 STEPS = (100, 37, *[1] * 6)
@@ -33,33 +28,6 @@ FP32_TOLERANCE = 2e-5
 # in fp32; tensor cores add an independent error, which may be at most as large as the yardstick.
 BF16_FACTOR = 2**0.5
 
-_DENSE = {"intermediate_size": 64}
-# Every token uses every expert, so that rounding cannot flip a router's choice.
-_EXPERTS = {
-    "num_experts": 2,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 32,
-    "shared_expert_intermediate_size": 32,
-    "experts_implementation": "eager",
-}
-_INDEXER = {
-    "indexer_n_heads": 1,
-    "indexer_kv_heads": 1,
-    "indexer_head_dim": 32,
-    "indexer_budget": 256,
-    "indexer_compress_ratio": 64,
-}
-_MODELS = {
-    "qwen3_5": ("Qwen3_5TextConfig", _DENSE),
-    "qwen3_next": ("Qwen3NextConfig", _DENSE | _EXPERTS),
-    "qwen3_5_moe": ("Qwen3_5MoeTextConfig", _EXPERTS),
-    "qwen4_exp": ("Qwen4ExpTextConfig", _EXPERTS | _INDEXER),
-    "olmo_hybrid": ("OlmoHybridConfig", _DENSE | {"pad_token_id": None, "eos_token_id": None}),
-    # These three came after transformers 5.17.
-    "qwen4": ("Qwen4TextConfig", _DENSE),
-    "qwen4_moe": ("Qwen4MoeTextConfig", _EXPERTS | _INDEXER),
-    "lara_mini": ("LaraMiniConfig", _DENSE | _EXPERTS),
-}
 OFFSETS = [0, 40, 100]
 HOPPER = (9, 0)
 CARDS = pytest.mark.parametrize("card", ["cpu", HOPPER], ids=["cpu", "gpu"])
@@ -69,7 +37,7 @@ def build(family, sizes=(128, 128), **more):
     """An fp32 model whose weights are exact in bf16, and whose logits depend on old tokens."""
     import transformers
 
-    name, extra = _MODELS[family]
+    name, extra = MODELS[family]
     if not hasattr(transformers, name):
         pytest.skip(f"transformers {transformers.__version__} has no {family}")
     config = getattr(transformers, name)(
@@ -146,7 +114,7 @@ def transpose_states(monkeypatch):
     monkeypatch.setattr(fla, "chunk_gated_delta_rule", wrong)
 
 
-@pytest.mark.parametrize("family", _MODELS)
+@pytest.mark.parametrize("family", MODELS)
 def test_same_logits_in_fp32(adapter, kernel, family):
     model = build(family, (96, 192) if family == "olmo_hybrid" else (32, 32))
     expected = converse(model)
@@ -196,23 +164,6 @@ def test_a_step_leaves_the_convolution_s_cache_as_transformers_does(adapter):
     assert torch.equal(*caches)
 
 
-def test_a_norm_with_another_formula_is_left_alone(adapter, monkeypatch):
-    module = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
-    known = module.Qwen3_5RMSNormGated
-    original = known.forward
-
-    def forward(self, x, gate):
-        return original(self, x * gate, gate)
-
-    other = type("OtherRMSNormGated", (known,), {"forward": forward})
-    monkeypatch.setattr(module, other.__name__, other, raising=False)
-    for _ in range(2):
-        adapter.enable()
-    assert other.forward is forward and known.forward is not original
-    adapter.disable()
-    assert known.forward is original
-
-
 def packed(model, offsets=OFFSETS, **more):
     """The logits of one packed row, described as transformers' flattening collator does."""
     bounds = torch.tensor(offsets, dtype=torch.int32, device=model.device)
@@ -232,7 +183,7 @@ def sequence_numbers(offsets=OFFSETS):
     return torch.repeat_interleave(torch.tensor(offsets).diff())[None].int()
 
 
-@pytest.mark.parametrize("family", _MODELS)
+@pytest.mark.parametrize("family", MODELS)
 @torch.no_grad()
 def test_a_packed_batch_gives_the_logits_of_separate_runs(adapter, kernel, family):
     model = build(family, (32, 32))
@@ -329,11 +280,6 @@ def test_checkpointing_leaves_the_gradients_as_they_are(adapter, kernel, reentra
     with torch.inference_mode():
         packed(model.eval())
     assert kernel.call_count == 2
-
-
-def warnings_of(caplog):
-    ours = (record for record in caplog.records if record.name.startswith("flashinfer_like.int"))
-    return [record.getMessage() for record in ours if record.levelno == logging.WARNING]
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "olmo_hybrid"])
@@ -462,47 +408,3 @@ def test_decode_is_left_to_fla_where_transformers_loaded_it(adapter, kernel, mon
     adapter.enable()
     converse(build("qwen3_5", (32, 32)))
     assert [len(call.args[0]) for call in kernel.call_args_list] == [200, 200, 74, 74]
-
-
-def test_families_are_found_by_what_their_modules_define(adapter, monkeypatch, caplog):
-    import transformers
-
-    assert {x for x in _MODELS if hasattr(transformers, _MODELS[x][0])} <= set(adapter.FAMILIES)
-    whole, partial = (ModuleType(f"transformers_modules.{name}") for name in ("whole", "partial"))
-    for module in (whole, partial):
-        module.torch_chunk_gated_delta_rule = module.torch_recurrent_gated_delta_rule = print
-        monkeypatch.setitem(sys.modules, module.__name__, module)
-    whole.causal_conv1d_fn = print
-    with caplog.at_level(logging.INFO):
-        adapter.enable()
-        adapter.enable()
-    assert whole.torch_chunk_gated_delta_rule is not print
-    assert partial.torch_chunk_gated_delta_rule is print
-    (warning,) = warnings_of(caplog)
-    assert "transformers_modules.partial: it does not define causal_conv1d_fn" in warning
-    assert caplog.text.count("flashinfer_like runs GDN layers") == 1
-
-
-def test_disable_undoes_any_number_of_enables(adapter):
-    module = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
-    before = dict(vars(module))
-    adapter.enable()
-    adapter.enable()
-    assert vars(module) != before
-    adapter.disable()
-    assert vars(module) == before
-
-
-def test_an_unsuitable_transformers_is_left_unchanged(adapter, monkeypatch):
-    first, last = (
-        importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-        for family in (adapter.FAMILIES[0], adapter.FAMILIES[-1])
-    )
-    before = dict(vars(first))
-    monkeypatch.delattr(last, "torch_chunk_gated_delta_rule")
-    with pytest.raises(RuntimeError, match=r"has no .*torch_chunk_gated_delta_rule"):
-        adapter.enable()
-    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.57.1")
-    with pytest.raises(RuntimeError, match=r"needs 5\.17 or later"):
-        adapter.enable()
-    assert vars(first) == before

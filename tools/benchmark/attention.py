@@ -24,7 +24,7 @@ from .contenders import Failures
 from .results import cell, ratio
 from .shapes import Shape, cross
 from .summary import AGREEMENT, table
-from .timing import GraphTimer, OnError, WallTimer, device_name, reported
+from .timing import OnError, device_name, reported, timer_for
 
 Call = Callable[
     [], Tensor
@@ -187,7 +187,7 @@ def main(argv: Sequence[str]) -> int:
     device, peers = options.device, list(dict.fromkeys(options.peers))
     print(device_name(device), end="\n\n", flush=True)
     repeats = options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    timer = timer_for(device, repeats)
     names, failures = ["ours", *peers], Failures()
     rows = [("microseconds", "mask", *names, "our TFLOP/s", *(f"{name} error" for name in names))]
     speedups: dict[str, list[float]] = {peer: [] for peer in peers}

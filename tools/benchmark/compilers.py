@@ -25,7 +25,7 @@ from .contenders import binder
 from .inputs import Inputs
 from .shapes import Shape, cross
 from .summary import AGREEMENT, table
-from .timing import GraphTimer, WallTimer
+from .timing import timer_for
 
 Call = Callable[[], Any]
 
@@ -120,9 +120,7 @@ def _build(device: torch.device) -> list[list[float]]:
         return list(pool.map(_sample, _calls(device)))
 
 
-@functools.cache
-def _timer(device: torch.device, repeats: int) -> GraphTimer | WallTimer:
-    return GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+_timer = functools.cache(timer_for)
 
 
 def _microseconds(device: torch.device, repeats: int, index: int) -> float:

@@ -25,7 +25,7 @@ from .inputs import GATES, Arguments, Inputs
 from .results import cell, ratio
 from .shapes import Shape, cross, parse_head_sizes
 from .summary import AGREEMENT, largest_difference, table
-from .timing import GraphTimer, WallTimer, device_name, reported
+from .timing import device_name, reported, timer_for
 
 Call = Callable[[], Sequence[Tensor]]  # gives the output and the final states
 
@@ -103,7 +103,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     options, failures = _parse(argv), Failures()
     device, repeats = options.device, options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    timer = timer_for(device, repeats)
     ours = {"ours": None} | {f"{n} rows": n for n in planning.BLOCK_ROWS if options.rows}
     names = [*ours, *["fla"] * options.fla]
     lines = [("microseconds", "rule", *names, "speed-up", "difference")]

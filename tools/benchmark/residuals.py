@@ -31,7 +31,7 @@ from flashinfer_like.residuals import passes, reference
 from .contenders import Failures
 from .results import cell, ratio
 from .summary import AGREEMENT, table
-from .timing import GraphTimer, OnError, WallTimer, device_name, reported
+from .timing import GraphTimer, OnError, WallTimer, device_name, reported, timer_for
 
 Timer = GraphTimer | WallTimer
 Function = Callable[..., Any]
@@ -245,7 +245,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     options = _parse(argv)
     device, repeats = options.device, options.repeats
-    timer = GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+    timer = timer_for(device, repeats)
     rate = copy_rate(timer, device)
     print(f"{device_name(device)}, copying at {rate / 1e3:.0f} GB/s", flush=True)
     header = ("microseconds", "pass", "ours", "of copy", PEER, "speed-up", "our error", "its error")

@@ -134,3 +134,8 @@ class WallTimer:
         for _ in range(self._batch):
             call()
         return (time.perf_counter() - start) / self._batch
+
+
+def timer_for(device: torch.device, repeats: int) -> GraphTimer | WallTimer:
+    """The timer that gives a kernel's time on this device."""
+    return GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
