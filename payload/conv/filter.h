@@ -81,9 +81,7 @@ struct Filter {
   ANYWHERE Filter(const Lanes& lanes, const Args& args)
       : lanes(lanes), unused(kMostTaps - args.width), silu(args.silu) {
 #pragma unroll
-    for (int i = 0; i < kMostTaps; ++i) {
-      if (uses(i)) taps[i] = read(State::of(args.weight, 0), i - unused);
-    }
+    for (int i = 0; i < kMostTaps; ++i) taps[i] = read(State::of(args.weight, 0), 0, i);
     if (args.bias.present)
       bias = lanes.read(args.bias.data, args.bias.dtype, 0, args.bias.stride[0]);
   }
@@ -91,7 +89,10 @@ struct Filter {
   ANYWHERE bool uses(int tap) const { return tap >= 2 || tap >= unused; }
   ANYWHERE int history() const { return kHistory - unused; }
 
-  ANYWHERE Value read(const State& state, int entry) const {
+  // A tap or a window's entry, of those from `first` on. An unused place reads the first too: with
+  // a branch, each read would wait for the one before.
+  ANYWHERE Value read(const State& state, int first, int place) const {
+    const int entry = first + greater(place - unused, 0);
     return lanes.read(state.data, state.dtype, state.offset + entry * state.entry_stride,
                       state.channel_stride);
   }
@@ -107,7 +108,8 @@ struct Filter {
     if (slot < 0) return window;
 #pragma unroll
     for (int i = 0; i < kHistory; ++i) {
-      if (uses(i)) window.at[i] = read(State::in(pool, slot), entry + i - unused);
+      const Value value = read(State::in(pool, slot), entry, i);
+      if (uses(i)) window.at[i] = value;
     }
     return window;
   }

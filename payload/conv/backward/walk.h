@@ -30,7 +30,8 @@ struct Walk {
     const auto grad_x = filter.lanes.rows(args.grad_x);
     for_each_part(args, from, to, [&](const Part& part) {
       if (part.sequence < 0) return zero_part<Value>(grad_x, part);
-      walk(part, [&](int token, const Value& gradient) { grad_x.store(token, gradient); });
+      walk<kFetchedTokens>(
+          part, [&](int token, const Value& gradient) { grad_x.store(token, gradient); });
     });
   }
 
@@ -39,32 +40,32 @@ struct Walk {
     if (!is_set(args.has_initial_state, sequence)) return filter.store(target, {});
     const int begin = start_of(args, sequence), from = begin - filter.history();
     const int end = greater(start_of(args, sequence + 1), begin);
-    walk({sequence, begin, end, from, begin},
-         [&](int at, const Value& gradient) { filter.write(target, at - from, gradient); });
+    walk<1>({sequence, begin, end, from, begin},
+            [&](int at, const Value& gradient) { filter.write(target, at - from, gradient); });
   }
 
  private:
   // Calls emit(a position of the part, its gradient), and adds the part's tokens to the sums.
-  template <class Emit>
+  template <int kFetched, class Emit>
   ANYWHERE void walk(const Part& part, Emit emit) {
     const auto x = filter.lanes.rows(args.x), grad_output = filter.lanes.rows(args.grad_output);
     const int first = greater(part.from, part.begin), stop = lesser(part.to + kHistory, part.end);
-    const bool has_state = first - part.begin < kHistory && args.initial_state.present &&
-                           is_set(args.has_initial_state, part.sequence);
+    const bool has_state = is_set(args.has_initial_state, part.sequence) &&
+                           first - part.begin < kHistory && args.initial_state.present;
     Window<Value> window = filter.load(args.initial_state, has_state ? part.sequence : -1);
     window = filter.advance(window, x, part.begin, first);
     Window<Value> pending;
 
 #pragma unroll 1
-    for (int start = first; start < stop; start += kFetchedTokens) {
-      decltype(x.fetch(0)) inputs[kFetchedTokens], grads[kFetchedTokens];
+    for (int start = first; start < stop; start += kFetched) {
+      decltype(x.fetch(0)) inputs[kFetched], grads[kFetched];
 #pragma unroll
-      for (int i = 0; i < kFetchedTokens; ++i) {
+      for (int i = 0; i < kFetched; ++i) {
         const int token = lesser(start + i, stop - 1);
         inputs[i] = x.fetch(token), grads[i] = grad_output.fetch(token);
       }
 #pragma unroll
-      for (int i = 0; i < kFetchedTokens; ++i) {
+      for (int i = 0; i < kFetched; ++i) {
         const int token = start + i;
         if (token >= stop) break;
         const Value done =
@@ -73,12 +74,15 @@ struct Walk {
       }
     }
 
-    const bool has_final = stop == part.end && args.grad_output_state.present;
-    const Window<Value> last = filter.load(args.grad_output_state, has_final ? part.sequence : -1);
+    if (stop == part.end && args.grad_output_state.present) {
+      const Window<Value> last = filter.load(args.grad_output_state, part.sequence);
+#pragma unroll
+      for (int i = 0; i < kHistory; ++i) pending.at[i] = pending.at[i] + last.at[i];
+    }
 #pragma unroll
     for (int i = 0; i < kHistory; ++i) {
       const int position = stop - kHistory + i;
-      if (position >= part.from && position < part.to) emit(position, pending.at[i] + last.at[i]);
+      if (position >= part.from && position < part.to) emit(position, pending.at[i]);
     }
   }
 

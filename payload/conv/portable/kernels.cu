@@ -7,7 +7,9 @@
 
 namespace conv {
 
-KERNEL(kBlockThreads, 7) conv_forward(GRID_CONSTANT BasicParameters<Args> p) {
+constexpr int kResidentBlocks = PTX_ARCH < 1000 ? 7 : 6;  // the most with no spill
+
+KERNEL(kBlockThreads, kResidentBlocks) conv_forward(GRID_CONSTANT BasicParameters<Args> p) {
   take_task<variant::Element>(
       p,
       [&](auto lanes, int sequence) {

@@ -14,12 +14,10 @@ int64_t lay_out(Grid& grid, const Args& args, int64_t sequences, DType element) 
   require(args.channels > 0 && args.channels % 8 == 0, "8 must divide the channels");
   require(args.run_tokens > 0 && args.run_tokens < kMostCount, "the plan's run is out of range");
   const auto covering = [](int64_t count, int64_t size) { return (count + size - 1) / size; };
-  grid.sequence_blocks = covering(args.channels, kBlockThreads);
-  grid.run_blocks = covering(args.channels, kBlockThreads * kRunChannels);
-  grid.by_sequence = divisor(grid.sequence_blocks), grid.by_run = divisor(grid.run_blocks);
-  grid.first_run_block = sequences * grid.sequence_blocks;
-  grid.runs = covering(args.tokens, args.run_tokens);
-  const int64_t blocks = sequences * grid.sequence_blocks + int64_t{grid.runs} * grid.run_blocks;
+  grid.task_blocks = covering(args.channels, kBlockThreads * kThreadChannels);
+  grid.by_task = divisor(grid.task_blocks);
+  grid.sequences = sequences, grid.runs = covering(args.tokens, args.run_tokens);
+  const int64_t blocks = (sequences + grid.runs) * grid.task_blocks;
   require(blocks >> 31 == 0, "the batch is too large");
   return blocks;
 }

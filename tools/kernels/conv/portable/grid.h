@@ -6,13 +6,11 @@
 namespace conv {
 
 constexpr int kBlockThreads = 128;
-// A sequence's thread has one channel, so that a warp's accesses to a state lie close together.
-constexpr int kRunChannels = 4;
+constexpr int kThreadChannels = 4;
 
 struct Grid {
-  Divisor by_sequence, by_run;
-  uint32_t sequence_blocks, run_blocks;  // for each
-  uint32_t first_run_block, runs;
+  Divisor by_task;
+  uint32_t task_blocks, sequences, runs;
 };
 
 template <class Args>
