@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "361e0b0bdef43a85ed674bddb062ddfb3951e6f20f9fb53e21774f424197d345"
+MANIFEST_SHA256 = "cd8f7e49baa36ef62b9c26bac5c5f54e47fcc6a44c4b09a7efaa85ff8485cffa"

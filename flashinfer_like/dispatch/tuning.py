@@ -71,12 +71,22 @@ PORTABLE = replace(
 
 
 @dataclass(frozen=True)
+class BackwardTuning:
+    """What the backward pass's two scans take over one sequence, in microseconds."""
+
+    split_chunk: float = 1.8  # side by side, with V split
+    cuts: float = 80.0  # in turn and with cuts, beside their chunks
+    cut_chunk: float = 9.5  # of one head in both of them then, on one SM
+    reverse_share: float = 0.57  # of the SMs, side by side in a large batch
+
+
+@dataclass(frozen=True)
 class DecodeTuning:
     """From how many states for each SM a thread takes more rows."""
 
     two_passes: float = 0.4  # with one token
     two_parts: float = 1.5  # with several
-    one_part: float = 6.0  # unless each token's state is written
+    one_part: float = 3.5  # unless each token's state is written
 
 
 class AttentionTile(NamedTuple):
@@ -145,6 +155,7 @@ class Tuning:
     kda: KdaTuning = KdaTuning()
     portable: PrefillTuning = PORTABLE
     layer: LayerTuning = LayerTuning()
+    backward: BackwardTuning = BackwardTuning()
 
 
 @dataclass(frozen=True)

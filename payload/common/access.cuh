@@ -17,6 +17,11 @@ DEVICE uint32_t divide(uint32_t x, Divisor divisor) {
   return uint64_t{x} * divisor.multiplier >> divisor.shift;
 }
 
+// Of |x|, from 1 to below 2.
+DEVICE float mantissa(float x) {
+  return ptx::from_bits((ptx::to_bits(x) & 0x7fffff) | ptx::to_bits(1.0f));
+}
+
 DEVICE int lane_index() { return ptx::thread_index() & 31; }
 
 DEVICE int half_warp() { return lane_index() / 16; }

@@ -137,11 +137,13 @@ struct ColumnVector {
   };
   Fragment fragments[4][4];
 
-  DEVICE Fragment of_block(int column) const { return fragments[column][lane_index() % 4]; }
+  DEVICE Fragment of_block(int column, uint32_t lane = lane_index()) const {
+    return fragments[column][lane % 4];
+  }
 
   // Taken as rows: this lane's upper one in a block of 16. The lower one is two floats on.
-  DEVICE float* own_rows(int block) {
-    const uint32_t row = ptx::opaque(lane_index()) / 4;
+  DEVICE float* own_rows(int block, uint32_t lane = lane_index()) {
+    const uint32_t row = ptx::opaque(lane) / 4;
     return &fragments[block][row / 2].halves[0].x + row % 2;
   }
 

@@ -124,9 +124,7 @@ DEVICE LaneGates decode_gates(const RawGates& raw, const Args& args, const GateI
 
 // Inside a sequence, a reverse scan holds the state's gradient in multiples of the scale's
 // mantissa. Where nothing decays, dO then joins it with no rounding.
-DEVICE float gradient_unit(float scale) {
-  return ptx::from_bits((ptx::to_bits(scale) & 0x7fffff) | ptx::to_bits(1.0f));
-}
+DEVICE float gradient_unit(float scale) { return mantissa(scale); }
 
 // Those of the state that a chunk gets, and of the one that it leaves.
 struct Units {

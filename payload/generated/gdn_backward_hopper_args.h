@@ -53,6 +53,8 @@ struct Args {
   bool device_chooses;
   int64_t bytes_per_us;
   int64_t scan_bytes;
+  int64_t replay_blocks;
+  int64_t replay_shortest_part;
   int64_t window_blocks;
 };
 

@@ -12,7 +12,7 @@
 namespace gdn::backward {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 36);
+  ffi::Unpacker unpack(values, count, 38);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -101,6 +101,8 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.device_chooses = unpack.boolean("device_chooses");
   args.bytes_per_us = unpack.integer("bytes_per_us");
   args.scan_bytes = unpack.integer("scan_bytes");
+  args.replay_blocks = unpack.integer("replay_blocks");
+  args.replay_shortest_part = unpack.integer("replay_shortest_part");
   args.window_blocks = unpack.integer("window_blocks");
   args.tokens = tokens.size;
   args.q_heads = q_heads.size;

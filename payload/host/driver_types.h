@@ -13,7 +13,8 @@ using Function = struct OpaqueFunction*;  // of a library, and so of no one cont
 using Stream = struct OpaqueStream*;
 
 constexpr int kMaxDynamicSharedBytes = 8;  // a function attribute
-constexpr int kProgrammaticLaunch = 6;     // a launch attribute
+constexpr int kClusterSize = 4;            // a launch attribute
+constexpr int kProgrammaticLaunch = 6;     // another
 constexpr int kMostSharedBytes = 97;       // a device attribute: of a block that opts in
 constexpr int kTensorMapUint16 = 1;
 constexpr int kTensorMapSwizzle128 = 3;

@@ -27,7 +27,7 @@ struct BasicTraits {
   static constexpr bool kReverse = false;
   // The state is kept on entering each window.
   static constexpr bool kWindows = false;
-  // The last kernel may still be running, and has the same states in the workspace.
+  // The last kernel may still be running, and has the same cuts' states in the workspace.
   static constexpr bool kFollows = false;
   // A team may take several heads: team_heads.
   static constexpr bool kHeadTeams = false;

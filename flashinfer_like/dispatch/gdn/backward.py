@@ -7,7 +7,15 @@ from typing import NamedTuple
 from flashinfer_like.dispatch import limits
 from flashinfer_like.dispatch.gdn import hopper
 from flashinfer_like.dispatch.gdn.routes import Choice
-from flashinfer_like.dispatch.types import CHUNK, CpuArgs, Device, PrefillShape, UseCp, divide_up
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    CpuArgs,
+    Device,
+    PrefillShape,
+    UseCp,
+    divide_up,
+    divisible,
+)
 
 _WINDOW = 2 * CHUNK
 _ROW_BYTES = 2 * limits.HOPPER_HEAD_SIZE
@@ -24,7 +32,7 @@ class BackwardPlan(NamedTuple):
 
 
 class LaunchArgs(NamedTuple):
-    """The Hopper launcher's trailing arguments. All but the last two are those of each scan."""
+    """The Hopper launcher's trailing arguments. The first ten are the reverse scan's."""
 
     blocks: int
     team_heads: int
@@ -35,7 +43,9 @@ class LaunchArgs(NamedTuple):
     summary_cost: int
     device_chooses: bool
     bytes_per_us: int
-    scan_bytes: int  # of the space that they use in turn
+    scan_bytes: int  # of its space, whose cuts' states the replay uses after it
+    replay_blocks: int  # The replay has the same plan, but for these two.
+    replay_shortest_part: int
     window_blocks: int
 
 
@@ -76,29 +86,73 @@ def plan_backward(
     limits.check_cuda_size(shape, shape.heads)
 
     shape = replace(shape, max_seqlen=shape.tokens)
-    route = _route(replace(shape, tokens=0, sequences=0, max_seqlen=0), device)
-    team, chunks = route.teams[0], shape.tokens // CHUNK
-    chooses = 2 * team.heads <= route.sms
-    if batch_invariant or not use_cp:
-        segment = chunks + 2  # which no sequence reaches
-    elif cp_chunk_len:
-        segment, chooses = cp_chunk_len // CHUNK, False
+    if use_cp and not batch_invariant and (cp_chunk_len or _cuts_may_pay(shape, device)):
+        arguments = _with_cuts(shape, device, cp_chunk_len)
     else:
-        segment = route.within_workspace(shape, chunks // team.most_segments + 1)
-    scan = route.build(shape, Choice(team.heads, False, segment, is_open=chooses), chooses)
-    given = hopper.LaunchArgs._make(scan.launch_args)._asdict()
-    arguments = LaunchArgs._make(
-        [
-            *(given[name] for name in LaunchArgs._fields[:-2]),
-            scan.workspace_bytes,
-            device.processors,
-        ]
-    )
+        arguments = _without_cuts(shape, device)
     return BackwardPlan("gdn_backward_hopper", shape.dtype, _workspace(shape, arguments), arguments)
 
 
+def _cuts_may_pay(shape: PrefillShape, device: Device) -> bool:
+    """They pay most if one sequence has all the tokens."""
+    figures, chunks = device.tuning.backward, shape.tokens // CHUNK
+    with_cuts = figures.cuts + chunks * shape.heads * figures.cut_chunk / device.processors
+    return with_cuts < chunks * figures.split_chunk
+
+
+def _with_cuts(shape: PrefillShape, device: Device, cp_chunk_len: int | None) -> LaunchArgs:
+    """The scans go in turn, each on all SMs."""
+    route = _route(shape, device)
+    team = route.teams[0]
+    segment = route.within_workspace(shape, shape.tokens // CHUNK // team.most_segments + 1)
+    chooses = not cp_chunk_len and 2 * team.heads <= route.sms
+    choice = Choice(team.heads, False, cp_chunk_len // CHUNK if cp_chunk_len else segment)
+    scan = route.build(shape, choice._replace(is_open=chooses), chooses)
+    given = hopper.LaunchArgs._make(scan.launch_args)
+    shared = (getattr(given, name) for name in LaunchArgs._fields[:-4])
+    return LaunchArgs._make(
+        (*shared, scan.workspace_bytes, given.blocks, given.shortest_part, device.processors)
+    )
+
+
+def _without_cuts(shape: PrefillShape, device: Device) -> LaunchArgs:
+    """The scans go side by side, each on its own pairs of SMs."""
+    jobs, pairs = shape.sequences * shape.heads, device.processors // 2
+    share = device.tuning.backward.reverse_share if 2 * jobs > pairs else 0.5
+    route = _route(shape, device._replace(processors=2 * int(pairs * (1 - share)) or 1))
+    team = route.teams[0]
+    replay_blocks = team.count * team.heads
+    spare = 2 * (pairs - divide_up(replay_blocks, 2))
+    blocks = max(spare // team.heads * team.heads, replay_blocks)
+    chooses = 2 * team.heads <= replay_blocks  # whether to split V
+    shortest = route.tuning.shortest_part
+    shortest *= divisible(shape, shortest)
+    reverse_part, replay_part = (shortest * (jobs << chooses > n) for n in (blocks, replay_blocks))
+    unreached = shape.tokens // CHUNK + 2  # The device chooses only from a plan with segments.
+    job_cost, output_cost, summary_cost = route.sharing(shape, Choice(team.heads, False, 0))[3]
+    return LaunchArgs(
+        blocks=blocks,
+        team_heads=team.heads,
+        segment_chunks=chooses * unreached,
+        shortest_part=reverse_part,
+        job_cost=job_cost,
+        output_cost=output_cost,
+        summary_cost=summary_cost,
+        device_chooses=chooses,
+        bytes_per_us=round(route.tuning.bytes_per_us / 2),
+        scan_bytes=hopper.workspace_bytes(blocks, 0, chooses, reverse_part),
+        replay_blocks=replay_blocks,
+        replay_shortest_part=replay_part,
+        window_blocks=device.processors,
+    )
+
+
+def _route(shape: PrefillShape, device: Device) -> _Scan:
+    return _route_for_heads(replace(shape, tokens=0, sequences=0, max_seqlen=0), device)
+
+
 @lru_cache(maxsize=64)
-def _route(heads: PrefillShape, device: Device) -> _Scan:
+def _route_for_heads(heads: PrefillShape, device: Device) -> _Scan:
     return _Scan(heads, device, cp=True)
 
 
@@ -107,8 +161,10 @@ def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:
     states = (shape.tokens // _WINDOW + shape.sequences) * shape.heads * shape.key_dim * _ROW_BYTES
     # U and the scans' space lie in the gradients of q and k, where those have room.
     parts = [states] * 2 + [rows] * ((shape.q_heads < shape.heads) + (shape.v_heads < shape.heads))
-    if arguments.scan_bytes > shape.tokens * shape.k_heads * _ROW_BYTES:
-        parts.append(arguments.scan_bytes)
-    parts.append(8 * (12 * arguments.blocks + 3))  # the replay's own flags
+    hand_overs = arguments.replay_blocks if arguments.replay_shortest_part else 0
+    scans = arguments.scan_bytes + hand_overs * 2 * shape.key_dim * _ROW_BYTES
+    if scans > shape.tokens * shape.k_heads * _ROW_BYTES:
+        parts.append(scans)
+    parts.append(8 * (12 * arguments.replay_blocks + 3))  # the replay's own flags
     parts += [arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads)]
     return sum(256 * divide_up(part, 256) for part in parts)

@@ -45,11 +45,16 @@ class Route(routes.Route):
         cuts, blocks, shortest, weights = self.sharing(shape, choice)
         rows = 16 if split else cost.fix_up_rows(shape, self)
         given = 1 + self.cp, blocks, heads, split, segment, even_segments, rows, shortest
-        workspace = 2 * cuts * self.heads * _STATE_BYTES + self.cp * 8 * (_COUNTERS + 2 * blocks)
-        workspace += shortest and blocks * _HAND_OVER_BYTES
+        workspace = workspace_bytes(blocks, cuts * self.heads, self.cp, shortest)
         last = is_open, round(self.tuning.bytes_per_us)
         stages, arguments = _stages(self.cp, blocks), LaunchArgs._make(given + weights + last)
         return PrefillPlan(MODULE, shape.dtype, self.name, stages, workspace, arguments)
+
+
+def workspace_bytes(blocks: int, cut_states: int, cp: bool, shortest_part: int) -> int:
+    """As payload/scheduler/checked_plan.h lays it out."""
+    hand_overs = shortest_part and blocks * _HAND_OVER_BYTES
+    return 2 * cut_states * _STATE_BYTES + cp * 8 * (_COUNTERS + 2 * blocks) + hand_overs
 
 
 @lru_cache(maxsize=64)

@@ -20,6 +20,18 @@ DEVICE char* address(const View& view, uint32_t sequence, uint32_t head) {
          uint64_t{head} * view.head_stride;
 }
 
+// In straight-line code ptxas moves loads down to their first use, barriers or not, and the waits
+// add up. It moves nothing into or out of a loop whose count it cannot see: `one` is 1.
+template <class Loads>
+DEVICE void issue_together(uint32_t one, Loads loads) {
+  uint32_t left = one;
+#pragma unroll 1
+  do {
+    loads();
+    ptx::sync_warp();
+  } while (--left != 0);
+}
+
 // The halves of an int64. A negative int32 reads as a slot past any pool.
 struct Slot {
   uint32_t low, high = 0;

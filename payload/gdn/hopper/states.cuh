@@ -37,7 +37,7 @@ DEVICE void store_state(StateRows& state, const Problem& problem, StatePlace pla
       return stored_transition(plan, cut_state).store(state, first_row, 1.0f);
     }
   }
-  if (Config::Traits::kFollows && place.kind >= StatePlace::kWorkspace) ptx::wait_previous_kernel();
+  if (Config::Traits::kFollows && place.kind == StatePlace::kWorkspace) ptx::wait_previous_kernel();
   move_state<true, Config::kDirect>(state, args, plan, place, head, first_row);
   if constexpr (!Config::kDirect) announce_hand_over(plan, place, first_row);
 }

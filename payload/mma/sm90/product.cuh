@@ -20,10 +20,19 @@ struct alignas(16) RightSquare {
 // the same variable, puts them all in one place, and then runs out of registers.
 namespace hopper {
 
+// A block's rank in its cluster is the top byte of its addresses, and has no place in a descriptor.
+DEVICE uint32_t offset_in_block(const void* shared) {
+#ifdef PAIRED_BLOCKS  // by a module that has a cuda::Kernel with `paired`
+  return ptx::shared_address(shared) & 0xffffff;
+#else
+  return ptx::shared_address(shared);
+#endif
+}
+
 // Describes swizzled tiles that lie side by side, from `offset` bytes into the first.
 DEVICE uint64_t describe(const Tile* tiles, int offset) {
   constexpr uint32_t kNextTile = sizeof(Tile) / 16, kNextEightRows = 1024 / 16, kSwizzle128 = 1;
-  const uint32_t low = ptx::shared_address(tiles) / 16 + (offset / 16 + (kNextTile << 16));
+  const uint32_t low = offset_in_block(tiles) / 16 + (offset / 16 + (kNextTile << 16));
   return uint64_t{kNextEightRows | kSwizzle128 << 30} << 32 | low;
 }
 
@@ -37,7 +46,7 @@ DEVICE uint64_t describe_rows(const RightSquare& square, int step, int half) {
   constexpr uint32_t kNextEightRows = 128 / 16, kNextEightColumns = 256 / 16;
   const uint32_t offset =
       (2 * step + half) * sizeof(square.quarters[0]) / 32 + (kNextEightRows << 16);
-  return uint64_t{kNextEightColumns} << 32 | (ptx::shared_address(&square) / 16 + offset);
+  return uint64_t{kNextEightColumns} << 32 | (offset_in_block(&square) / 16 + offset);
 }
 
 // d = a b^T, both in shared memory.

@@ -57,6 +57,7 @@ struct Kernel {
   const char* name;
   uint32_t threads;
   uint32_t shared_bytes;  // the most that a launch uses
+  bool paired = false;    // in clusters of two blocks, from sm_90 on. An odd grid gains a block.
 };
 
 // A module's kernels, loaded on each device when that device first needs it.
@@ -96,10 +97,14 @@ class Program {
     template <class Parameters>
     void launch(int kernel, uint32_t blocks, uint32_t shared_bytes, Parameters& parameters,
                 bool overlap) const {
-      LaunchAttribute attribute{kProgrammaticLaunch, {1}};
-      const LaunchConfig config{{blocks, 1, 1}, {kernels_[kernel].threads, 1, 1},
-                                shared_bytes,   stream_,
-                                &attribute,     overlap};
+      const uint32_t paired = kernels_[kernel].paired;
+      LaunchAttribute attributes[] = {{kClusterSize, {2, 1, 1}}, {kProgrammaticLaunch, {1}}};
+      const LaunchConfig config{{blocks + blocks % 2 * paired, 1, 1},
+                                {kernels_[kernel].threads, 1, 1},
+                                shared_bytes,
+                                stream_,
+                                attributes + !paired,
+                                paired + overlap};
       void* pointer = &parameters;
       check(driver().launch_kernel(&config, loaded_.functions[kernel], &pointer, nullptr),
             "launch a kernel");

@@ -48,6 +48,11 @@ inline const char* launch_kernel(const cuda::LaunchConfig& config, const Kernel&
   if (config.grid[1] != 1 || config.grid[2] != 1 || config.block[1] != 1 || config.block[2] != 1)
     return "the host model has one-dimensional launches only";
   if (blocks < 1 || blocks >> 31) return "a grid must have 1 to 2^31 - 1 blocks";
+  for (uint32_t i = 0; i < config.attribute_count; ++i) {
+    const cuda::LaunchAttribute& attribute = config.attributes[i];
+    if (attribute.id == cuda::kClusterSize && blocks % attribute.value[0])
+      return "a grid must be whole clusters";
+  }
   if (threads < 1 || threads % 32 || threads > uint32_t(kernel.max_threads))
     return "a block must be whole warps within the kernel's launch bounds";
   if (config.shared_bytes > uint32_t(kernel.max_shared_bytes))

@@ -121,16 +121,4 @@ DEVICE float update_for(float value, float recalled, float k_scale, float beta) 
   return beta * k_scale * ptx::multiply_add(-k_scale, recalled, value);
 }
 
-// In straight-line code ptxas moves loads down to their first use, barriers or not, and the waits
-// add up. It moves nothing into or out of a loop whose count it cannot see: `one` is 1.
-template <class Loads>
-DEVICE void issue_together(uint32_t one, Loads loads) {
-  uint32_t left = one;
-#pragma unroll 1
-  do {
-    loads();
-    ptx::sync_warp();
-  } while (--left != 0);
-}
-
 }  // namespace delta::steps

@@ -37,10 +37,11 @@ struct HeadTile {
   }
 };
 
-template <class State, int kCount>
+// Stochastic rounding takes registers that are worth a block on each SM, so it is optional.
+template <class State, int kCount, bool kRounds = false>
 struct DenseTile : HeadTile<kCount> {
   using Stored = RowPart<State, 4>;
-  static constexpr bool kMayRound = sizeof(State) == 2, kHasPasses = true;
+  static constexpr bool kMayRound = kRounds, kHasPasses = true;
 
   static DEVICE int64_t row_stride(const Pool&) { return kHeadSize * sizeof(State); }
   static DEVICE void widen(HeadRow& row, Stored& stored) { stored.widen(row.at); }

@@ -43,16 +43,27 @@ DEVICE void run(const Parameters& p) {
   take_steps<variant::Element, Tile, HeadGate>(p);
 }
 
+// Arithmetic bounds a 16-bit pool, so each SM takes as many blocks as fit with no spill.
+constexpr int kNarrowBlocks = PTX_ARCH < 1000 ? 6 : 5;
+
 KERNEL(kBlockThreads, 4) gdn_steps_fp32(GRID_CONSTANT Parameters p) {
   run<DenseTile<Fp32, kDenseRows>>(p);
 }
 
-KERNEL(kBlockThreads, 4) gdn_steps_bf16(GRID_CONSTANT Parameters p) {
+KERNEL(kBlockThreads, kNarrowBlocks) gdn_steps_bf16(GRID_CONSTANT Parameters p) {
   run<DenseTile<ptx::Bf16, kDenseRows>>(p);
 }
 
-KERNEL(kBlockThreads, 4) gdn_steps_fp16(GRID_CONSTANT Parameters p) {
+KERNEL(kBlockThreads, kNarrowBlocks) gdn_steps_fp16(GRID_CONSTANT Parameters p) {
   run<DenseTile<ptx::Fp16, kDenseRows>>(p);
+}
+
+KERNEL(kBlockThreads, 4) gdn_steps_bf16_stochastic(GRID_CONSTANT Parameters p) {
+  run<DenseTile<ptx::Bf16, kDenseRows, true>>(p);
+}
+
+KERNEL(kBlockThreads, 4) gdn_steps_fp16_stochastic(GRID_CONSTANT Parameters p) {
+  run<DenseTile<ptx::Fp16, kDenseRows, true>>(p);
 }
 
 KERNEL(kBlockThreads, 4) gdn_steps_strided(GRID_CONSTANT Parameters p) {

@@ -13,18 +13,27 @@ namespace gdn::steps {
 using namespace delta::steps;
 using Parameters = BasicParameters<Args>;
 
-enum KernelIndex { kFp32, kBf16, kFp16, kStrided, kAnySize, kKernelCount };
+enum KernelIndex {
+  kFp32,
+  kBf16,
+  kFp16,
+  kBf16Stochastic,
+  kFp16Stochastic,
+  kStrided,
+  kAnySize,
+  kKernelCount
+};
 
 constexpr uint32_t kMostShared = staged_bytes(kMostHeadSize) + tree_bytes(kHeadSize, kDenseRows);
 constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"gdn_steps_fp32", kBlockThreads, kMostShared},
     {"gdn_steps_bf16", kBlockThreads, kMostShared},
     {"gdn_steps_fp16", kBlockThreads, kMostShared},
+    {"gdn_steps_bf16_stochastic", kBlockThreads, kMostShared},
+    {"gdn_steps_fp16_stochastic", kBlockThreads, kMostShared},
     {"gdn_steps_strided", kBlockThreads, kMostShared},
     {"gdn_steps_any_size", kBlockThreads, kMostShared},
 };
-constexpr int kKernelRows[kKernelCount] = {kDenseRows, kDenseRows, kDenseRows, kStridedRows,
-                                           kAnySizeRows};
 
 static cuda::Program<kKernelCount> program(kKernels);
 
@@ -37,9 +46,9 @@ inline KernelIndex choose_kernel(const Parameters& p) {
     case DType::kFloat32:
       return kFp32;
     case DType::kBFloat16:
-      return kBf16;
+      return p.args.seeds.present ? kBf16Stochastic : kBf16;
     case DType::kFloat16:
-      return kFp16;
+      return p.args.seeds.present ? kFp16Stochastic : kFp16;
     default:
       return kStrided;
   }
@@ -62,7 +71,10 @@ static void launch(const Args& args, DLDevice device) {
     p.kept_step_stride = byte_stride(args.buffer, 1);
   }
   const KernelIndex kernel = choose_kernel(p);
-  const int rows = kKernelRows[kernel], columns = kernel == kAnySize ? kMostHeadSize : kHeadSize;
+  const int rows = kernel == kAnySize   ? kAnySizeRows
+                   : kernel == kStrided ? kStridedRows
+                                        : kDenseRows;
+  const int columns = kernel == kAnySize ? kMostHeadSize : kHeadSize;
   const int tiles = args.value_dim / (rows * kPassRows);
   p.parts = kernel < kStrided ? std::min<int64_t>(args.parts, tiles) : tiles;
   p.by_parts = divisor(p.parts), p.passes = tiles / p.parts;

@@ -5,8 +5,11 @@
 //   windows   dQ, dK and the gates' gradients. With U, dV, S and G known, windows are independent.
 //   totals    what several jobs of that kernel share, if anything
 //
-// Neither scan needs the other, so the replay takes each SM as the reverse scan leaves it. Side by
-// side, each on half of the SMs, they are slower.
+// Neither scan needs the other. They run side by side if the plan leaves SMs for the replay, which
+// otherwise takes each one as the reverse scan leaves it. Two SMs share an instruction cache that
+// holds only one scan's loops, so their blocks are launched in pairs.
+#define PAIRED_BLOCKS
+
 #include "gdn/backward/hopper/gate_gradients.cuh"
 #include "gdn/backward/hopper/loader.cuh"
 #include "gdn/backward/hopper/planner.cuh"
@@ -39,14 +42,14 @@ DEVICE void run_windows(const WindowParameters& parameters) {
     for (TokenVector& vector : shared.vectors) vector[thread / kChunk][thread % kChunk] = 1.0f;
   }
   ptx::sync_block();
-  ptx::wait_previous_kernel();
   if (group < 2) {
     ptx::grow_registers<kRowRegisters>();
-    RowGradients<variant::Element>{{shared, group, warp}, parameters}.run();
+    RowGradients<variant::Element>{{shared, parameters, group, warp}}.run();
   } else {
     ptx::shrink_registers<kOtherRegisters>();
     if (warp == 0) return WindowPlanner{shared, parameters}.run();
     if (warp == 1) return GateGradients{shared, parameters}.run();
+    ptx::wait_previous_kernel();  // The others touch nothing of the scans' before a tile is loaded.
     if (warp == 2) {
       zero_padding_gradients(parameters.args);
       return zero_unused_states(parameters.args);
@@ -67,7 +70,7 @@ KERNEL(gdn::kThreads, 1) gdn_backward_reverse(GRID_CONSTANT gdn::Parameters para
 
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 1
 KERNEL(gdn::kThreads, 1) gdn_backward_replay(GRID_CONSTANT gdn::Parameters parameters) {
-  // The windows' kernel waits for this one alone, which therefore must outlast the reverse scan.
+  // The windows' kernel waits for this one alone, so a spare block outlasts the reverse scan.
   if (ptx::block_index() + 1 == ptx::block_count()) ptx::wait_previous_kernel();
   ptx::allow_next_kernel();
   gdn::run_chunks<gdn::backward::Scan<false>, gdn::backward::WindowSteps>(parameters);

@@ -8,8 +8,8 @@
 namespace gdn::backward {
 
 constexpr cuda::Kernel kKernels[] = {
-    {"gdn_backward_reverse", kThreads, kSharedBytes},
-    {"gdn_backward_replay", kThreads, kSharedBytes},
+    {"gdn_backward_reverse", kThreads, kSharedBytes, true},
+    {"gdn_backward_replay", kThreads, kSharedBytes, true},
     {"gdn_backward_windows", kWindowThreads, kSharedBytes},
     {"gdn_backward_totals", kTotalsThreads, 0},
 };
@@ -42,10 +42,9 @@ class Workspace {
   // A step has read its rows of U when it writes the same rows of dQ.
   Tensor<3> take_updates() { return args_.q_heads == args_.heads ? args_.grad_q : take_rows(); }
 
-  // The scans use it in turn.
-  char* take_scan_space() {
-    const bool fits = args_.scan_bytes <= 2 * args_.tokens * args_.k_heads * kHeadDim;
-    return fits ? static_cast<char*>(args_.grad_k.data) : take(args_.scan_bytes);
+  char* take_scan_space(int64_t bytes) {
+    const bool fits = bytes <= 2 * args_.tokens * args_.k_heads * kHeadDim;
+    return fits ? static_cast<char*>(args_.grad_k.data) : take(bytes);
   }
 
   char* take_window_states() {
@@ -56,6 +55,11 @@ class Workspace {
   const Args& args_;
   int64_t used_ = 0;
 };
+
+// The replay has states of its own to hand over, which lie just before the space that they share.
+inline int64_t replay_hand_overs(const Args& args) {
+  return args.replay_shortest_part > 0 ? args.replay_blocks : 0;
+}
 
 // What the scans share.
 inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
@@ -68,7 +72,9 @@ inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
   scan.scale = args.scale, scan.gate_mode = args.gate_mode;
   scan.beta_is_logit = args.beta_is_logit, scan.l2norm = args.l2norm;
 
-  scan.workspace = {workspace.take_scan_space(), {1}, DType::kUInt8, true};
+  const int64_t before = replay_hand_overs(args) * kStateElements * sizeof(float);
+  char* const space = workspace.take_scan_space(before + args.scan_bytes);
+  scan.workspace = {space + before, {1}, DType::kUInt8, true};
   scan.workspace_bytes = args.scan_bytes;
   scan.rounds = 1 + (args.segment_chunks > 0), scan.fix_up_rows = 16;
   scan.blocks = args.blocks, scan.team_heads = args.team_heads;
@@ -85,10 +91,16 @@ inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& 
   scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_updates();
   scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
   scan.has_initial_state = args.has_initial_state;
-  describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
-  // It starts while the reverse scan still uses the flags in their space.
-  LaunchPlan& plan = parameters.problem.plan;
+  const int64_t reverse_hand_overs = args.shortest_part > 0 ? args.blocks : 0;
+  scan.blocks = args.replay_blocks, scan.shortest_part = args.replay_shortest_part;
   const int64_t words = (kStateWarps + 4) * scan.blocks + kSummarised;
+  const int64_t before = replay_hand_overs(args) * kStateElements * sizeof(float);
+  scan.workspace.data = static_cast<char*>(scan.workspace.data) - before;
+  scan.workspace_bytes += before + words * sizeof(uint64_t);
+  describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
+  // It starts while the reverse scan still uses its flags, and its states to hand over.
+  LaunchPlan& plan = parameters.problem.plan;
+  plan.first_cut_state += reverse_hand_overs, plan.first_transition += reverse_hand_overs;
   uint64_t* flags = reinterpret_cast<uint64_t*>(workspace.take(words * sizeof(uint64_t)));
   plan.claims = flags + (plan.claims - plan.flags);
   plan.counters = flags + (plan.counters - plan.flags);
@@ -127,7 +139,8 @@ inline void check_results(const Args& args) {
                      reinterpret_cast<uintptr_t>(states.data) % 16 == 0;
   ffi::require(!states.data || dense,
                "the initial state's gradient must be contiguous and aligned");
-  ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16,
+  ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16 && args.replay_blocks > 0 &&
+                   args.replay_blocks <= args.blocks,
                "the plan's blocks are out of range");
 }
 
@@ -150,11 +163,14 @@ static void launch(const Args& args, DLDevice device) {
 
   const cuda::Program<4>::Scope gpu(program, device);
   const auto scan = [&](KernelIndex kernel, Parameters& parameters) {
-    if (!has_work(parameters.problem.args)) return;
+    const gdn::Args& own = parameters.problem.args;
+    if (!has_work(own)) return;
     encode_activations(parameters);
     encode_swaps(parameters);
-    gpu.launch(kernel, parameters.problem.args.rounds * args.blocks, parameters,
-               kernel == kReplayKernel);
+    // Blocks for cuts that the device cannot choose would only hold up the next kernel's.
+    const bool is_whole = own.device_chooses && own.tokens <= own.segment_chunks * kChunk;
+    const bool follows = kernel == kReplayKernel;
+    gpu.launch(kernel, (is_whole ? 1 : own.rounds) * own.blocks + follows, parameters, follows);
   };
   scan(kReverseKernel, reverse);
   scan(kReplayKernel, replay);
@@ -163,7 +179,7 @@ static void launch(const Args& args, DLDevice device) {
     windows.maps[kGradOutput] = reverse.v, windows.maps[kGradValues] = reverse.output;
     windows.maps[kUpdates] = replay.output;
   }
-  gpu.launch(kWindowsKernel, args.window_blocks, windows, true);
+  gpu.launch(kWindowsKernel, args.window_blocks, windows, args.tokens > 0);  // after the replay
   if (args.v_heads < args.heads) {
     gpu.launch(kTotalsKernel, 8 * args.window_blocks, windows, true);
   } else if (args.grad_a_log.present || args.grad_dt_bias.present) {

@@ -82,8 +82,9 @@ struct WindowPlanner {
     const uint32_t flags = order.flags;
 #pragma unroll 1
     for (int soft = softens; soft >= 0; --soft, ++n) {
-      if (soft) order.flags = (flags & Order::kOpens) | Order::kOnlyPairs;
-      else if (softens) order.flags = (flags & ~Order::kOpens) | Order::kNoPairs;
+      constexpr uint32_t kOpening = Order::kOpens | Order::kOpensKeys;
+      if (soft) order.flags = (flags & kOpening) | Order::kOnlyPairs;
+      else if (softens) order.flags = (flags & ~kOpening) | Order::kNoPairs;
       publish(order);
       publish_gates(gates, soft ? kSoftFloor : kLogFloor);
     }
@@ -98,6 +99,7 @@ struct WindowPlanner {
       const int head = k_head * group + member;
       const bool last = member + 1 == group;
       const uint32_t flags = (member == 0 || own_queries ? Order::kOpens : 0u) |
+                             (member == 0 ? Order::kOpensKeys : 0u) |
                              (last || own_queries ? Order::kClosesQueries : 0u) |
                              (last ? Order::kClosesKeys : 0u) | (ends ? Order::kEndsSequence : 0u);
       plan_head({token, length, head, flags, own_queries ? head : static_cast<int>(k_head),

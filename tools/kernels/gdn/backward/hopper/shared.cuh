@@ -30,6 +30,7 @@ struct alignas(16) Order {
     kOnlyPairs = 8,  // that step
     kNoPairs = 16,   // the one after it
     kEndsSequence = 32,
+    kOpensKeys = 64,  // dK starts from zeros, as dQ does with kOpens.
   };
   int32_t token, length;  // 0 at the end
   int32_t head;
