@@ -31,6 +31,14 @@ def missing_gpu(portable):
     return None
 
 
+def pytest_runtest_teardown(item):
+    """Workers share the card, so none keeps what its largest test needed."""
+    import torch
+
+    if item.get_closest_marker("cuda") and torch.cuda.memory_reserved() > 2**31:
+        torch.cuda.empty_cache()
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("cuda") and (reason := missing_gpu("portable" in item.name)):
