@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     )
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
-    from flashinfer_like.kda_prefill import chunk_gated_delta_rule2, chunk_kda
+    from flashinfer_like.kda_prefill import (
+        chunk_gated_delta_rule2,
+        chunk_kda,
+        prepare_gdn2_prefill,
+        prepare_kda_prefill,
+    )
     from flashinfer_like.layer import causal_conv1d, gated_rms_norm
     from flashinfer_like.warming import warmup
 
@@ -22,7 +27,8 @@ __all__ = [
     "BuildError", "PayloadIntegrityError", "attend_blocks", "causal_conv1d",
     "chunk_gated_delta_rule", "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode",
     "gated_delta_rule_decode_pretranspose", "gated_delta_rule_mtp", "gated_rms_norm",
-    "merge_partial", "prepare_gdn_prefill", "varlen_attention", "warmup",
+    "merge_partial", "prepare_gdn2_prefill", "prepare_gdn_prefill", "prepare_kda_prefill",
+    "varlen_attention", "warmup",
 ]  # fmt: skip
 
 _MODULES = {
@@ -35,7 +41,12 @@ _MODULES = {
     ),
     "gdn_prefill": ("chunk_gated_delta_rule", "prepare_gdn_prefill"),
     "jit": ("BuildError", "PayloadIntegrityError"),
-    "kda_prefill": ("chunk_gated_delta_rule2", "chunk_kda"),
+    "kda_prefill": (
+        "chunk_gated_delta_rule2",
+        "chunk_kda",
+        "prepare_gdn2_prefill",
+        "prepare_kda_prefill",
+    ),
     "layer": ("causal_conv1d", "gated_rms_norm"),
     "warming": ("warmup",),
 }

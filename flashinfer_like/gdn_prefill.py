@@ -1,21 +1,16 @@
 """Gated DeltaNet prefill: the public functions."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any, ParamSpec, cast
+from typing import Any
 
 from torch import Tensor
 
-from flashinfer_like._core.call import Values
 from flashinfer_like._core.host_offsets import HostOffsets
-from flashinfer_like._core.prepared import Prepared
 from flashinfer_like.delta.prefill import Result, warn
-from flashinfer_like.dispatch import PrefillPlan, UseCp
+from flashinfer_like.delta.prepared import PreparedPrefill, takes_arguments_of
+from flashinfer_like.dispatch import UseCp
 from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE, PREFILL
 
 __all__ = ["PreparedPrefill", "chunk_gated_delta_rule", "prepare_gdn_prefill"]
-
-_Arguments = ParamSpec("_Arguments")
 
 
 def chunk_gated_delta_rule(
@@ -139,40 +134,8 @@ def _refuse_extras(split: object, split_count: object, train_states: object) -> 
         raise TypeError("train_states is not offered; state_checkpoints can hold such states")
 
 
-class PreparedPrefill(Prepared[Result]):
-    """A checked and planned prefill that owns its workspace. See `prepare_gdn_prefill`."""
-
-    def __init__(
-        self, tensors: Values, options: Values, hint: int | None, offsets: HostOffsets | None
-    ) -> None:
-        super().__init__(PREFILL, tensors, options, hint, offsets)
-        output, state = self._launch.tensors[OUTPUT], self._launch.tensors[OUTPUT_STATE]
-        final_state = self._launch.call.options["output_final_state"]
-        self._result = (output, state) if final_state else output
-
-    @property
-    def plan(self) -> PrefillPlan:
-        """The route, stages and workspace size that dispatch chose."""
-        return cast(PrefillPlan, self._launch.plan.plan)
-
-
-_SIGNATURE = inspect.signature(chunk_gated_delta_rule)
-
-
-def _takes_arguments_of(
-    _: Callable[_Arguments, Result],
-) -> Callable[[Any], Callable[_Arguments, PreparedPrefill]]:
-    """Show type checkers and `help` the real parameters of a function that forwards them."""
-
-    def decorate(function: Any) -> Any:
-        function.__signature__ = _SIGNATURE.replace(return_annotation=PreparedPrefill)
-        return function
-
-    return decorate
-
-
-@_takes_arguments_of(chunk_gated_delta_rule)
-def prepare_gdn_prefill(*args: Any, **kwargs: Any) -> PreparedPrefill:
+@takes_arguments_of(chunk_gated_delta_rule)
+def prepare_gdn_prefill(given: dict[str, Any]) -> PreparedPrefill:
     """Check, plan, compile and allocate for a call of `chunk_gated_delta_rule`, and stop there.
 
     None of the caller's tensors is written. Each `run()` of the result reads their current
@@ -180,10 +143,7 @@ def prepare_gdn_prefill(*args: Any, **kwargs: Any) -> PreparedPrefill:
     returns the same result tensors. It owns one workspace, so its runs must not overlap in time.
     A run raises ValueError if `set_` or `resize_` has changed a tensor's layout.
     """
-    bound = _SIGNATURE.bind(*args, **kwargs)
-    bound.apply_defaults()
-    given = bound.arguments
     _refuse_extras(given["use_affine_split"], given["_affine_split_count"], given["train_states"])
     tensors = [given[tensor.label] for tensor in PREFILL.signature.tensors]
     options = [given[option.name] for option in PREFILL.signature.options]
-    return PreparedPrefill(tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])
+    return PreparedPrefill(PREFILL, tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])

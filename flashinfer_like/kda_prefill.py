@@ -1,12 +1,17 @@
 """Prefill for the delta rules whose gates differ by channel: GDN-2, and Kimi Linear's KDA."""
 
+from typing import Any
+
 from torch import Tensor
 
-from flashinfer_like._core.call import Values
+from flashinfer_like._core.host_offsets import HostOffsets
 from flashinfer_like.delta.prefill import Result, warn
+from flashinfer_like.delta.prepared import PreparedPrefill, takes_arguments_of
+from flashinfer_like.dispatch import UseCp
+from flashinfer_like.kda.gates import bias_by_head
 from flashinfer_like.kda.prefill import OUTPUT, OUTPUT_STATE, PREFILL
 
-__all__ = ["chunk_gated_delta_rule2", "chunk_kda"]
+__all__ = ["chunk_gated_delta_rule2", "chunk_kda", "prepare_gdn2_prefill", "prepare_kda_prefill"]
 
 
 def chunk_gated_delta_rule2(
@@ -27,6 +32,22 @@ def chunk_gated_delta_rule2(
     state_indices: Tensor | None = None,
     max_seqlen: int | None = None,
     backend: str = "auto",
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
+    beta_is_logit: bool = False,
+    cu_seqlens_cpu: HostOffsets | None = None,
+    has_initial_state: Tensor | None = None,
+    output_state_indices: Tensor | None = None,
+    state_checkpoints: Tensor | None = None,
+    checkpoint_cu_starts: Tensor | None = None,
+    checkpoint_every_n_tokens: int = 0,
+    checkpoint_state_indices: Tensor | None = None,
+    prefix_lens: Tensor | None = None,
+    use_cp: UseCp = False,
+    _cp_chunk_len: int | None = None,
+    batch_invariant: bool = False,
 ) -> Result:
     """GDN-2 over packed sequences. For each sequence and head, with the state S as [V, K]:
 
@@ -47,8 +68,18 @@ def chunk_gated_delta_rule2(
         output_state: Where to write the final states. It may be `initial_state`. If None, they
             are allocated in `initial_state`'s dtype, or else in fp32.
         state_indices: Each sequence's slot in both pools. Slot -1 reads zeros and writes nothing.
-        max_seqlen: A hint. A wrong or missing one can cost time, and changes no result.
+        max_seqlen: A hint. A wrong or missing one can cost time.
         backend: FlashInfer's. Only "auto" is offered.
+        use_gate_in_kernel: g is raw, and the log decay is -exp(A_log) * softplus(g + dt_bias).
+        A_log, dt_bias: [heads], and [heads, K] or [heads * K]. A dt_bias of None is zeros.
+        lower_bound: Negative. The log decay is then lower_bound * sigmoid(exp(A_log) * (g +
+            dt_bias)).
+        beta_is_logit: Apply a sigmoid to beta, and not to w.
+        cu_seqlens_cpu, has_initial_state, output_state_indices, state_checkpoints,
+            checkpoint_cu_starts, checkpoint_every_n_tokens, checkpoint_state_indices, prefix_lens:
+            As in `chunk_gated_delta_rule`.
+        use_cp, _cp_chunk_len, batch_invariant: Likewise, but by default nothing is cut. With cuts,
+            the last bits depend on the batch and on `max_seqlen`.
 
     Returns:
         The output, or (output, final states) with `output_final_state`.
@@ -56,11 +87,21 @@ def chunk_gated_delta_rule2(
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
-    if backend != "auto":
-        raise ValueError(f"backend is {backend!r}; it must be 'auto'")
-    tensors = (q, k, v, output, g, beta, w, None, cu_seqlens, state_indices, initial_state)
-    options = (scale, output_final_state, use_qk_l2norm_in_kernel)
-    return _run(tensors, output_state, options, max_seqlen)
+    _check_backend(backend)
+    # In the order of kda.signatures.PREFILL.
+    tensors = (
+        q, k, v, output, g, beta, w, None, A_log, bias_by_head(dt_bias, k),
+        cu_seqlens, state_indices, output_state_indices, has_initial_state,
+        initial_state, _kept(output_state, output_final_state), state_checkpoints,
+        checkpoint_cu_starts, checkpoint_state_indices, prefix_lens,
+    )  # fmt: skip
+    options = (
+        scale, output_final_state, use_qk_l2norm_in_kernel, checkpoint_every_n_tokens, use_cp,
+        _cp_chunk_len, use_gate_in_kernel, lower_bound, beta_is_logit, batch_invariant,
+    )  # fmt: skip
+    done = PREFILL.run(tensors, options, max_seqlen, cu_seqlens_cpu)
+    result: Result = (done[OUTPUT], done[OUTPUT_STATE]) if output_final_state else done[OUTPUT]
+    return result
 
 
 def chunk_kda(
@@ -79,22 +120,73 @@ def chunk_kda(
     *,
     state_indices: Tensor | None = None,
     max_seqlen: int | None = None,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
+    beta_is_logit: bool = False,
+    cu_seqlens_cpu: HostOffsets | None = None,
+    has_initial_state: Tensor | None = None,
+    output_state_indices: Tensor | None = None,
+    state_checkpoints: Tensor | None = None,
+    checkpoint_cu_starts: Tensor | None = None,
+    checkpoint_every_n_tokens: int = 0,
+    checkpoint_state_indices: Tensor | None = None,
+    prefix_lens: Tensor | None = None,
+    use_cp: UseCp = False,
+    _cp_chunk_len: int | None = None,
+    batch_invariant: bool = False,
 ) -> Result:
     """KDA: `chunk_gated_delta_rule2` where one number is both the erase and the write gate.
 
     `beta` is [tokens, heads], in fp32, bf16 or fp16 with any strides, and is read as it is. The
     other arguments and the results are the same.
     """
-    tensors = (q, k, v, output, g, None, None, beta, cu_seqlens, state_indices, initial_state)
-    options = (scale, output_final_state, use_qk_l2norm_in_kernel)
-    return _run(tensors, output_state, options, max_seqlen)
-
-
-def _run(tensors: Values, output_state: Tensor | None, options: Values, hint: int | None) -> Result:
-    final_state = options[1]
-    if output_state is not None and not final_state:
-        warn("output_state is not written, since output_final_state is False", stacklevel=4)
-        output_state = None
-    done = PREFILL.run((*tensors, output_state), options, hint)
-    result: Result = (done[OUTPUT], done[OUTPUT_STATE]) if final_state else done[OUTPUT]
+    # In the order of kda.signatures.PREFILL.
+    tensors = (
+        q, k, v, output, g, None, None, beta, A_log, bias_by_head(dt_bias, k),
+        cu_seqlens, state_indices, output_state_indices, has_initial_state,
+        initial_state, _kept(output_state, output_final_state), state_checkpoints,
+        checkpoint_cu_starts, checkpoint_state_indices, prefix_lens,
+    )  # fmt: skip
+    options = (
+        scale, output_final_state, use_qk_l2norm_in_kernel, checkpoint_every_n_tokens, use_cp,
+        _cp_chunk_len, use_gate_in_kernel, lower_bound, beta_is_logit, batch_invariant,
+    )  # fmt: skip
+    done = PREFILL.run(tensors, options, max_seqlen, cu_seqlens_cpu)
+    result: Result = (done[OUTPUT], done[OUTPUT_STATE]) if output_final_state else done[OUTPUT]
     return result
+
+
+@takes_arguments_of(chunk_gated_delta_rule2)
+def prepare_gdn2_prefill(given: dict[str, Any]) -> PreparedPrefill:
+    """What `prepare_gdn_prefill` is to GDN, for a call of `chunk_gated_delta_rule2`."""
+    _check_backend(given["backend"])
+    return _prepare(given, erase_gate=given["beta"], write_gate=given["w"], beta=None)
+
+
+@takes_arguments_of(chunk_kda)
+def prepare_kda_prefill(given: dict[str, Any]) -> PreparedPrefill:
+    """Likewise for `chunk_kda`."""
+    return _prepare(given, erase_gate=None, write_gate=None)
+
+
+def _prepare(given: dict[str, Any], **named: Tensor | None) -> PreparedPrefill:
+    named["dt_bias"] = bias_by_head(given["dt_bias"], given["k"])
+    named["output_state"] = _kept(given["output_state"], given["output_final_state"], 6)
+    signature = PREFILL.signature
+    tensors = [named[x.name] if x.name in named else given[x.label] for x in signature.tensors]
+    options = [given[option.name] for option in signature.options]
+    return PreparedPrefill(PREFILL, tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])
+
+
+def _check_backend(backend: str) -> None:
+    if backend != "auto":
+        raise ValueError(f"backend is {backend!r}; it must be 'auto'")
+
+
+def _kept(output_state: Tensor | None, final_state: bool, stacklevel: int = 4) -> Tensor | None:
+    if output_state is not None and not final_state:
+        warn("output_state is not written, since output_final_state is False", stacklevel)
+        return None
+    return output_state

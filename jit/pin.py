@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "cd8f7e49baa36ef62b9c26bac5c5f54e47fcc6a44c4b09a7efaa85ff8485cffa"
+MANIFEST_SHA256 = "7d15c036f8ced78ce3caed94994725375b31aec7c53c64fab1e67135b6d6b1cb"

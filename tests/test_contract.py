@@ -329,7 +329,8 @@ def test_every_public_function_is_exported_and_has_a_row():
     for name, function in functions:
         assert name in flashinfer_like.__all__ and getattr(flashinfer_like, name) is function
     in_table = {operation.function for operation in OPERATIONS if not operation.prepared}
-    others = {flashinfer_like.prepare_gdn_prefill, flashinfer_like.warmup}
+    prepared = (f"prepare_{rule}_prefill" for rule in ("gdn", "gdn2", "kda"))
+    others = {flashinfer_like.warmup, *(getattr(flashinfer_like, name) for name in prepared)}
     assert {function for _, function in functions} - others == in_table
 
 

@@ -33,6 +33,11 @@ OPTIONS = (
     Option("output_final_state", "bool"),
     Option("use_qk_l2norm_in_kernel", "bool"),
 )
+ROUTE_OPTIONS = (
+    Option("checkpoint_every_n_tokens", "SymInt"),
+    Option("use_cp", "bool?", ("auto",)),
+    Option("_cp_chunk_len", "SymInt?"),
+)
 NULL_BLOCK_ID = Option("null_block_id", "SymInt")
 
 

@@ -1,17 +1,18 @@
-"""Plans for per-channel gates: how far V is split, and how a block's shared memory is spent."""
+"""Plans for per-channel gates: the split of V, the cuts, and a block's shared memory."""
 
 import math
 from functools import lru_cache
 from typing import NamedTuple
 
 from flashinfer_like.dispatch import limits, types
-from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
 BLOCK_ROWS = (128, 64, 32)  # of a state, that one block may keep
 # As in kda/portable/parameters.h.
 _STEP, _WARPS, _MOST_SLOTS, _HEADER_BYTES, _PANEL_BYTES = 16, 16, 24, 3072, 2048
-_CHUNK_COST = 16
+_CHUNK_COST, _FIX_UP_THREADS = 16, 256
+_MOST_CUT_BYTES = 32 * 2**20  # of the states at the cuts, and as much for their transitions
 
 
 class LaunchArgs(NamedTuple):
@@ -24,6 +25,12 @@ class LaunchArgs(NamedTuple):
     shortest_part: int  # the fewest chunks on either side of a hand-over; 0 forbids them
     job_cost: int  # of loading and storing a state
     output_cost: int  # of a chunk, in the same unit
+    summary_cost: int  # of a chunk of M or of N
+    rounds: int = 1  # or 3 with cuts; each is a launch
+    segment_chunks: int = 0  # a sequence gets a cut for each further run of so many; 0 for none
+    even_segments: bool = False  # else cut at the multiples of segment_chunks
+    fix_up_crews: int = 1  # sequences that are fixed up at the same time
+    overlap_launches: bool = False
 
 
 @lru_cache(maxsize=256)
@@ -34,6 +41,7 @@ class _Tiling:
         self, key_dim: int, value_dim: int, dtype: str, device: Device, write_gate: bool, rows: int
     ) -> None:
         figures, team_size = device.tuning.kda, value_dim // rows
+        self.figures, self.overlaps = figures, limits.overlaps_launches(device)
         self.teams, self.shortest = max(device.processors // team_size, 1), figures.shortest_part
         # Microseconds for a job apart from its chunks, and for a chunk.
         width, height = key_dim / 128, rows / 128
@@ -52,7 +60,8 @@ class _Tiling:
 
         blocks = self.teams * team_size
         job_cost = min(round(_CHUNK_COST * self.job / self.chunk), _CHUNK_COST - 1)
-        arguments = LaunchArgs(blocks, team_size.bit_length() - 1, *ring, 0, job_cost, _CHUNK_COST)
+        costs = job_cost, _CHUNK_COST, round(_CHUNK_COST * figures.summary)
+        arguments = LaunchArgs(blocks, team_size.bit_length() - 1, *ring, 0, *costs)
         stages = (Stage("prefill", 0, (blocks,), 32 * _WARPS),)
         head = "kda_prefill_cuda", f"{dtype}_k{key_dim}", "plain", stages
         self.whole_jobs = PrefillPlan(*head, 0, arguments)
@@ -60,16 +69,77 @@ class _Tiling:
         arguments = arguments._replace(shortest_part=self.shortest)
         self.hand_overs = PrefillPlan(*head, workspace, arguments)
 
+    def time(self, shape: PrefillShape, segment: int) -> float:
+        """With as many sequences of the longest length as fit. `segment` is 0 for no cuts."""
+        job, chunk, heads = self.job, self.chunk, shape.heads
+        work = shape.sequences * (job + chunk / 2) + shape.tokens / CHUNK * chunk
+        longest = shape.max_seqlen / CHUNK
+        if not 0 < segment < longest:
+            return max(heads * work / self.teams, job + longest * chunk)
+        long, segments = (
+            min(shape.tokens // shape.max_seqlen, shape.sequences),
+            -(-longest // segment),
+        )
+        length = longest / segments * chunk
+        summaries = 2 * (segments - 2) * (job + length * self.figures.summary)
+        rounds = long * (job + length + summaries), work + long * ((segments - 2) * job - length)
+        fix_up = self.figures.cuts + (segments - 2) * self.figures.fix_up_step
+        return fix_up + sum(max(heads * x / self.teams, job + length) for x in rounds)
+
+    def segments(self, shape: PrefillShape) -> set[int]:
+        """Lengths that are worth an estimate: those that fill the card, and two longer ones."""
+        longest = types.divide_up(shape.max_seqlen, CHUNK)
+        long = min(shape.tokens // max(shape.max_seqlen, 1), shape.sequences)
+        places = self.teams // max(long * shape.heads, 1)
+        counts = places + 1, (places + 3) // 2, places // 4 + 2
+        return {types.divide_up(longest, max(count, 3)) or 1 for count in counts}
+
+    def plan(self, shape: PrefillShape, segment: int, even: bool) -> PrefillPlan:
+        """With cuts, if `segment` is not 0."""
+        cuts = segment and types.most_cuts(shape, segment)
+        crowded = (shape.sequences + 2 * cuts) * shape.heads > self.teams
+        plan = (
+            self.hand_overs
+            if crowded and types.divisible(shape, self.shortest)
+            else self.whole_jobs
+        )
+        if not segment:
+            return plan
+        crew = shape.heads * shape.value_dim // 16
+        given = LaunchArgs._make(plan.launch_args)
+        crews = min(shape.sequences, cuts // 2, given.blocks // crew) or 1
+        arguments = LaunchArgs._make((*given[:8], 3, segment, even, crews, self.overlaps))
+        grid = (given.blocks,), 32 * _WARPS
+        stages = (
+            Stage("MN precompute", 0, *grid),
+            Stage("state fix-up", 1, (crews * crew,), _FIX_UP_THREADS),
+            Stage("CP prefill", 2, *grid),
+        )
+        workspace = plan.workspace_bytes + 2 * cuts * _state_bytes(shape)
+        return PrefillPlan(plan.module, plan.variant, "cp", stages, workspace, arguments)
+
+
+def _state_bytes(shape: PrefillShape) -> int:
+    return 4 * shape.heads * shape.value_dim * shape.key_dim
+
 
 def likely_longest(tokens: int, sequences: int) -> int:
     """With no hint: the geometric mean of the least and the most that it can be."""
     return math.isqrt(tokens * types.divide_up(tokens, max(sequences, 1)))
 
 
-def plan_kda(shape: PrefillShape, device: Device, write_gate: bool) -> PrefillPlan:
+def plan_kda(
+    shape: PrefillShape,
+    device: Device,
+    write_gate: bool,
+    use_cp: UseCp = False,
+    cp_chunk_len: int | None = None,
+    batch_invariant: bool = False,
+) -> PrefillPlan:
     """Choose the module and tiling, or raise if the call lies outside the stated limits."""
     q, k, v, heads = shape.q_heads, shape.k_heads, shape.v_heads, shape.heads
     limits.check_counts(shape)
+    limits.check_route(use_cp, cp_chunk_len)
     # Unlike GDN's, these keys may be as many as the larger count too.
     limits.check_heads(q, min(q, v) if k == heads else k, v)
     if device.arch != "cpu" and not (shape.key_dim in KEY_DIMS and shape.value_dim in VALUE_DIMS):
@@ -82,12 +152,18 @@ def plan_kda(shape: PrefillShape, device: Device, write_gate: bool) -> PrefillPl
         return types.cpu_prefill("kda_prefill_cpu", device)
     limits.check_cuda_size(shape, heads)
     heights = [rows for rows in BLOCK_ROWS if rows <= shape.value_dim]
-    least = math.inf
+    if batch_invariant or shape.value_dim < shape.key_dim:  # M would have more rows than a block.
+        use_cp = False
+    least, most_cuts = math.inf, _MOST_CUT_BYTES // _state_bytes(shape)
     for rows in [device.pick(heights)] if device.pick else heights:
         tiling = _Tiling(shape.key_dim, shape.value_dim, shape.dtype, device, write_gate, rows)
-        job, chunk = tiling.job, tiling.chunk
-        work = heads * (shape.sequences * (job + chunk / 2) + shape.tokens / CHUNK * chunk)
-        if (time := max(work / tiling.teams, job + shape.max_seqlen / CHUNK * chunk)) < least:
-            best, least = tiling, time
-    hands_over = shape.sequences * heads > best.teams and types.divisible(shape, best.shortest)
-    return best.hand_overs if hands_over else best.whole_jobs
+        segments = [0]
+        if use_cp and cp_chunk_len:
+            segments = [cp_chunk_len // CHUNK]
+        elif use_cp:
+            fitting = (types.fit_segment(shape, x, most_cuts) for x in tiling.segments(shape))
+            segments = [0] * (use_cp == "auto") + sorted(fitting)
+        for segment in segments:
+            if (time := tiling.time(shape, segment)) < least:
+                best, least = (tiling, segment), time
+    return best[0].plan(shape, best[1], not cp_chunk_len)

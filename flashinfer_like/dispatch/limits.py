@@ -77,3 +77,8 @@ def check_cuda_size(shape: PrefillShape, heads: int) -> None:
             f"heads; CUDA supports (tokens / {CHUNK} + sequences) * heads up to "
             f"{MAX_CUDA_CHUNK_HEADS}, so split the batch"
         )
+
+
+def overlaps_launches(device: Device) -> bool:
+    """Whether a kernel can start before the last one ends."""
+    return not device.planned_arch().startswith("sm_8")

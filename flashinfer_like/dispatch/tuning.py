@@ -129,6 +129,9 @@ class KdaTuning:
     state_chunk: float = 2.2  # the same for 128 rows of the state
     serial_chunk: float = 1.4  # the least, however few the rows and channels
     job: float = 3.0  # loading and storing those rows
+    summary: float = 0.85  # a chunk of M or of N, over one with outputs
+    cuts: float = 10.0  # what the further launches add
+    fix_up_step: float = 2.0  # for each middle segment
     shortest_part: int = 3
 
 

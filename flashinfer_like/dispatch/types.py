@@ -163,3 +163,17 @@ def hand_over_bytes(state_bytes: int, rows: int) -> int:
 def divisible(shape: PrefillShape, shortest_part: int) -> bool:
     """Whether the longest sequence has `shortest_part` chunks for each side of a hand-over."""
     return shape.max_seqlen > (2 * shortest_part - 1) * CHUNK
+
+
+def most_cuts(shape: PrefillShape, segment_chunks: int) -> int:
+    """No offsets give more cuts. A prefix that ends inside a chunk adds up to 63 tokens."""
+    segment = segment_chunks * CHUNK
+    cut_sequences = min(shape.sequences, shape.tokens // (segment - CHUNK + 2))
+    return segment and (shape.tokens + cut_sequences * (CHUNK - 2)) // segment
+
+
+def fit_segment(shape: PrefillShape, segment_chunks: int, cuts: int) -> int:
+    """A workspace covers any offsets, so short segments in a large batch would take gigabytes."""
+    while most_cuts(shape, segment_chunks) > cuts:
+        segment_chunks *= 2
+    return segment_chunks

@@ -48,9 +48,7 @@ PREFILL = Signature(
     ),
     options=(
         *delta.OPTIONS,
-        Option("checkpoint_every_n_tokens", "SymInt"),
-        Option("use_cp", "bool?", ("auto",)),
-        Option("_cp_chunk_len", "SymInt?"),
+        *delta.ROUTE_OPTIONS,
         Option("backend", "str", BACKENDS),
         Option("gate_domain", "str", ("linear", "log")),
         Option("use_gate_in_kernel", "bool"),

@@ -1,6 +1,5 @@
 """The own rules and plan of the prefill with per-channel gates."""
 
-from math import inf
 from typing import Any
 
 from torch import Tensor
@@ -11,42 +10,53 @@ from flashinfer_like._core.host_offsets import HostOffsets, Summary
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.delta.debug_checks import Tensors, check_states
-from flashinfer_like.dispatch import PrefillPlan
+from flashinfer_like.dispatch import CHUNK, PrefillPlan
 from flashinfer_like.dispatch.kda import likely_longest, plan_kda
-from flashinfer_like.kda import signatures
+from flashinfer_like.kda import gates, signatures
 
-OUTPUT, OUTPUT_STATE = 3, 11
+OUTPUT, OUTPUT_STATE = 3, 15
 
 
 def _check(call: Call) -> signatures.Scalars:
-    l2norm = call.options["use_qk_l2norm_in_kernel"]
-    return signatures.Scalars(prefill.scale(call), l2norm, prefill.check_final_state(call))
+    return signatures.Scalars(
+        prefill.scale(call),
+        *gates.check_gates(call),
+        call.options["use_qk_l2norm_in_kernel"],
+        prefill.check_writes(call, CHUNK),
+        prefill.check_final_state(call),
+    )
 
 
 def _plan(call: Call, sizes: Sizes, hint: int | None, offsets: Summary | None) -> PrefillPlan:
+    prefill.check_checkpoint_starts(sizes)
     if (longest := prefill.longest(call, sizes, hint, offsets)) is None:
         longest = likely_longest(sizes["tokens"], sizes["sequences"])
-    return plan_kda(
-        prefill.shape(call, sizes, longest, 0), call.device, "write_gate" in call.layouts
-    )
+    shape, options = prefill.shape(call, sizes, longest, 0), call.options
+    route = options["use_cp"], options["_cp_chunk_len"], options["batch_invariant"]
+    return plan_kda(shape, call.device, "write_gate" in call.layouts, *route)
 
 
 def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None) -> None:
     tokens = len(tensors["q"])
     offsets = debug_checks.read_offsets("cu_seqlens", tensors["cu_seqlens"], tokens, host_copy)
-    check_states(tensors, offsets)
-    debug_checks.require_range("g", tensors["log_gate"], offsets, -inf, 0, ", as a logarithm")
-    for label, name in (("beta", "erase_gate"), ("w", "write_gate"), ("beta", "beta")):
-        debug_checks.require_range(label, tensors[name], offsets, 0, 2)
+    check_states(tensors, offsets, call.options["checkpoint_every_n_tokens"])
+    logs, betas = gates.ranges(call.options)
+    debug_checks.require_range("g", tensors["log_gate"], offsets, *logs)
+    for name in ("erase_gate", "beta"):
+        debug_checks.require_range("beta", tensors[name], offsets, *betas)
+    debug_checks.require_range("w", tensors["write_gate"], offsets, 0, 2)
 
 
 PREFILL = Op(signatures.PREFILL, check=_check, plan=_plan, check_contents=_check_contents)
 
 
 def _released(*arguments: Any) -> Tensor:
-    *others, in_place = arguments
-    sources = [OUTPUT_STATE if in_place else OUTPUT_STATE - 1, OUTPUT_STATE]
-    state: Tensor = PREFILL.operator.overload(*others, None, None, sources)[1]
+    *inputs, offsets, slots, initial, final, scale, returns, l2norm, hint, in_place = arguments
+    states = None, None, offsets, slots, None, None, initial, final, None, None, None, None
+    options = scale, returns, l2norm, 0, False, None, False, None, False, False
+    sources = [OUTPUT_STATE if in_place else OUTPUT_STATE - 1, OUTPUT_STATE, OUTPUT_STATE + 1]
+    call = PREFILL.operator.overload
+    state: Tensor = call(*inputs, *states, *options, hint, None, None, sources)[1]
     return state
 
 

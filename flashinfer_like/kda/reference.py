@@ -18,16 +18,33 @@ def gated_delta_rule2(
     initial_state: Tensor | None = None,
     cu_seqlens: Tensor | Sequence[int] | None = None,
     use_qk_l2norm_in_kernel: bool = False,
+    *,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
+    beta_is_logit: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Return the output [T, H, V] and the final states [N, H, V, K], in sequence order.
 
     The arguments mean what they do in `chunk_gated_delta_rule2`, but the gates only need to
-    broadcast: for KDA, pass `beta[..., None]` as both `beta` and `w`.
+    broadcast: for KDA, pass `beta[..., None]` as both `beta` and `w`, after any sigmoid.
     """
     tokens, heads = len(q), max(q.shape[1], v.shape[1])
     q, k, v = (x.double().repeat_interleave(heads // x.shape[1], dim=1) for x in (q, k, v))
     if use_qk_l2norm_in_kernel:
         q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
+    if use_gate_in_kernel:
+        if g is None or A_log is None:
+            raise ValueError("use_gate_in_kernel=True needs g and A_log")
+        g = g.double() if dt_bias is None else g.double() + dt_bias.reshape(heads, -1)
+        rate = A_log.double().exp()[:, None]
+        if lower_bound is None:
+            g = -rate * torch.logaddexp(g, g.new_zeros(()))
+        else:
+            g = lower_bound * (rate * g).sigmoid()
+    if beta_is_logit and beta is not None:
+        beta = beta.double().sigmoid()
     decay = torch.ones_like(k) if g is None else g.double().exp()
     eraser, value = k if beta is None else k * beta, v if w is None else v * w
 

@@ -3,16 +3,30 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import FLOATS, Dtypes, Signature, Tensor
+from flashinfer_like._core.signature import FLOATS, Dtypes, Option, Signature, Tensor
 from flashinfer_like.delta import signatures as delta
 
 _CONVERTED = Dtypes((), converted=FLOATS.native)
 _ERASE = Tensor("erase_gate", "tokens heads key_dim", _CONVERTED, optional=True, rows=True)
 
+RAW_GATES = (
+    Tensor("a_log", "heads", FLOATS, optional=True, label="A_log"),
+    Tensor("dt_bias", "heads key_dim", FLOATS, optional=True),
+)
+GATE_OPTIONS = (
+    Option("use_gate_in_kernel", "bool"),
+    Option("lower_bound", "float?"),
+    Option("beta_is_logit", "bool"),
+)
+
 
 class Scalars(NamedTuple):
     scale: float
+    raw_gates: bool
+    lower_bound: float  # 0 is none
+    beta_is_logit: bool
     l2norm: bool
+    checkpoint_every: int  # 0 is off
     write_empty: bool  # An empty sequence writes its initial state or zeros.
 
 
@@ -25,12 +39,21 @@ PREFILL = Signature(
         replace(_ERASE, label="beta"),
         replace(_ERASE, name="write_gate", shape="tokens heads value_dim", label="w"),
         delta.BETA,
+        *RAW_GATES,
         delta.CU_SEQLENS,
         delta.STATE_INDICES,
+        delta.OUTPUT_STATE_INDICES,
+        delta.HAS_INITIAL_STATE,
         delta.INITIAL_STATE,
         replace(delta.OUTPUT_STATE, like="initial_state"),
+        *delta.checkpoints(delta.STATE, delta.STATES),
     ),
-    options=delta.OPTIONS,
+    options=(
+        *delta.OPTIONS,
+        *delta.ROUTE_OPTIONS,
+        *GATE_OPTIONS,
+        Option("batch_invariant", "bool"),
+    ),
     scalars=Scalars,
     hints=True,
     derived=delta.DERIVED,

@@ -14,10 +14,18 @@ struct Args {
   Tensor<3> erase_gate;  // [tokens, heads, key_dim], optional
   Tensor<3> write_gate;  // [tokens, heads, value_dim], optional
   Tensor<2> beta;  // [tokens, heads], optional
+  Tensor<1> a_log;  // [heads], optional
+  Tensor<2> dt_bias;  // [heads, key_dim], optional
   Tensor<1> cu_seqlens;  // [offsets], optional
   Tensor<1> state_indices;  // [sequences], optional
+  Tensor<1> output_state_indices;  // [sequences], optional
+  Tensor<1> has_initial_state;  // [sequences], optional
   Tensor<4> initial_state;  // [initial_slots, heads, value_dim, key_dim], optional
   Tensor<4> output_state;  // [output_slots, heads, value_dim, key_dim], optional
+  Tensor<4> checkpoints;  // [checkpoint_slots, heads, value_dim, key_dim], optional
+  Tensor<1> checkpoint_cu_starts;  // [checkpoint_starts], optional
+  Tensor<1> checkpoint_state_indices;  // [checkpoint_entries], optional
+  Tensor<1> prefix_lens;  // [sequences], optional
   Tensor<1> workspace;  // [workspace_bytes], optional
   // A dimension that only absent tensors have is 0.
   int64_t tokens;
@@ -31,10 +39,17 @@ struct Args {
   int64_t sequences;
   int64_t initial_slots;
   int64_t output_slots;
+  int64_t checkpoint_slots;
+  int64_t checkpoint_starts;
+  int64_t checkpoint_entries;
   int64_t workspace_bytes;
 
   double scale;
+  bool raw_gates;
+  double lower_bound;
+  bool beta_is_logit;
   bool l2norm;
+  int64_t checkpoint_every;
   bool write_empty;
   int64_t blocks;
   int64_t split_values;
@@ -43,6 +58,12 @@ struct Args {
   int64_t shortest_part;
   int64_t job_cost;
   int64_t output_cost;
+  int64_t summary_cost;
+  int64_t rounds;
+  int64_t segment_chunks;
+  bool even_segments;
+  int64_t fix_up_crews;
+  bool overlap_launches;
 };
 
 }  // namespace kda

@@ -12,7 +12,7 @@
 namespace kda {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 23);
+  ffi::Unpacker unpack(values, count, 41);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -24,6 +24,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   ffi::Dim sequences{"sequences"};
   ffi::Dim initial_slots{"initial_slots"};
   ffi::Dim output_slots{"output_slots"};
+  ffi::Dim checkpoint_slots{"checkpoint_slots"};
+  ffi::Dim checkpoint_starts{"checkpoint_starts"};
+  ffi::Dim checkpoint_entries{"checkpoint_entries"};
   ffi::Dim workspace_bytes{"workspace_bytes"};
   args.q = unpack.tensor(
       {"q", 0x6, "bfloat16 or float16", false, 16},
@@ -49,6 +52,12 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.beta = unpack.tensor(
       {"beta", 0x7, "float32 or bfloat16 or float16", true, 0},
       {&tokens, &heads});
+  args.a_log = unpack.tensor(
+      {"a_log", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {&heads});
+  args.dt_bias = unpack.tensor(
+      {"dt_bias", 0x7, "float32 or bfloat16 or float16", true, 0},
+      {&heads, &key_dim});
   args.cu_seqlens = unpack.tensor(
       {"cu_seqlens", 0x60, "int32 or int64", true, 0},
       {&offsets});
@@ -56,17 +65,39 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.state_indices = unpack.tensor(
       {"state_indices", 0x60, "int32 or int64", true, 0},
       {&sequences});
+  args.output_state_indices = unpack.tensor(
+      {"output_state_indices", 0x60, "int32 or int64", true, 0},
+      {&sequences});
+  args.has_initial_state = unpack.tensor(
+      {"has_initial_state", 0x80, "bool", true, 0},
+      {&sequences});
   args.initial_state = unpack.tensor(
       {"initial_state", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
       {&initial_slots, &heads, &value_dim, &key_dim});
   args.output_state = unpack.tensor(
       {"output_state", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
       {&output_slots, &heads, &value_dim, &key_dim});
+  args.checkpoints = unpack.tensor(
+      {"checkpoints", 0x1f, "float32 or bfloat16 or float16 or float8_e4m3fn or float8_e5m2", true, 0},
+      {&checkpoint_slots, &heads, &value_dim, &key_dim});
+  args.checkpoint_cu_starts = unpack.tensor(
+      {"checkpoint_cu_starts", 0x60, "int32 or int64", true, 0},
+      {&checkpoint_starts});
+  args.checkpoint_state_indices = unpack.tensor(
+      {"checkpoint_state_indices", 0x60, "int32 or int64", true, 0},
+      {&checkpoint_entries});
+  args.prefix_lens = unpack.tensor(
+      {"prefix_lens", 0x60, "int32 or int64", true, 0},
+      {&sequences});
   args.workspace = unpack.tensor(
       {"workspace", 0x100, "uint8", true, 16},
       {&workspace_bytes});
   args.scale = unpack.real("scale");
+  args.raw_gates = unpack.boolean("raw_gates");
+  args.lower_bound = unpack.real("lower_bound");
+  args.beta_is_logit = unpack.boolean("beta_is_logit");
   args.l2norm = unpack.boolean("l2norm");
+  args.checkpoint_every = unpack.integer("checkpoint_every");
   args.write_empty = unpack.boolean("write_empty");
   args.blocks = unpack.integer("blocks");
   args.split_values = unpack.integer("split_values");
@@ -75,6 +106,12 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.shortest_part = unpack.integer("shortest_part");
   args.job_cost = unpack.integer("job_cost");
   args.output_cost = unpack.integer("output_cost");
+  args.summary_cost = unpack.integer("summary_cost");
+  args.rounds = unpack.integer("rounds");
+  args.segment_chunks = unpack.integer("segment_chunks");
+  args.even_segments = unpack.boolean("even_segments");
+  args.fix_up_crews = unpack.integer("fix_up_crews");
+  args.overlap_launches = unpack.boolean("overlap_launches");
   args.tokens = tokens.size;
   args.q_heads = q_heads.size;
   args.key_dim = key_dim.size;
@@ -86,6 +123,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.sequences = sequences.size;
   args.initial_slots = initial_slots.size;
   args.output_slots = output_slots.size;
+  args.checkpoint_slots = checkpoint_slots.size;
+  args.checkpoint_starts = checkpoint_starts.size;
+  args.checkpoint_entries = checkpoint_entries.size;
   args.workspace_bytes = workspace_bytes.size;
   return unpack.device(FFI_DEVICE);
 }
@@ -100,7 +140,7 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = kda::Args;
-  static constexpr int kTensors = 13;
+  static constexpr int kTensors = 21;
   static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
@@ -114,11 +154,19 @@ struct BoundModule {
       case 5: return args.erase_gate.data;
       case 6: return args.write_gate.data;
       case 7: return args.beta.data;
-      case 8: return args.cu_seqlens.data;
-      case 9: return args.state_indices.data;
-      case 10: return args.initial_state.data;
-      case 11: return args.output_state.data;
-      case 12: return args.workspace.data;
+      case 8: return args.a_log.data;
+      case 9: return args.dt_bias.data;
+      case 10: return args.cu_seqlens.data;
+      case 11: return args.state_indices.data;
+      case 12: return args.output_state_indices.data;
+      case 13: return args.has_initial_state.data;
+      case 14: return args.initial_state.data;
+      case 15: return args.output_state.data;
+      case 16: return args.checkpoints.data;
+      case 17: return args.checkpoint_cu_starts.data;
+      case 18: return args.checkpoint_state_indices.data;
+      case 19: return args.prefix_lens.data;
+      case 20: return args.workspace.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }

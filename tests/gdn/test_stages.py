@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flashinfer_like._core import runtime
-from flashinfer_like.dispatch import CHUNK, PrefillShape
+from flashinfer_like.dispatch import CHUNK, PrefillShape, types
 from flashinfer_like.dispatch.gdn import hopper, portable, routes
 from flashinfer_like.gdn.signatures import PREFILL
 from harness import oracle
@@ -74,7 +74,7 @@ def stored_transitions(slots):
 
 def most_cuts(tokens, sequences, segment_chunks):
     shape = PrefillShape(tokens, sequences, tokens, 1, 1, 1, SIZE, SIZE, "bf16", 8)
-    return routes.most_cuts(shape, segment_chunks)
+    return types.most_cuts(shape, segment_chunks)
 
 
 def cut_positions(length, prefix, segment_chunks, even, first_share=1):

@@ -1,5 +1,7 @@
 """Problems with per-channel gates. GDN's oracle checks what a call writes and leaves alone."""
 
+import inspect
+
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ from harness.gdn import GdnTarget
 from harness.targets import DirtyMemory
 
 # The one CUDA kernel is portable, which lets its tests run on any card.
-GPU = "cuda-portable"
+GPU, GPU_CUT = "cuda-portable", "cuda-portable-cut"
 RULES = pytest.mark.parametrize("rule", ["gdn2", "kda"])
 PER_TOKEN = ("q", "k", "v", "g", "beta", "w")
 
@@ -20,17 +22,22 @@ def function_for(problem):
 
 
 def solve(problem):
-    names = (*PER_TOKEN, "scale", "initial_state", "cu_seqlens", "use_qk_l2norm_in_kernel")
+    names = inspect.signature(reference.gated_delta_rule2).parameters
     given = {name: problem[name] for name in names if problem.get(name) is not None}
     if "beta" in given and given["beta"].ndim == 2:
-        given["beta"] = given["w"] = given["beta"][..., None]
+        beta = given["beta"][..., None].double()
+        given["beta"] = given["w"] = beta.sigmoid() if given.pop("beta_is_logit", False) else beta
     return reference.gated_delta_rule2(**given)
 
 
 class KdaTarget(GdnTarget):
-    NAMES = ("cpu", "model", GPU)
+    NAMES = ("cpu", "model", GPU, GPU_CUT)
     OLD_ARCHS = ("sm_86",)
     solve = staticmethod(solve)
+
+    def __init__(self, name, seed):
+        super().__init__(name, seed)
+        self.route.pop("backend", None)
 
     def problem(self, rule="gdn2", lengths=None, heads=None, **options):
         """Neighbouring channels decay at rates from 0 to 1 a token."""
@@ -44,6 +51,29 @@ class KdaTarget(GdnTarget):
             problem["w"] = self.uniform(*rows, v.shape[2]).to(q.dtype)
         return problem
 
+    def raw_gates(self, problem):
+        """The channels' biases spread their rates from 1e-4 to 1 a token."""
+        dtype, (_, heads, key_dim) = problem["q"].dtype, problem["g"].shape
+        levels = self.tensor([-4, -9, 1, -2, -7] * key_dim, torch.float32)[:key_dim]
+        return super().raw_gates(problem | {"g": problem["g"][..., 0]}) | {
+            "g": self.normal(*problem["g"].shape, dtype=dtype),
+            "A_log": torch.linspace(0.3, -1, heads, device=self.device),
+            "dt_bias": levels + self.normal(heads, key_dim),
+            "beta": self.normal(*problem["beta"].shape, dtype=dtype),
+        }
+
+    def engine_step(self, rule="gdn2", lengths=None, heads=None, **more):
+        problem = self.problem(rule, lengths, heads, **more)
+        pool = self.pool(problem, 3 * len(problem["initial_state"]))
+        return (
+            problem | self.raw_gates(problem) | self.slots_and_checkpoints(len(problem["q"]), pool)
+        )
+
     def call(self, problem):
         with DirtyMemory():
-            return function_for(problem)(**problem)
+            return function_for(problem)(**self.route | problem)
+
+    def prepare(self, problem):
+        name = "prepare_gdn2_prefill" if "w" in problem else "prepare_kda_prefill"
+        with DirtyMemory():
+            return getattr(flashinfer_like, name)(**self.route | problem)

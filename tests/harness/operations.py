@@ -153,9 +153,8 @@ def _pose_norm(target, lengths, padding, dtype):
 
 
 def _pose_channel_gates(rule, target, lengths, padding, dtype):
-    problem = target.problem(rule, lengths, dtype=dtype, padding=padding, sizes=_sizes(target))
-    pool, slots = target.pool(problem, len(lengths) + 1), target.tensor(range(len(lengths), 0, -1))
-    return problem | {"initial_state": pool, "output_state": pool, "state_indices": slots}
+    problem = target.engine_step(rule, lengths, dtype=dtype, padding=padding, sizes=_sizes(target))
+    return target.route | problem
 
 
 def _pose_attention(target, lengths, padding, dtype):
@@ -272,28 +271,16 @@ _STEPS = dataclasses.replace(
     integers={"use_qk_l2norm": True, "disable_state_update": False, "null_block_id": 1},
     extras={"cache_replayssm": (False, True), "replayssm_g": (None, torch.zeros(1))},
 )
-_KDA = Operation(
-    "kda",
-    flashinfer_like.chunk_kda,
-    kda_prefill.PREFILL,
-    kda.KdaTarget,
-    kda.KdaTarget.NAMES,
-    functools.partial(_pose_channel_gates, "kda"),
-    _verify_by_target,
-    per_token=_PREFILL.per_token,
+_KDA = dataclasses.replace(
+    _PREFILL,
+    name="kda",
+    function=flashinfer_like.chunk_kda,
+    op=kda_prefill.PREFILL,
+    family=kda.KdaTarget,
+    targets=kda.KdaTarget.NAMES,
+    pose=functools.partial(_pose_channel_gates, "kda"),
     warmup={"decode": False, "channel_gates": True},
-    written=("output", "output_state"),
-    optional=(
-        _absent("output"),
-        _absent("initial_state"),
-        _absent("output_state", "state_indices", "initial_state"),
-        _absent("g"),
-    ),
-    offsets="cu_seqlens",
-    pools=("initial_state", "output_state"),
-    slots=("state_indices",),
-    hint=True,
-    integers={"max_seqlen": 8, "output_final_state": True, "use_qk_l2norm_in_kernel": False},
+    extras={},
 )
 _ATTEND = Operation(
     "attend_blocks",

@@ -39,7 +39,8 @@ def assert_same_bits(actual, expected):
 
 def tokens(problem, start, end):
     """The problem's per-token inputs, cut to a range."""
-    return {name: problem[name][start:end] for name in PER_TOKEN if problem.get(name) is not None}
+    names = (*PER_TOKEN, "w")
+    return {name: problem[name][start:end] for name in names if problem.get(name) is not None}
 
 
 def solve(problem):

@@ -18,7 +18,6 @@ _WARP_ROWS = 16
 _HELPER_WARPS = 4
 _FIX_UP_THREADS = 256
 _MOST_CUT_BYTES = 32 * 2**20  # of the states at the cuts, and as much for their transitions
-_SERIAL_LAUNCHES = ("sm_80", "sm_86", "sm_89")
 
 
 class LaunchArgs(NamedTuple):
@@ -54,7 +53,7 @@ class Route(routes.Route):
         self.crew = shape.heads * shape.value_dim // _WARP_ROWS
         self.most_crews = device.processors // self.crew
         arch = device.planned_arch()
-        self.card_arguments = limits.SHARED_BYTES[arch], arch not in _SERIAL_LAUNCHES
+        self.card_arguments = limits.SHARED_BYTES[arch], limits.overlaps_launches(device)
         places = max(device.processors >> self.halvings, 1)  # for heads, side by side
         tuning = self._scale(device.tuning.portable, shape.key_dim / 128)
         super().__init__(shape, cp, places, tuning, _MOST_CUT_BYTES // self.state_bytes)

@@ -4,7 +4,14 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from flashinfer_like.dispatch.tuning import PrefillTuning
-from flashinfer_like.dispatch.types import CHUNK, PrefillPlan, PrefillShape, divisible
+from flashinfer_like.dispatch.types import (
+    CHUNK,
+    PrefillPlan,
+    PrefillShape,
+    divisible,
+    fit_segment,
+    most_cuts,
+)
 
 _MOST_DIRECT_SEQUENCES = 32
 
@@ -40,10 +47,8 @@ class Route(ABC):
         """The plan that carries out one choice."""
 
     def within_workspace(self, shape: PrefillShape, segment_chunks: int) -> int:
-        """It covers any offsets, so short segments in a large batch would take gigabytes."""
-        while most_cuts(shape, segment_chunks) > self.most_cuts:
-            segment_chunks *= 2
-        return segment_chunks
+        """The same or a longer segment."""
+        return fit_segment(shape, segment_chunks, self.most_cuts)
 
     def sharing(self, shape: PrefillShape, choice: Choice) -> tuple[int, int, int, tuple[int, ...]]:
         """The most cuts, the SMs at work, the shortest part of a job or 0, and the weights."""
@@ -86,10 +91,3 @@ class Team:
         ]
         # A first segment is shorter than the others by this ratio, as in scheduler/sequences.cuh.
         self.first_share = self.weights[0][2] / 64 if route.hopper else 1.0
-
-
-def most_cuts(shape: PrefillShape, segment_chunks: int) -> int:
-    """No offsets give more cuts. A prefix that ends inside a chunk adds up to 63 tokens."""
-    segment = segment_chunks * CHUNK
-    cut_sequences = min(shape.sequences, shape.tokens // (segment - CHUNK + 2))
-    return segment and (shape.tokens + cut_sequences * (CHUNK - 2)) // segment

@@ -2,7 +2,8 @@
 // A preparer brings one step's inputs into shared memory. Rows past the last token load as zeros.
 #pragma once
 
-#include "delta/gate_math.cuh"
+#include "common/piece.cuh"
+#include "kda/gates.cuh"
 #include "kda/portable/shared.cuh"
 
 namespace kda {
@@ -42,27 +43,43 @@ struct LogGates {
     else start_loading<4>(args, step);
   }
 
-  // Each lane converts what it has copied itself.
-  DEVICE void widen(const Args& args) const {
-    if (!is_narrow(args)) return;
-    constexpr uint32_t kPieces = kKeyDim / 8;
-    const uint32_t lane = ptx::opaque(lane_index()), piece = lane % kPieces * 2;
-#pragma unroll 2
-    for (uint32_t down = 0; down < kStep; down += 32 / kPieces) {
-      const uint32_t row = down + lane / kPieces;
-      const Float4 stored = at(row, piece);
-      Float4 wide[2];
+  // What a lane needs to finish its eight channels.
+  struct Head {
+    uint32_t a_log, biases[8];
+  };
+
+  DEVICE static Head fetch_head(const Args& args, const Step& step) {
+    Head head{};
+    if (!args.raw_gates) return head;
+    head.a_log = load_float_bits(args.a_log, step.head);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint32_t bits = ptx::to_bits(stored.of[i]);
-        const ptx::Float2 pair = args.log_gate.dtype == DType::kFloat16
-                                     ? ptx::unpack<ptx::Fp16>(bits)
-                                     : ptx::unpack<ptx::Bf16>(bits);
-        wide[i / 2].of[i % 2 * 2] = pair.x;
-        wide[i / 2].of[i % 2 * 2 + 1] = pair.y;
+    for (int i = 0; i < 8; ++i)
+      head.biases[i] = fetch_bias(args.dt_bias, step.head, 4 * own_piece() + i);
+    return head;
+  }
+
+  // Leaves logarithms in fp32, whatever was loaded.
+  DEVICE void finish(const Args& args, const Step& step, const Head& head) const {
+    if (!is_narrow(args) && !args.raw_gates) return;
+    const RawGates raw(decode(head.a_log, args.a_log.dtype), args.lower_bound);
+    float biases[8];
+    for (int i = 0; i < 8; ++i) biases[i] = decode(head.biases[i], args.dt_bias.dtype);
+    const uint32_t piece = own_piece();
+    constexpr uint32_t kRows = 32 / (kKeyDim / 8);
+#pragma unroll 1
+    for (int row = ptx::opaque(lane_index()) / (kKeyDim / 8); row < kStep; row += kRows) {
+      Float4 fours[2] = {at(row, piece)};
+      if (is_narrow(args)) widen(fours, args.log_gate.dtype);
+      else fours[1] = at(row, piece + 1);
+      float gates[8];
+      for (int i = 0; i < 8; ++i) gates[i] = fours[i / 4].of[i % 4];
+      if (args.raw_gates) {
+        for (int i = 0; i < 8; ++i) gates[i] += biases[i];
+        raw.to_logs(gates);
+        for (float& gate : gates) gate = row < step.length ? gate : 0.0f;
       }
-      at(row, piece) = wide[0];
-      at(row, piece + 1) = wide[1];
+      at(row, piece) = {{gates[0], gates[1], gates[2], gates[3]}};
+      at(row, piece + 1) = {{gates[4], gates[5], gates[6], gates[7]}};
     }
   }
 
@@ -87,6 +104,21 @@ struct LogGates {
   DEVICE static float gate(float log) { return ptx::exp2(log * kLog2E); }
 
  private:
+  DEVICE static uint32_t own_piece() { return ptx::opaque(lane_index()) % (kKeyDim / 8) * 2; }
+
+  // From eight numbers of 16 bits in the first four.
+  DEVICE static void widen(Float4 (&fours)[2], DType dtype) {
+    const Float4 stored = fours[0];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t bits = ptx::to_bits(stored.of[i]);
+      const ptx::Float2 pair =
+          dtype == DType::kFloat16 ? ptx::unpack<ptx::Fp16>(bits) : ptx::unpack<ptx::Bf16>(bits);
+      fours[i / 2].of[i % 2 * 2] = pair.x;
+      fours[i / 2].of[i % 2 * 2 + 1] = pair.y;
+    }
+  }
+
   DEVICE static bool is_narrow(const Args& args) { return args.log_gate.dtype != DType::kFloat32; }
 
   template <uint32_t kBytes>
@@ -106,14 +138,26 @@ struct LogGates {
   }
 };
 
-// q, k and the erase gate go where their decayed forms will replace them.
+// For GDN-2's logits.
+DEVICE void squash_erase_gates(Tile& slot) {
+  auto* pieces = reinterpret_cast<Piece<Element>*>(&slot) + kEraserPanels * kPanelBytes / 16;
+#pragma unroll 1
+  for (uint32_t i = ptx::opaque(lane_index()); i < kKeyPanels * kPanelBytes / 16; i += 32) {
+    const Piece<Element> logits = ptx::shared_element(pieces, i);
+    ptx::shared_element(pieces, i) = Piece<Element>::of([&](int j) { return sigmoid(logits[j]); });
+  }
+}
+
+// A summary needs no q, and M has zeros for v. q, k and the erase gate go where their decayed forms
+// will replace them.
 DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& step) {
   const Args& args = problem.args;
   auto panels = [&](int first) { return ptx::shared_address(&slot) + first * kPanelBytes; };
-  auto rows = [&](const Tensor<3>& tensor, int head) {
-    return portable::Rows{tensor, step.token, head, step.length};
+  auto rows = [&](const Tensor<3>& tensor, int head, bool needed = true) {
+    return portable::Rows{tensor, step.token, head, needed ? step.length : 0};
   };
-  start_panels(panels(kQueryPanels), rows(args.q, step.q_head), kKeyDim / 8);
+  start_panels(panels(kQueryPanels), rows(args.q, step.q_head, step.is(Pass::kOutputs)),
+               kKeyDim / 8);
   start_panels(panels(kKeysPanels), rows(args.k, step.k_head), kKeyDim / 8);
   if (args.erase_gate.present) {
     start_panels(panels(kEraserPanels), rows(args.erase_gate, step.head), kKeyDim / 8);
@@ -124,8 +168,9 @@ DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& 
 #pragma unroll 1
   for (int gate = 0; gate <= args.write_gate.present; ++gate) {
     const int head = gate ? step.head : step.v_head;
-    start_panels(panels(kValuePanels), rows(gate ? args.write_gate : args.v, head), count, first,
-                 gate * count);
+    start_panels(panels(kValuePanels),
+                 rows(gate ? args.write_gate : args.v, head, !step.is(Pass::kTransition)), count,
+                 first, gate * count);
   }
   ptx::commit_copies();
 }

@@ -85,7 +85,7 @@ struct Recurrence {
     ptx::sync_warp();
     const portable::Strip strip{slot, warp % 4, static_cast<uint32_t>(first_row())};
     const portable::Piece piece = strip.own_piece(kValuePanels + warp / 4);
-    if (strip.top() >= step.length) return;
+    if (strip.top() >= step.length || !step.is(Pass::kOutputs)) return;
     const portable::Rows rows{problem.args.output, step.token, step.head, step.length};
     *reinterpret_cast<portable::Piece*>(strip.first_piece(rows)) = piece;
   }
@@ -108,12 +108,13 @@ struct Recurrence {
   }
 
   DEVICE void run() const {
+    ptx::wait_previous_kernel();
     State s = {};
     for (uint32_t n = 0, slot = problem.slots_begin;; ++n, slot += problem.slot_bytes) {
       if (slot == problem.slots_end) slot = problem.slots_begin;
       shared.prepared.wait(n);
       const Step& step = shared.step(n);
-      const int length = ptx::shuffle(step.length, 0);
+      const int length = ptx::shuffle<int>(step.length, 0);
       if (length == kNoMore) return;
       if (step.source.kind != StatePlace::kRegisters) {
         state_port(problem, first_row()).load(s, step.source, step.head);

@@ -12,15 +12,19 @@
 namespace kda {
 
 using Element = variant::Element;
+using scheduler::Pass;
 using scheduler::StatePlace;
 
 constexpr int kOrders = 32;
 constexpr int kNoMore = -1;  // as a length
 
 struct alignas(16) Step {
-  int32_t token, length;
+  int32_t token;
+  int16_t length, pass;
   uint16_t head, q_head, k_head, v_head;
   StatePlace source, sink;
+
+  DEVICE bool is(Pass other) const { return pass == static_cast<int>(other); }
 };
 
 struct Header {

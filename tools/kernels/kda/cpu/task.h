@@ -4,34 +4,22 @@
 // decays and updates it, reads it with q, and reads what the next token will erase.
 #pragma once
 
-#include "delta/cpu/gate_math.h"
-#include "delta/cpu/tasks.h"
+#include "delta/cpu/slots.h"
 #include "generated/kda_cpu_args.h"
+#include "kda/cpu/gates.h"
 
 namespace kda::cpu {
-
-using namespace delta::cpu;
-
-// e^x for x <= 88, to about an ulp. Minus infinity gives 0, and NaN stays.
-inline Floats exponential(Floats x) {
-  constexpr float kRounder = 0x1.8p23f, kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
-  const Floats bounded = x > 88.0f ? Floats{} + 88.0f : x;
-  const Floats shifted = bounded * 1.44269504f + kRounder, whole = shifted - kRounder;
-  const Floats rest = bounded - whole * kLn2High - whole * kLn2Low;
-  Floats series = Floats{} + 1.0f;
-  for (int term = 7; term > 0; --term) series = series * (rest * (1.0f / term)) + 1.0f;
-  return x < -87.0f ? Floats{} : series * from_bits((bits_of(shifted) + 127) << 23);
-}
 
 class Task {
  public:
   Task(const Args& args, const Sequence& sequence, const StripPlace& place)
-      : args_(args), sequence_(sequence), place_(place) {}
+      : args_(args), sequence_(sequence), place_(place), decays_(args, place.head) {}
 
   void run() {
-    const int64_t slot = integer_at(args_.state_indices, sequence_.index, sequence_.index);
+    Slots<Args> slots(args_, sequence_.index);
+    const auto store = [&](const Tensor<4>& pool, int64_t slot) { move_state<true>(pool, slot); };
     std::memset(state_, 0, sizeof(StripVector) * place_.key_dim);
-    if (slot >= 0 && slot < args_.initial_slots) move_state<false>(args_.initial_state, slot);
+    slots.at_start([&](const Tensor<4>& pool, int64_t slot) { move_state<false>(pool, slot); });
 
     // The sweep before the first token only reads what that one erases.
     Token tokens[2] = {};
@@ -41,9 +29,11 @@ class Task {
     for (int64_t at = sequence_.begin; at <= sequence_.end; ++at, std::swap(current, next)) {
       if (at < sequence_.end) load(*next, at);
       sweep(*current, *next, update, output);
-      if (at > sequence_.begin) values(args_.output, at - 1, args_.heads).store(output);
+      if (at == sequence_.begin) continue;
+      values(args_.output, at - 1, args_.heads).store(output);
+      slots.after_token(store);
     }
-    if (slot >= 0 && slot < args_.output_slots) move_state<true>(args_.output_state, slot);
+    slots.at_end(store);
   }
 
  private:
@@ -85,18 +75,21 @@ class Task {
     const Tensor<3>&g = args_.log_gate, &b = args_.erase_gate, &w = args_.write_gate;
     Floats beta = Floats{} + 1.0f;
     if (args_.beta.present) row_of(args_.beta, {at, place_.head}, 1).load(&beta);
+    if (args_.beta.present && args_.beta_is_logit) beta = ::cpu::sigmoid(beta);
     read(keys(args_.q, at, args_.q_heads), args_.q, at, token.query);
     multiply(token.query, place_.key_dim, args_.scale * norm_factor(token.query));
     read(keys(args_.k, at, args_.k_heads), args_.k, at, token.key);
     multiply(token.key, place_.key_dim, norm_factor(token.key));
 
     if (g.present) read(keys(g, at, args_.heads), g, at, token.decay);
-    for (int i = 0; i < vectors_for(place_.key_dim); ++i) {
-      token.decay[i] = g.present ? exponential(token.decay[i]) : Floats{} + 1.0f;
-      token.eraser[i] = token.decay[i] * token.key[i];
-    }
+    else std::fill_n(token.decay, vectors_for(place_.key_dim), Floats{});
+    decays_.from_gates(token.decay);
     KeyVector gate;
     if (b.present) read(keys(b, at, args_.heads), b, at, gate);
+    for (int i = 0; i < vectors_for(place_.key_dim); ++i) {
+      token.eraser[i] = token.decay[i] * token.key[i];
+      if (b.present && args_.beta_is_logit) gate[i] = ::cpu::sigmoid(gate[i]);
+    }
     multiply(token.eraser, place_.key_dim, beta[0], b.present ? gate : nullptr);
     read(values(args_.v, at, args_.v_heads), args_.v, at, token.value);
     if (w.present) read(values(w, at, args_.heads), w, at, gate);
@@ -147,6 +140,7 @@ class Task {
   const Args& args_;
   Sequence sequence_;
   StripPlace place_;
+  Decays decays_;
 };
 
 }  // namespace kda::cpu

@@ -6,7 +6,9 @@
 //   state       up to 8 warps   the recurrence itself, for 16 columns of V each
 //
 // Steps are short because the decay inside one costs a matrix product for each halving of it. V may
-// be spread over several blocks, each of which repeats the preparation.
+// be spread over several blocks, each of which repeats the preparation. With cuts the kernel runs
+// twice, and the fix-up between.
+#include "delta/fix_up.cuh"
 #include "kda/portable/planner.cuh"
 #include "kda/portable/preparer.cuh"
 #include "kda/portable/recurrence.cuh"
@@ -20,6 +22,7 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
     ptx::init(shared.consumed[order], problem.state_warps * kWarpArrivals);
   }
   ptx::sync_block();
+  ptx::allow_next_kernel();
 
   const uint32_t warp = warp_index();
   if (warp < problem.state_warps) {
@@ -29,4 +32,9 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
   } else if (warp == kWarps - 1) {
     run_planner(shared, problem);
   }
+}
+
+KERNEL(kda::kFixUpThreads, 1) kda_fix_up(GRID_CONSTANT kda::Problem problem) {
+  static_assert(sizeof(delta::SliceFixUp<128>::Rounded) == kda::kFixUpBytes);
+  delta::fix_up_slices<128, kda::Traits>(problem.args, problem.plan, problem.args.fix_up_crews);
 }

@@ -13,6 +13,7 @@ using variant::kKeyDim;
 constexpr int kStep = 16;  // tokens
 constexpr int kWarps = 16, kMostStateWarps = 8;
 constexpr int kMostSlots = 24;
+constexpr int kFixUpThreads = 256, kFixUpBytes = 2 * 16 * (128 + 4) * sizeof(float);
 
 // A panel is 64 columns of one step: a row of blocks of a tile. A slot is a run of panels.
 constexpr int kPanelBytes = kStep * 128, kKeyPanels = kKeyDim / 64;
@@ -26,7 +27,7 @@ enum Panel {
 constexpr int kHeaderBytes = 3072, kScratchBytes = kStep * kKeyDim * sizeof(float);
 
 struct Traits : scheduler::BasicTraits<Args> {
-  static constexpr bool kStates = true;
+  static constexpr bool kStates = true, kSlotOptions = true, kCheckpoints = true, kCuts = true;
 };
 
 struct Problem {

@@ -77,6 +77,7 @@ struct Preparer {
     const LogGates gates{shared, scratch()};
     gates.start_loading(args, step);
     const uint32_t beta_bits = load_beta(step);
+    const LogGates::Head head = LogGates::fetch_head(args, step);
     if (step.source.kind == StatePlace::kInitial) {
 #pragma unroll 1
       for (uint32_t warp = 0; warp < problem.state_warps; ++warp) {
@@ -88,14 +89,18 @@ struct Preparer {
     start_loading(slot, problem, step);
 
     ptx::wait_copies<1>();  // all but v and w
-    gates.widen(args);
+    ptx::sync_warp();
+    gates.finish(args, step, head);
+    if (args.beta_is_logit && args.erase_gate.present) squash_erase_gates(slot);
     ptx::sync_warp();
     Matrices& matrices = shared.at<Matrices>(slot_offset);
     gates.store_decay(matrices);
     Patch erased, read;
     DecayedProducts(args, slot, gates).run(erased, read);
     store_p(matrices, read);
-    store_t(matrices, erased, args.beta.present ? decode(beta_bits, args.beta.dtype) : 1.0f);
+    const float given = decode(beta_bits, args.beta.dtype);
+    const float beta = args.beta_is_logit ? sigmoid(given) : given;
+    store_t(matrices, erased, args.beta.present ? beta : 1.0f);
     ptx::wait_copies<0>();
   }
 
@@ -105,7 +110,7 @@ struct Preparer {
       shared.planned.wait(n);
       const Step step = shared.step(n);
       // The shuffle tells the compiler that the warp takes one branch.
-      if (ptx::shuffle(step.length, 0) == kNoMore) return shared.prepared.arrive_warp(n);
+      if (ptx::shuffle<int>(step.length, 0) == kNoMore) return shared.prepared.arrive_warp(n);
       prepare(step, n, problem.slots_begin + slot * problem.slot_bytes);
       shared.prepared.arrive_warp(n);
     }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "delta/cpu/slots.h"
 #include "delta/cpu/strip.h"
 #include "gdn/cpu/gates.h"
 #include "generated/gdn_cpu_args.h"
@@ -21,15 +22,13 @@ class Task {
         q_head_(place.head / (args.heads / args.q_heads)),
         k_head_(place.head / (args.heads / args.k_heads)),
         v_head_(place.head / (args.heads / args.v_heads)),
+        slots_(args, sequence.index),
         strip_(place) {}
 
   void run() {
-    const int64_t index = sequence_.index;
-    const int64_t read_slot = integer_at(args_.state_indices, index, index);
-    if (is_set(args_.has_initial_state, index)) load_state(read_slot);
+    slots_.at_start([&](const Tensor<4>& pool, int64_t slot) { strip_.load(pool, slot); });
     if (sequence_.length() > 0) run_tokens();
-    const int64_t write_slot = integer_at(args_.output_state_indices, index, read_slot);
-    store_state(args_.output_state, args_.output_slots, write_slot);
+    slots_.at_end([&](const Tensor<4>& pool, int64_t slot) { strip_.store(pool, slot); });
   }
 
  private:
@@ -39,8 +38,6 @@ class Task {
     StripVector value = {}, output;
     const float scale = args_.scale;
     const int64_t last = sequence_.end - 1;
-    int64_t checkpoints_taken = 0;
-    int64_t until_checkpoint = tokens_to_first_checkpoint();
 
     load_normalised(keys[0], k_row(sequence_.begin), args_.l2norm);
     strip_.recall(keys[0]);
@@ -61,11 +58,7 @@ class Task {
       strip_.step(gates.alpha(gate), gates.beta(gate), query, key, next_key, value, output);
       for (int i = 0; i < vectors_for(place_.channels); ++i) output[i] *= scale;
       output_row(token).store(output);
-
-      if (--until_checkpoint == 0) {
-        store_checkpoint(checkpoints_taken++);
-        until_checkpoint = args_.checkpoint_every;
-      }
+      slots_.after_token([&](const Tensor<4>& pool, int64_t slot) { strip_.store(pool, slot); });
     }
   }
 
@@ -78,34 +71,11 @@ class Task {
     return row_of(args_.output, {token, place_.head, place_.first_channel}, place_.channels);
   }
 
-  // An absent pool has no slots, so these two need no other test for it.
-  void load_state(int64_t slot) {
-    if (slot >= 0 && slot < args_.initial_slots) strip_.load(args_.initial_state, slot);
-  }
-
-  void store_state(const Tensor<4>& pool, int64_t slots, int64_t slot) {
-    if (slot >= 0 && slot < slots) strip_.store(pool, slot);
-  }
-
-  int64_t tokens_to_first_checkpoint() const {
-    if (args_.checkpoint_every == 0) return INT64_MAX;
-    const int64_t prefix = std::max<int64_t>(integer_at(args_.prefix_lens, sequence_.index, 0), 0);
-    return args_.checkpoint_every - prefix % args_.checkpoint_every;
-  }
-
-  void store_checkpoint(int64_t ordinal) {
-    const int64_t start = integer_at(args_.checkpoint_cu_starts, sequence_.index, 0);
-    int64_t entry;
-    if (__builtin_add_overflow(start, ordinal, &entry)) return;
-    const Tensor<1>& rows = args_.checkpoint_state_indices;
-    if (rows.present && (entry < 0 || entry >= args_.checkpoint_entries)) return;
-    store_state(args_.checkpoints, args_.checkpoint_slots, integer_at(rows, entry, entry));
-  }
-
   const Args& args_;
   Sequence sequence_;
   StripPlace place_;
   int64_t q_head_, k_head_, v_head_;
+  Slots<Args> slots_;
   Strip strip_;
 };
 

@@ -1,0 +1,15 @@
+// What every launcher of the per-channel rules checks about the gates.
+#pragma once
+
+#include "host/ffi.h"
+
+namespace kda {
+
+template <class Args>
+void check_gates(const Args& args) {
+  ffi::require(!args.raw_gates || (args.log_gate.present && args.a_log.present),
+               "raw gates need log_gate and a_log");
+  ffi::require(args.lower_bound <= 0, "lower_bound must not be positive, got ", args.lower_bound);
+}
+
+}  // namespace kda
