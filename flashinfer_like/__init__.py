@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     )
     from flashinfer_like.gdn_prefill import chunk_gated_delta_rule, prepare_gdn_prefill
     from flashinfer_like.jit import BuildError, PayloadIntegrityError
+    from flashinfer_like.kda_decode import recurrent_kda
     from flashinfer_like.kda_prefill import (
         chunk_gated_delta_rule2,
         chunk_kda,
@@ -28,7 +29,7 @@ __all__ = [
     "chunk_gated_delta_rule", "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode",
     "gated_delta_rule_decode_pretranspose", "gated_delta_rule_mtp", "gated_rms_norm",
     "merge_partial", "prepare_gdn2_prefill", "prepare_gdn_prefill", "prepare_kda_prefill",
-    "varlen_attention", "warmup",
+    "recurrent_kda", "varlen_attention", "warmup",
 ]  # fmt: skip
 
 _MODULES = {
@@ -41,6 +42,7 @@ _MODULES = {
     ),
     "gdn_prefill": ("chunk_gated_delta_rule", "prepare_gdn_prefill"),
     "jit": ("BuildError", "PayloadIntegrityError"),
+    "kda_decode": ("recurrent_kda",),
     "kda_prefill": (
         "chunk_gated_delta_rule2",
         "chunk_kda",
@@ -51,7 +53,7 @@ _MODULES = {
     "warming": ("warmup",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = {*_MODULES, "dispatch", "gdn2_prefill", "reference"}
+_SUBMODULES = {*_MODULES, "dispatch", "gdn2_prefill", "kda", "reference"}
 
 
 def __getattr__(name: str) -> Any:

@@ -190,7 +190,7 @@ def gated_delta_rule_mtp(
             warn(
                 "disable_state_update is None, so initial_state is not updated; pass True or False"
             )
-    # In the order of gdn.step_signatures.MODULE.
+    # In the order of gdn.signatures.STEPS.
     tensors = (
         q, k, v, output, a, b, A_log, dt_bias, cu_seqlens,
         initial_state, initial_state_indices, output_state_indices, ssm_state_indices,

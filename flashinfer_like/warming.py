@@ -7,6 +7,7 @@ import torch
 from flashinfer_like.attention_prefill import varlen_attention
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose
 from flashinfer_like.gdn_prefill import chunk_gated_delta_rule
+from flashinfer_like.kda_decode import recurrent_kda
 from flashinfer_like.kda_prefill import chunk_kda
 
 
@@ -38,7 +39,8 @@ def warmup(
         backend: The one that the model passes to prefill.
         attention_dim: The head size, if the model also calls `varlen_attention`.
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
-        channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`.
+        channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`,
+            and with `decode` or `steps`, `recurrent_kda`.
         training: Whether gradients flow through `chunk_gated_delta_rule`, and with `layer` through
             those two.
         steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
@@ -71,6 +73,8 @@ def warmup(
             torch.autograd.grad(output[0].sum(), tracked)
     if channel_gates:
         chunk_kda(keys, keys, values)
+    if channel_gates and (decode or steps):
+        recurrent_kda(keys[None], keys[None], values[None], keys[None], keys[None, ..., 0])
     state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
     for tokens, wanted in (1, decode), (2, steps):
         if not wanted:

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "7d15c036f8ced78ce3caed94994725375b31aec7c53c64fab1e67135b6d6b1cb"
+MANIFEST_SHA256 = "613cfc691f32c8d697506265a4d3d4b262c0b3d1bd7e373ce0d7e83ff6949638"

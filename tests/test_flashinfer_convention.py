@@ -36,6 +36,16 @@ THEIRS = {
         cache_replayssm=False, replayssm_rawv=None, replayssm_rawk=None, replayssm_g=None,
         replayssm_beta=None, verify_parents=None
     """,
+    "kda.recurrent_kda": """
+        q, k, v, g, beta, A_log=None, dt_bias=None, scale=None, initial_state=None,
+        output_final_state=False, use_qk_l2norm_in_kernel=True, use_gate_in_kernel=False,
+        lower_bound=None, cu_seqlens=None, ssm_state_indices=None, num_spec_tokens=None,
+        num_accepted_tokens=None, output=None, initial_state_source=None,
+        initial_state_indices=None, beta_is_logit=False, seq_order=None, prefill_workspace=None,
+        state_checkpoints=None, checkpoint_cu_starts=None, checkpoint_every_n_tokens=0,
+        checkpoint_state_indices=None, *, disable_state_update=False, correction_cache=None,
+        kg_cache=None, backend='auto', batch_invariant=False
+    """,
     "gdn2_prefill.chunk_gated_delta_rule2": """
         q, k, v, g=None, beta=None, w=None, scale=None, initial_state=None,
         output_final_state=False, cu_seqlens=None, use_qk_l2norm_in_kernel=False, output=None,

@@ -3,8 +3,8 @@
 from functools import lru_cache
 
 from flashinfer_like.dispatch import limits, types
+from flashinfer_like.dispatch.decode import DecodePlan, DecodeShape, plan_decode
 from flashinfer_like.dispatch.gdn import hopper, portable, search
-from flashinfer_like.dispatch.gdn.decode import DecodePlan, DecodeShape, plan_decode
 from flashinfer_like.dispatch.gdn.routes import Route
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 

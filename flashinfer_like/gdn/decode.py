@@ -7,7 +7,8 @@ from flashinfer_like._core.call import Call, Sizes, Values
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta.debug_checks import Slots, Tensors
 from flashinfer_like.delta.prefill import scale
-from flashinfer_like.dispatch import DecodePlan, DecodeShape, plan_decode
+from flashinfer_like.delta.steps import shape
+from flashinfer_like.dispatch import DecodePlan, plan_decode
 from flashinfer_like.gdn import signatures
 
 OUTPUT = 3
@@ -23,12 +24,6 @@ def _one_token(tensors: Values, options: Values) -> None:
 
 def _check(call: Call) -> signatures.DecodeScalars:
     return signatures.DecodeScalars(scale(call), call.options["use_qk_l2norm"])
-
-
-def shape(call: Call, sizes: Sizes) -> DecodeShape:
-    """What the planners need to know of a step, of one token or of several."""
-    heads, dims = (sizes["key_heads"], sizes["heads"]), (sizes["key_dim"], sizes["value_dim"])
-    return DecodeShape(sizes["sequences"], *heads, *dims, call.dtype)
 
 
 def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:

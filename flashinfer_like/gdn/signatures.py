@@ -1,10 +1,11 @@
-"""The arguments of GDN prefill, its backward pass, and decode."""
+"""The arguments of GDN prefill, its backward pass, decode and speculation."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from flashinfer_like._core.signature import FLOATS, INDICES, Option, Signature, Tensor, for_training
 from flashinfer_like.delta import signatures as delta
+from flashinfer_like.delta import step_signatures
 
 BACKENDS = ("auto", "flashinfer", "cake_gdn", "portable")
 
@@ -101,3 +102,11 @@ POOL_DECODE = replace(
     name="gdn_decode.pool",
     tensors=tuple(replace(x, label="initial_state") if x is _STATE else x for x in DECODE.tensors),
 )
+
+_GATES = (
+    Tensor("a", "batch tokens heads", FLOATS),
+    Tensor("b", "batch tokens heads", FLOATS),
+    Tensor("a_log", "heads", FLOATS, label="A_log"),
+    Tensor("dt_bias", "heads", FLOATS),
+)
+STEPS = step_signatures.module("gdn_steps", _GATES, "initial_state_indices")

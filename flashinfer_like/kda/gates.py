@@ -27,7 +27,7 @@ def check_gates(call: Call) -> tuple[bool, float, bool]:
     if bound is not None and not _LEAST_BOUND <= bound <= _MOST_BOUND:
         raise ValueError(f"lower_bound is {bound}; it must be negative and finite in fp32, or None")
     if call.options["beta_is_logit"] and "erase_gate" not in call.layouts:
-        call.require("beta_is_logit=True", "beta")
+        call.require("beta_is_logit=True", "beta")  # A step always has one.
     return raw, float(bound or 0), call.options["beta_is_logit"]
 
 

@@ -1,10 +1,11 @@
-"""The arguments of the prefill with per-channel gates."""
+"""The arguments of the prefill with per-channel gates, and of KDA's steps."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from flashinfer_like._core.signature import FLOATS, Dtypes, Option, Signature, Tensor
 from flashinfer_like.delta import signatures as delta
+from flashinfer_like.delta import step_signatures
 
 _CONVERTED = Dtypes((), converted=FLOATS.native)
 _ERASE = Tensor("erase_gate", "tokens heads key_dim", _CONVERTED, optional=True, rows=True)
@@ -28,6 +29,16 @@ class Scalars(NamedTuple):
     l2norm: bool
     checkpoint_every: int  # 0 is off
     write_empty: bool  # An empty sequence writes its initial state or zeros.
+
+
+class StepScalars(NamedTuple):
+    scale: float
+    l2norm: bool
+    writes_final: bool
+    null_slot: int
+    raw_gates: bool
+    lower_bound: float
+    beta_is_logit: bool
 
 
 PREFILL = Signature(
@@ -58,3 +69,10 @@ PREFILL = Signature(
     hints=True,
     derived=delta.DERIVED,
 )
+
+_GATES = (
+    Tensor("a", "batch tokens heads key_dim", FLOATS, rows=True, label="g"),
+    Tensor("b", "batch tokens heads", FLOATS, label="beta"),
+    *RAW_GATES,
+)
+STEPS = step_signatures.module("kda_steps", _GATES, "ssm_state_indices", GATE_OPTIONS, StepScalars)

@@ -5,7 +5,7 @@ import torch
 
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import DecodeShape, Device, plan_decode
-from flashinfer_like.dispatch.gdn.decode import MAX_CUDA_STATES
+from flashinfer_like.dispatch.decode import MAX_CUDA_STATES
 from flashinfer_like.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 from harness import oracle
 from harness.calls import nothing_written

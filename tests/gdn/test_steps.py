@@ -10,7 +10,7 @@ from flashinfer_like import (
 )
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import DecodeShape, Device
-from flashinfer_like.dispatch.gdn.decode import plan_steps
+from flashinfer_like.dispatch.decode import plan_steps
 from harness import decode, oracle
 from harness.calls import copied, nothing_written
 from harness.steps import BUFFER, dense, ragged, verify, with_buffer

@@ -16,11 +16,12 @@ from flashinfer_like.gdn import decode as gdn_decode
 from flashinfer_like.gdn import prefill as gdn_prefill
 from flashinfer_like.gdn import steps as gdn_steps
 from flashinfer_like.kda import prefill as kda_prefill
+from flashinfer_like.kda import steps as kda_step_ops
 from flashinfer_like.norm import passes as norm_passes
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import passes
 from flashinfer_like.residuals import reference as residuals_reference
-from harness import decode, gdn, kda, residuals, steps
+from harness import decode, gdn, kda, kda_steps, residuals, steps
 from harness.attention import AttentionTarget
 from harness.calls import as_tuple
 from harness.layer import LayerTarget
@@ -121,7 +122,7 @@ def _verify_key_major(target, problem, run):
 
 
 def _with_drafts(target, call, count):
-    slots = call["initial_state_indices"]
+    slots = call.get("initial_state_indices", call.get("ssm_state_indices"))
     return steps.with_buffer(target, call, 5, count + 1) | {
         "output_state_indices": slots + count,
         "intermediate_state_indices": count - slots,
@@ -155,6 +156,11 @@ def _pose_norm(target, lengths, padding, dtype):
 def _pose_channel_gates(rule, target, lengths, padding, dtype):
     problem = target.engine_step(rule, lengths, dtype=dtype, padding=padding, sizes=_sizes(target))
     return target.route | problem
+
+
+def _pose_channel_steps(target, lengths, padding, dtype):
+    count, more = len(lengths), {"dtype": dtype, "sizes": _sizes(target), "heads": _few(target)}
+    return _with_drafts(target, kda_steps.dense(target, count, 3, 2 * count, **more), count)
 
 
 def _pose_attention(target, lengths, padding, dtype):
@@ -367,6 +373,23 @@ OPERATIONS = (
         per_token=_KDA.per_token | {"w": 0},
         optional=(*_KDA.optional, _absent("w")),
         extras={"backend": ("auto", "cudnn")},
+    ),
+    dataclasses.replace(
+        _STEPS,
+        name="kda_steps",
+        function=flashinfer_like.recurrent_kda,
+        op=kda_step_ops.DENSE_STEPS,
+        family=kda.KdaTarget,
+        targets=("cpu", "model", kda.GPU),
+        pose=_pose_channel_steps,
+        verify=lambda target, problem, run: kda_steps.verify(problem, run),
+        per_token=dict.fromkeys(
+            (*kda_steps.PER_TOKEN, "ssm_state_indices", "output_state_indices", *_TABLES), 0
+        ),
+        warmup={"channel_gates": True},
+        slots=("ssm_state_indices", "output_state_indices"),
+        integers={"beta_is_logit": True, "disable_state_update": False, "null_block_id": 1},
+        extras={"backend": ("auto", "cake"), "kg_cache": (None, torch.zeros(1))},
     ),
     Operation(
         "attention",

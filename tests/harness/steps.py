@@ -33,7 +33,7 @@ def dense(target, sequences=2, tokens=4, slots=None, **more):
 
 
 def with_buffer(target, call, steps, rows=None):
-    pool, rows = call["initial_state"], rows or len(call["initial_state_indices"])
+    pool, rows = call["initial_state"], rows or len(call.get("initial_state_indices", call["q"]))
     return call | {BUFFER: target.blank(rows, steps, *pool.shape[1:], dtype=pool.dtype)}
 
 
@@ -94,12 +94,13 @@ def _expect(call, advance):
     return output.view(given["v"].shape), writes
 
 
-def verify(call, run=None, exact=False):
+def verify(call, run=None, exact=False, advance=None):
     """Make the call, or `run` it, and check all that it must write and must leave alone.
 
-    With `exact`, the bits are held to those of one-token steps instead of to float64.
+    With `exact`, the bits are held to those of one-token steps instead of to float64. `advance`
+    stands in for GDN's step.
     """
-    output, writes = _expect(call, by_one_token if exact else in_float64)
+    output, writes = _expect(call, advance or (by_one_token if exact else in_float64))
     untouched = oracle.Untouched(call)
     with DirtyMemory():
         found, pool = run() if run else gated_delta_rule_mtp(**call)

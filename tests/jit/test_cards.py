@@ -8,7 +8,7 @@ import torch
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
 from flashinfer_like.dispatch.attention import AttentionShape, plan_attention
-from flashinfer_like.dispatch.gdn.decode import DecodeShape, plan_decode
+from flashinfer_like.dispatch.decode import DecodeShape, plan_decode
 from flashinfer_like.dispatch.kda import plan_kda
 from flashinfer_like.dispatch.residuals import ResidualsShape, plan_residuals
 from flashinfer_like.jit import compiler, manifest

@@ -1,8 +1,8 @@
 """GDN prefill, its backward pass, decode and steps of several tokens."""
 
-from flashinfer_like.dispatch.gdn import backward, decode, hopper, portable
-from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL
-from flashinfer_like.gdn.step_signatures import MODULE as STEPS
+from flashinfer_like.dispatch import decode
+from flashinfer_like.dispatch.gdn import backward, hopper, portable
+from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL, STEPS
 from specs._modules import HALVES, cpu_module, cuda_module
 
 _STAGES = ("T precompute", "MN precompute", "state fix-up", "CP prefill")

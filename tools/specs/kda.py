@@ -1,7 +1,8 @@
-"""GDN-2 and KDA prefill."""
+"""GDN-2 and KDA prefill, and KDA's steps."""
 
+from flashinfer_like.dispatch.decode import StepsArgs
 from flashinfer_like.dispatch.kda import KEY_DIMS, LaunchArgs
-from flashinfer_like.kda.signatures import PREFILL
+from flashinfer_like.kda.signatures import PREFILL, STEPS
 from specs._modules import HALVES, cpu_module, cuda_module
 
 _VARIANTS = {
@@ -14,5 +15,11 @@ SPECS = {
     "kda_cpu": cpu_module("kda_prefill_cpu", "kda", PREFILL, "kda/cpu/launch.h"),
     "kda_cuda": cuda_module(
         "kda_prefill_cuda", "kda", PREFILL, "kda/portable", LaunchArgs, _VARIANTS
+    ),
+    "kda_steps_cpu": cpu_module(
+        "kda_steps_cpu", "kda::steps", STEPS, "kda/steps/cpu/launch.h", ("steps",)
+    ),
+    "kda_steps": cuda_module(
+        "kda_steps_cuda", "kda::steps", STEPS, "kda/steps", StepsArgs, HALVES, stages=("steps",)
     ),
 }

@@ -1,6 +1,6 @@
 // Generated from tools/kernels/gdn/steps/kernels.cu. Do not edit.
-// Several tokens of GDN a step: the kernels that launch.h chooses between.
-#include "delta/steps/block.cuh"
+// Several tokens of GDN a step.
+#include "delta/steps/staging.cuh"
 #include "generated/gdn_steps_args.h"
 #include "generated/gdn_steps_variant_types.h"
 
@@ -8,7 +8,6 @@ namespace gdn::steps {
 
 using namespace delta;
 using namespace delta::steps;
-using Parameters = BasicParameters<Args>;
 
 // One decay for the whole state.
 class HeadGate {
@@ -19,6 +18,8 @@ class HeadGate {
       : a_(fetch_gate(args.a, batch, token, head)),
         a_log_(load_float_bits(args.a_log, head)),
         dt_bias_(load_float_bits(args.dt_bias, head)) {}
+
+  static DEVICE float beta(const Args&, float given) { return sigmoid(given); }
 
   DEVICE bool stage(float& alpha, const Args& args, int lane) const {
     const HeadDecay head =
@@ -39,40 +40,14 @@ class HeadGate {
   uint32_t a_, a_log_, dt_bias_;
 };
 
-template <class Tile>
-DEVICE void run(const Parameters& p) {
-  take_steps<variant::Element, Tile, HeadGate>(p);
-}
-
-// Arithmetic bounds a 16-bit pool, so each SM takes as many blocks as fit with no spill.
-constexpr int kNarrowBlocks = PTX_ARCH < 1000 ? 6 : 5;
-
-KERNEL(kBlockThreads, 4) gdn_steps_fp32(GRID_CONSTANT Parameters p) {
-  run<DenseTile<Fp32, kDenseRows>>(p);
-}
-
-KERNEL(kBlockThreads, kNarrowBlocks) gdn_steps_bf16(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Bf16, kDenseRows>>(p);
-}
-
-KERNEL(kBlockThreads, kNarrowBlocks) gdn_steps_fp16(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Fp16, kDenseRows>>(p);
-}
-
-KERNEL(kBlockThreads, 4) gdn_steps_bf16_stochastic(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Bf16, kDenseRows, true>>(p);
-}
-
-KERNEL(kBlockThreads, 4) gdn_steps_fp16_stochastic(GRID_CONSTANT Parameters p) {
-  run<DenseTile<ptx::Fp16, kDenseRows, true>>(p);
-}
-
-KERNEL(kBlockThreads, 4) gdn_steps_strided(GRID_CONSTANT Parameters p) {
-  run<StridedTile<kStridedRows>>(p);
-}
-
-KERNEL(kBlockThreads, 3) gdn_steps_any_size(GRID_CONSTANT Parameters p) {
-  run<AnySizeTile<kAnySizeRows>>(p);
-}
-
 }  // namespace gdn::steps
+
+struct Rule {
+  using Args = gdn::steps::Args;
+  using Element = gdn::steps::variant::Element;
+  template <class>
+  using Gate = gdn::steps::HeadGate;
+  static constexpr int kNarrowBlocks = PTX_ARCH < 1000 ? 6 : 5, kOtherBlocks = 4;
+};
+
+#include "delta/steps/kernels.cuh"

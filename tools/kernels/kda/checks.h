@@ -7,8 +7,8 @@ namespace kda {
 
 template <class Args>
 void check_gates(const Args& args) {
-  ffi::require(!args.raw_gates || (args.log_gate.present && args.a_log.present),
-               "raw gates need log_gate and a_log");
+  ffi::require(args.raw_gates ? args.a_log.present : !args.dt_bias.present,
+               "raw gates need a_log, and dt_bias needs raw gates");
   ffi::require(args.lower_bound <= 0, "lower_bound must not be positive, got ", args.lower_bound);
 }
 

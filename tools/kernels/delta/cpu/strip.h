@@ -49,6 +49,16 @@ class Strip {
     }
   }
 
+  // By a factor for each key channel. A `recall` must follow.
+  void decay(const KeyVector& factors) {
+    Floats* state = state_;
+    for (int panel = 0; panel < panels_; ++panel) {
+      for (int i = 0; i < key_dim_; ++i) {
+        for (int j = 0; j < kPanelVectors; ++j) *state++ *= scalars(factors)[i];
+      }
+    }
+  }
+
   // Must precede the first step, with that step's key.
   void recall(const KeyVector& key) {
     for (int panel = 0; panel < panels_; ++panel) {

@@ -2,6 +2,7 @@
 //
 // `Gate` is the decay. It fetches a token's inputs, turns them into a `Staged` of up to a float for
 // each column, and applies that to the rows. `stage` returns whether it erases the whole state.
+// It also turns `b` into beta.
 #pragma once
 
 #include "delta/steps/parameters.h"
@@ -108,7 +109,8 @@ struct Work {
 
     const typename Tile::Row q = query(), k = key(), v = value();
     const float q_scale = p.scale * q.normaliser(args.l2norm);
-    const float k_scale = k.normaliser(args.l2norm), beta = sigmoid(decode(b, args.b.dtype));
+    const float k_scale = k.normaliser(args.l2norm),
+                beta = Gate::beta(args, decode(b, args.b.dtype));
     staged.q.write(q, tile.lane);
     staged.k.write(k, tile.lane);
 #pragma unroll

@@ -18,7 +18,7 @@ inline void step_strip(const Args& args, int64_t sequence, const StripPlace& pla
 
   Strip strip(place);
   strip.load(args.state, read_slot);
-  take_token(strip, output, args, sequence, 0, place);
+  take_token<Args>(strip, output, {args, sequence, 0, place});
   target.store(output);
   const int64_t write_slot = integer_at(args.write_slots, sequence, read_slot);
   if (in_pool(write_slot)) strip.store(args.state, write_slot);

@@ -59,15 +59,17 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
     return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))
 
 
-def plan_steps(shape: DecodeShape, device: Device, keeps_states: bool = False) -> DecodePlan:
+def plan_steps(
+    shape: DecodeShape, device: Device, keeps_states: bool = False, module: str = "gdn_steps"
+) -> DecodePlan:
     """The same for several tokens a step. Memory bounds one that keeps every token's state."""
     _check(shape, device)
     if device.arch == "cpu":
-        return DecodePlan("gdn_steps_cpu", "default", CpuArgs(device.processors))
+        return DecodePlan(f"{module}_cpu", "default", CpuArgs(device.processors))
     figures = device.tuning.decode
     bounds = [figures.two_parts] + [figures.one_part] * (not keeps_states)
     parts = _choose([4, 2, 1], bounds, shape, device)
-    return DecodePlan("gdn_steps_cuda", shape.dtype, StepsArgs(parts))
+    return DecodePlan(f"{module}_cuda", shape.dtype, StepsArgs(parts))
 
 
 def _choose(choices: list[int], bounds: list[float], shape: DecodeShape, device: Device) -> int:
