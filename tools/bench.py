@@ -15,7 +15,7 @@ modes:
   gradients   each gradient's error against float64 autograd, in the same five cases
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
-  kda         GDN-2 and KDA beside FLA; see `bench.py kda --help`
+  kda         GDN-2 and KDA beside FLA and cuDNN; see `bench.py kda --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv

@@ -128,6 +128,15 @@ def likely_longest(tokens: int, sequences: int) -> int:
     return math.isqrt(tokens * types.divide_up(tokens, max(sequences, 1)))
 
 
+def check_sizes(device: Device, key_dim: int, value_dim: int) -> None:
+    """Refuse head sizes that GDN may have on a GPU, and these rules may not."""
+    if device.arch != "cpu" and not (key_dim in KEY_DIMS and value_dim in VALUE_DIMS):
+        raise ValueError(
+            f"k and v have head sizes {key_dim} and {value_dim}; with per-channel "
+            "gates CUDA supports 64 or 128 for k, and 64, 128 or 256 for v"
+        )
+
+
 def plan_kda(
     shape: PrefillShape,
     device: Device,
@@ -142,11 +151,7 @@ def plan_kda(
     limits.check_route(use_cp, cp_chunk_len)
     # Unlike GDN's, these keys may be as many as the larger count too.
     limits.check_heads(q, min(q, v) if k == heads else k, v)
-    if device.arch != "cpu" and not (shape.key_dim in KEY_DIMS and shape.value_dim in VALUE_DIMS):
-        raise ValueError(
-            f"k and v have head sizes {shape.key_dim} and {shape.value_dim}; with per-channel "
-            "gates CUDA supports 64 or 128 for k, and 64, 128 or 256 for v"
-        )
+    check_sizes(device, shape.key_dim, shape.value_dim)
     limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
     if device.arch == "cpu":
         return types.cpu_prefill("kda_prefill_cpu", device)

@@ -24,7 +24,11 @@ logger = logging.getLogger(f"{__package__}.transformers")
 def delta_rule(
     original: Original, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, **given: Any
 ) -> Any:
+    """GDN, or KDA if g has an axis of channels. KDA's layers do not rename the offsets."""
+    by_channel = g.ndim == 4
     state, offsets = given.get("initial_state"), given.get("cu_seqlens")
+    if offsets is None and by_channel and given.get("cu_seq_lens_q") is not None:
+        given["cu_seqlens"] = offsets = given.pop("cu_seq_lens_q")
     if offsets is None and given.get("seq_idx") is not None:
         raise ValueError("seq_idx was given alone; packed sequences need cu_seq_lens_q too")
     if offsets is not None and q.shape[0] != 1:
@@ -35,15 +39,18 @@ def delta_rule(
         ours = _hand_over("q, k and v differ in dtype")
     else:
         trains = _needs_gradients(q, k, v, g, beta, state)
-        ours = _has_kernel(q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]), trains)
+        ours = _has_kernel(
+            q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]), trains, by_channel
+        )
     if ours:
         # The other keywords come from the model's forward, and transformers drops them too.
         final, norm = given.get("output_final_state"), given.get("use_qk_l2norm_in_kernel")
-        return fla.chunk_gated_delta_rule(
+        return (fla.chunk_kda if by_channel else fla.chunk_gated_delta_rule)(
             q, k, v, g, beta, initial_state=state, output_final_state=bool(final),
             use_qk_l2norm_in_kernel=bool(norm), cu_seqlens=offsets,
         )  # fmt: skip
-    if offsets is None or (q.is_cuda and "fla.ops.gated_delta_rule" in sys.modules):
+    theirs = "fla.ops.kda" if by_channel else "fla.ops.gated_delta_rule"
+    if offsets is None or (q.is_cuda and theirs in sys.modules):
         return original(q, k, v, g=g, beta=beta, **given)
     # transformers' PyTorch function either ignores the offsets or refuses them.
     alone = given | {"cu_seqlens": None, "seq_idx": None, "output_final_state": True}
@@ -166,12 +173,19 @@ def _needs_gradients(*tensors: Tensor | None) -> bool:
 # torch.compile can trace neither the planner nor a logger, so it runs these while tracing.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_kernel(
-    device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int, trains: bool = False
+    device: torch.device,
+    dtype: torch.dtype,
+    key_dim: int,
+    value_dim: int,
+    trains: bool,
+    by_channel: bool,
 ) -> bool:
     # Asked here, because torch 2.11 answers True to any code that it traces.
     if torch.compiler.is_exporting():
         return bool(_hand_over("the model is being exported"))
-    reason = support.why_no_kernel(support.card_of(device), dtype, key_dim, value_dim, trains)
+    reason = support.why_no_kernel(
+        support.card_of(device), dtype, key_dim, value_dim, trains, by_channel
+    )
     return reason is None or _hand_over(reason)
 
 

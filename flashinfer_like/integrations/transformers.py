@@ -1,4 +1,4 @@
-"""Run the Gated DeltaNet layers of Hugging Face transformers on our kernels.
+"""Run the GDN and KDA layers of Hugging Face transformers on our kernels.
 
 Each model family calls module-level functions and a norm's `forward`, so replacing them reaches
 models that are already built.
@@ -21,8 +21,11 @@ from flashinfer_like.norm import reference
 __all__ = ["FAMILIES", "disable", "enable"]
 
 _OLDEST_VERSION = (5, 17)
-_PREFILL = "torch_chunk_gated_delta_rule"
-_DECODE = "torch_recurrent_gated_delta_rule"
+# A family's prefill, and its one-token twin.
+_RULES = {
+    "torch_chunk_gated_delta_rule": "torch_recurrent_gated_delta_rule",
+    "chunk_kimi_delta_attention": "recurrent_kimi_delta_attention",
+}
 _CONVOLUTION = "causal_conv1d_fn"
 _CONVOLUTION_STEP = "causal_conv1d_update"
 
@@ -31,9 +34,11 @@ _originals: dict[tuple[object, str], hooks.Original] = {}
 
 def _find_families() -> tuple[str, ...]:
     """Read the models' sources, because importing them all would take a minute."""
-    spec, definition = importlib.util.find_spec("transformers"), f"def {_PREFILL}(".encode()
+    spec = importlib.util.find_spec("transformers")
     paths = Path(spec.origin).parent.glob("models/*/modeling_*.py") if spec and spec.origin else ()
-    return tuple(sorted({path.parent.name for path in paths if definition in path.read_bytes()}))
+    definitions = [f"def {name}(".encode() for name in _RULES]
+    texts = ((path.parent.name, path.read_bytes()) for path in paths)
+    return tuple(sorted({name for name, text in texts if any(x in text for x in definitions)}))
 
 
 FAMILIES = _find_families()
@@ -54,16 +59,21 @@ def enable() -> None:
         oldest = ".".join(map(str, _OLDEST_VERSION))
         raise RuntimeError(f"transformers is {version}; the adapter needs {oldest} or later")
     own = [importlib.import_module(f"transformers.models.{f}.modeling_{f}") for f in FAMILIES]
-    if not own or not all(hasattr(module, _PREFILL) for module in own):
-        raise RuntimeError(f"transformers {version} has no function {_PREFILL} to replace")
-    needed: dict[str, hooks.Original] = {_PREFILL: hooks.delta_rule, _CONVOLUTION: hooks.convolve}
+    if not own or not all(map(_prefill_of, own)):
+        raise RuntimeError(
+            f"transformers {version} has no function {' or '.join(_RULES)} to replace"
+        )
     # Those imports load FLA if it works. Its one-token kernel is a single launch, and stays.
     work = "prefill, leaving one-token steps to FLA," if "fla" in sys.modules else "layers"
-    if "fla" not in sys.modules:
-        needed[_DECODE] = hooks.delta_rule
     for path, module in list(sys.modules.items()):
-        if not path.startswith("transformers") or _PREFILL not in getattr(module, "__dict__", ()):
+        if not path.startswith("transformers") or not (prefill := _prefill_of(module)):
             continue
+        needed: dict[str, hooks.Original] = {
+            prefill: hooks.delta_rule,
+            _CONVOLUTION: hooks.convolve,
+        }
+        if "fla" not in sys.modules:
+            needed[_RULES[prefill]] = hooks.delta_rule
         if missing := [name for name in needed if not callable(vars(module).get(name))]:
             support.announce(hooks.logger, path, f"it does not define {missing[0]}", "layers")
             continue
@@ -84,6 +94,10 @@ def disable() -> None:
         (owner, name), original = _originals.popitem()
         setattr(owner, name, original)
     support.announce.cache_clear()
+
+
+def _prefill_of(module: object) -> str | None:
+    return next((name for name in _RULES if name in getattr(module, "__dict__", ())), None)
 
 
 def _original(owner: object, name: str) -> hooks.Original:

@@ -13,6 +13,13 @@ from flashinfer_like.residuals.reference import with_gradients
 from harness.targets import EVERY_BACKEND, Target, on
 
 REQUIRED = inspect.Parameter.empty
+
+
+def _defaults(names):
+    """None, or False after an exclamation mark."""
+    return {name.lstrip("!"): False if name[0] == "!" else None for name in names.split()}
+
+
 # FLA 0.6.2's named parameters in their order, then those that it takes from **kwargs.
 FLA_SIGNATURES = {
     "chunk_gated_delta_rule": (
@@ -35,6 +42,25 @@ FLA_SIGNATURES = {
             "max_num_seqs": None,
         },
         {"use_gate_in_kernel": False, "A_log": None, "dt_bias": None, "chunk_size": 64},
+    ),
+    "chunk_kda": (
+        dict.fromkeys(("q", "k", "v", "g", "beta"), REQUIRED)
+        | _defaults("""
+            scale initial_state !output_final_state !use_qk_l2norm_in_kernel !use_gate_in_kernel
+            !use_beta_sigmoid_in_kernel !allow_neg_eigval !safe_gate lower_bound !disable_recompute
+            !return_intermediate_states !state_v_first cu_seqlens cu_seqlens_cpu cp_context
+            !use_graph max_num_seqs
+        """),
+        {"A_log": None, "dt_bias": None, "chunk_size": 64},
+    ),
+    "chunk_gdn2": (
+        dict.fromkeys(("q", "k", "v", "g", "b", "w"), REQUIRED)
+        | _defaults("""
+            scale initial_state !output_final_state !use_qk_l2norm_in_kernel !use_gate_in_kernel
+            cu_seqlens cu_seqlens_cpu !safe_gate lower_bound !disable_recompute
+            !return_intermediate_states !state_v_first cp_context
+        """),
+        {"A_log": None, "dt_bias": None, "chunk_size": 64},
     ),
 }
 

@@ -141,4 +141,6 @@ def test_a_gpu_refuses_other_sizes_and_dtypes():
 def test_the_benchmark_runs(capsys):
     command = "kda --device cpu --heads 1 --lengths 20+3 --head-size 16/8 --repeats 1"
     assert bench.main(command.split()) == 0
-    assert re.search(r"20\+3 at 16/8 +gdn2 +\d.*\n.* kda +\d", capsys.readouterr().out)
+    assert re.search(
+        r"20\+3 at 16/8 +gdn2 +mixed +\d.*\n.* kda +mixed +\d", capsys.readouterr().out
+    )

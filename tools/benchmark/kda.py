@@ -1,11 +1,13 @@
-"""Measure chunk_gated_delta_rule2 and chunk_kda beside FLA's chunk_gdn2 and chunk_kda, in bf16.
+"""Measure chunk_gated_delta_rule2 and chunk_kda beside FLA, and the latter beside cuDNN, in bf16.
 
-The defaults on a GPU are 32 heads of 128/128 and 64/128 on 1024x32, 8192 and a ragged batch. The
-exit status is 1 if our call fails or FLA's results differ from ours by more than 3e-2.
+The defaults on a GPU are 32 heads of 128/128 and 64/128 on 1024x32, 8192 and a ragged batch. Ours
+has use_cp="auto", and `plain` is the default call. `fused` has raw gates, logits and the L2 norm.
+The exit status is 1 if our call fails or a peer's results differ from ours by more than 3e-2.
 """
 
 import argparse
 import contextlib
+import functools
 import importlib
 import itertools
 import os
@@ -37,8 +39,12 @@ def arguments(rule: str, shape: Shape, device: torch.device, gates: str = "mixed
     """GDN's benchmark inputs, with each head's channels spread over its range of decay rates."""
     inputs, (key_dim, value_dim) = Inputs([shape], device), shape.head_sizes
     given, rows = inputs.arguments(shape), (shape.tokens, shape.value_heads)
-    rates = 2 * torch.logspace(*GATES[gates], key_dim, device=device)
-    given["g"] = torch.special.ndtr(inputs.normal(*rows, key_dim)).mul_(-rates)
+    normal = inputs.normal(*rows, key_dim)
+    if gates == "strong":
+        given["g"] = normal.sigmoid_().mul_(-5)
+    else:
+        rates = 2 * torch.logspace(*GATES[gates], key_dim, device=device)
+        given["g"] = torch.special.ndtr(normal).mul_(-rates)
     if rule == "gdn2":
         given["beta"] = inputs.normal(*rows, key_dim, dtype=torch.bfloat16).sigmoid_()
         given["w"] = inputs.normal(*rows, value_dim, dtype=torch.bfloat16).sigmoid_()
@@ -61,7 +67,30 @@ def bind_fla(rule: str, given: Arguments) -> Call:
     return call
 
 
-def _bind_ours(rule: str, given: Arguments, rows: int | None) -> Call:
+def bind_cudnn(rule: str, given: Arguments) -> Call:
+    """cuDNN's KDA on the same problem."""
+    function = importlib.import_module("cudnn.linear_attention").kimi_delta_attention
+    inputs = [given[name] for name in ("q", "k", "v", "g", "beta", "cu_seqlens")]
+    options = {name: given[name] for name in ("initial_state", "use_qk_l2norm_in_kernel")}
+    return torch.no_grad()(functools.partial(function, *inputs, **options, output_final_state=True))
+
+
+PEERS = {"fla": bind_fla, "cudnn": bind_cudnn}
+
+
+def _fused(given: Arguments) -> Arguments:
+    """The call of an engine, whose raw gates are in bf16."""
+    g = given["g"]
+    return given | {
+        "g": g.neg().expm1_().log_().to(torch.bfloat16),
+        "A_log": g.new_zeros(g.shape[1]),
+        "dt_bias": g.new_zeros(g.shape[1:]),
+        "beta": given["beta"].logit().to(torch.bfloat16),
+        **dict.fromkeys(("use_gate_in_kernel", "beta_is_logit", "use_qk_l2norm_in_kernel"), True),
+    }
+
+
+def _bind_ours(rule: str, given: Arguments, rows: int | None = None) -> Call:
     def call() -> Sequence[Tensor]:
         with runtime.steered(pick=lambda _: rows) if rows else contextlib.nullcontext():
             RULES[rule](**given)
@@ -74,12 +103,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench.py kda", description=__doc__)
     add = parser.add_argument
     add("--rules", nargs="+", choices=RULES, default=list(RULES), help="default: both")
-    add("--heads", type=int, help="default: 32; CPU: 4")
+    add("--heads", type=int, nargs="+", help="default: 32; CPU: 4")
     add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
     add("--head-size", nargs="+", default=["128/128", "64/128"], metavar="K/V")
+    add("--gates", nargs="+", choices=[*GATES, "strong"], default=["mixed"], help="default: mixed")
     add("--l2norm", action="store_true", help="every contender normalises q and k")
     add("--rows", action="store_true", help="also time each split of V, to check dispatch's choice")
-    add("--peers", nargs="*", choices=["fla"], help="default: fla on a GPU")
+    add("--peers", nargs="*", choices=PEERS, help="default: both on a GPU")
     add("--repeats", type=int, default=15, help="timings per median; default: 15")
     add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
     options = parser.parse_args(argv)
@@ -89,10 +119,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     options.device = torch.device("cuda" if on_gpu else "cpu")
-    options.fla = on_gpu if options.peers is None else bool(options.peers)
-    heads = (32 if on_gpu else 4) if options.heads is None else options.heads
+    options.peers = list(PEERS) * on_gpu if options.peers is None else options.peers
+    heads = [f"{count}/{count}" for count in options.heads or [32 if on_gpu else 4]]
     try:
-        shapes = cross([f"{heads}/{heads}"], options.lengths or (_LENGTHS if on_gpu else ["2048"]))
+        shapes = cross(heads, options.lengths or (_LENGTHS if on_gpu else ["2048"]))
         sizes = [parse_head_sizes(text) for text in options.head_size]
     except ValueError as error:
         parser.error(str(error))
@@ -100,38 +130,49 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
+def _contenders(
+    rule: str, given: Arguments, options: argparse.Namespace, failures: Failures
+) -> tuple[dict[str, Call], float | None]:
+    """The calls that work, and the peers' largest distance from ours."""
+    auto = given | {"use_cp": "auto"}
+    forms = {"ours": auto, "plain": given, "fused": _fused(auto)}
+    calls = {name: _bind_ours(rule, form) for name, form in forms.items()}
+    for rows in planning.BLOCK_ROWS if options.rows else ():
+        if rows <= given["v"].shape[2]:
+            calls[f"{rows} rows"] = _bind_ours(rule, auto, rows)
+    differences = []
+    for name in options.peers:
+        if (name, rule) != ("cudnn", "gdn2"):
+            with reported(name, failures):
+                peer = PEERS[name](rule, given)
+                differences.append(largest_difference([calls["ours"](), peer()]))
+                calls[name] = peer
+    return calls, max(differences, default=None)
+
+
 def main(argv: Sequence[str]) -> int:
     options, failures = _parse(argv), Failures()
-    device, repeats = options.device, options.repeats
-    timer = timer_for(device, repeats)
-    ours = {"ours": None} | {f"{n} rows": n for n in planning.BLOCK_ROWS if options.rows}
-    names = [*ours, *["fla"] * options.fla]
-    lines = [("microseconds", "rule", *names, "speed-up", "difference")]
+    timer = timer_for(options.device, options.repeats)
+    splits = [f"{rows} rows" for rows in planning.BLOCK_ROWS if options.rows]
+    names = ["ours", "plain", "fused", *splits, *options.peers]
+    lines = [("microseconds", "rule", "gates", *names, "speed-up", "difference")]
     speedups: dict[str, list[float]] = {}
     sound = True
-    print(device_name(device), end="\n\n", flush=True)
-    for rule, shape in itertools.product(options.rules, options.shapes):
-        given = arguments(rule, shape, device) | {"use_qk_l2norm_in_kernel": options.l2norm}
-        calls = {
-            name: _bind_ours(rule, given, rows)
-            for name, rows in ours.items()
-            if (rows or 0) <= shape.head_sizes[1]
-        }
-        difference = None
-        if options.fla:
-            with reported("fla", failures):
-                peer = bind_fla(rule, given)
-                difference = largest_difference([calls["ours"](), peer()])
-                calls["fla"] = peer
+    print(device_name(options.device), end="\n\n", flush=True)
+    for rule, gates, shape in itertools.product(options.rules, options.gates, options.shapes):
+        given = arguments(rule, shape, options.device, gates)
+        given["use_qk_l2norm_in_kernel"] = options.l2norm
+        calls, difference = _contenders(rule, given, options, failures)
         times = timer.measure(calls, failures)
         sound &= "ours" in times and (difference is None or difference <= AGREEMENT)
-        if speedup := ratio(times.get("fla"), times.get("ours")):
-            speedups.setdefault(rule, []).append(speedup)
+        best = min((times[name] for name in options.peers if name in times), default=None)
+        if speedup := ratio(best, times.get("ours")):
+            speedups.setdefault(f"{rule}, {gates} gates", []).append(speedup)
         cells = (cell(times.get(name), ".1f", "-") for name in names)
         verdict = (cell(speedup, ".2f", "-"), cell(difference, ".1e", "-"))
-        lines.append((str(shape), rule, *cells, *verdict))
+        lines.append((str(shape), rule, gates, *cells, *verdict))
     print(table(lines))
-    for rule, ratios in speedups.items():
+    for case, ratios in speedups.items():
         mean = f"{statistics.geometric_mean(ratios):.2f}x (geomean of {len(ratios)})"
-        print(f"{rule}, speed over fla: {mean}, worst {min(ratios):.2f}x")
+        print(f"{case}, speed over the best peer: {mean}, worst {min(ratios):.2f}x")
     return int(not sound)

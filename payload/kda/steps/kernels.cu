@@ -67,7 +67,7 @@ struct Rule {
   using Element = kda::steps::variant::Element;
   template <class Tile>
   using Gate = kda::steps::ChannelGate<Tile>;
-  static constexpr int kNarrowBlocks = 4, kOtherBlocks = 3;
+  static constexpr int kNarrowBlocks = 4, kOtherBlocks = PTX_ARCH < 1000 ? 3 : 2;
 };
 
 #include "delta/steps/kernels.cuh"
