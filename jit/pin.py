@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "1a52597324630254ce3e839cc5e0fac3ee7d0d55b5b92fd3ab496fa5b198d2bd"
+MANIFEST_SHA256 = "33bfcb9934f25953d42c42ccf022252bfa8cd95c034ae73ab6d7707180d5b348"

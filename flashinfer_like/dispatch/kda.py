@@ -84,7 +84,8 @@ class _Tiling:
         summaries = 2 * (segments - 2) * (job + length * self.figures.summary)
         rounds = long * (job + length + summaries), work + long * ((segments - 2) * job - length)
         fix_up = self.figures.cuts + (segments - 2) * self.figures.fix_up_step
-        return fix_up + sum(max(heads * x / self.teams, job + length) for x in rounds)
+        shares, alone = [heads * x / self.teams for x in rounds], job + length
+        return fix_up + sum(x + self.figures.hand_over if x > alone else alone for x in shares)
 
     def segments(self, shape: PrefillShape) -> set[int]:
         """Lengths that are worth an estimate: those that fill the card, and two longer ones."""

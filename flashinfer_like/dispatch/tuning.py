@@ -123,15 +123,16 @@ class ResidualsTuning:
 
 @dataclass(frozen=True)
 class KdaTuning:
-    """Microseconds at K = 128, estimated from instruction counts. Only their ratios matter."""
+    """Microseconds at K = 128, roughly fitted on an H200. Only their ratios matter."""
 
-    prepare_chunk: float = 2.4  # four steps
-    state_chunk: float = 2.2  # the same for 128 rows of the state
-    serial_chunk: float = 1.4  # the least, however few the rows and channels
-    job: float = 3.0  # loading and storing those rows
-    summary: float = 0.85  # a chunk of M or of N, over one with outputs
-    cuts: float = 10.0  # what the further launches add
+    prepare_chunk: float = 3.2  # four steps
+    state_chunk: float = 2.9  # the same for 128 rows of the state
+    serial_chunk: float = 1.9  # the least, however few the rows and channels
+    job: float = 4.0  # loading and storing those rows
+    summary: float = 0.95  # a chunk of M or of N, over one with outputs
+    cuts: float = 12.0  # what the further launches add
     fix_up_step: float = 2.0  # for each middle segment
+    hand_over: float = 20.0  # what a round with cuts loses if its blocks have several jobs
     shortest_part: int = 3
 
 

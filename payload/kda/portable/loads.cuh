@@ -156,7 +156,7 @@ DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& 
   auto rows = [&](const Tensor<3>& tensor, int head, bool needed = true) {
     return portable::Rows{tensor, step.token, head, needed ? step.length : 0};
   };
-  start_panels(panels(kQueryPanels), rows(args.q, step.q_head, step.is(Pass::kOutputs)),
+  start_panels(panels(kQueryPanels), rows(args.q, step.q_head, step.duties & Step::kOutputs),
                kKeyDim / 8);
   start_panels(panels(kKeysPanels), rows(args.k, step.k_head), kKeyDim / 8);
   if (args.erase_gate.present) {
@@ -169,8 +169,8 @@ DEVICE void start_loading(const Tile& slot, const Problem& problem, const Step& 
   for (int gate = 0; gate <= args.write_gate.present; ++gate) {
     const int head = gate ? step.head : step.v_head;
     start_panels(panels(kValuePanels),
-                 rows(gate ? args.write_gate : args.v, head, !step.is(Pass::kTransition)), count,
-                 first, gate * count);
+                 rows(gate ? args.write_gate : args.v, head, step.duties & Step::kReadsValues),
+                 count, first, gate * count);
   }
   ptx::commit_copies();
 }

@@ -77,7 +77,7 @@ struct Recurrence {
   }
 
   // The outputs pass through the warp's own columns of v, to be turned into rows.
-  DEVICE void store_outputs(Sums& o, Tile& slot, const Step& step) const {
+  DEVICE void store_outputs(Sums& o, Tile& slot, const StepRows& step) const {
     for (float& sum : o) sum *= problem.plan.scale;
     Fragment rounded;
     pack_fragment<Element>(rounded, o, 0);
@@ -85,12 +85,12 @@ struct Recurrence {
     ptx::sync_warp();
     const portable::Strip strip{slot, warp % 4, static_cast<uint32_t>(first_row())};
     const portable::Piece piece = strip.own_piece(kValuePanels + warp / 4);
-    if (strip.top() >= step.length || !step.is(Pass::kOutputs)) return;
     const portable::Rows rows{problem.args.output, step.token, step.head, step.length};
-    *reinterpret_cast<portable::Piece*>(strip.first_piece(rows)) = piece;
+    auto* const target = reinterpret_cast<portable::Piece*>(strip.first_piece(rows));
+    if (strip.top() < step.length && step.duties & Step::kOutputs) *target = piece;
   }
 
-  DEVICE void advance(State& s, const Step& step, uint32_t slot_offset) const {
+  DEVICE void advance(State& s, const StepRows& step, uint32_t slot_offset) const {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
     Sums erased = {}, o = {};
@@ -113,15 +113,15 @@ struct Recurrence {
     for (uint32_t n = 0, slot = problem.slots_begin;; ++n, slot += problem.slot_bytes) {
       if (slot == problem.slots_end) slot = problem.slots_begin;
       shared.prepared.wait(n);
-      const Step& step = shared.step(n);
+      const StepRows step = shared.step(n);
       const int length = ptx::shuffle<int>(step.length, 0);
       if (length == kNoMore) return;
-      if (step.source.kind != StatePlace::kRegisters) {
-        state_port(problem, first_row()).load(s, step.source, step.head);
+      if (step.duties & Step::kLoads) {
+        state_port(problem, first_row()).load(s, shared.step(n).source, step.head);
       }
       if (length > 0) advance(s, step, slot);
-      if (step.sink.kind != StatePlace::kRegisters) {
-        state_port(problem, first_row()).store(s, step.sink, step.head);
+      if (step.duties & Step::kStores) {
+        state_port(problem, first_row()).store(s, shared.step(n).sink, step.head);
       }
       shared.consumed.arrive_warp(n);
     }

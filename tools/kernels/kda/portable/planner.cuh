@@ -31,18 +31,21 @@ DEVICE void run_planner(Header& shared, const Problem& problem) {
         const auto& [last, checkpoint] = chunk.sinks;
         const bool keeps = checkpoint.kind != StatePlace::kRegisters;
         const bool both = keeps && last.kind != StatePlace::kRegisters;
-        Step step{chunk.token + lesser(kStep * index, chunk.length)};
+        Step step{{chunk.token + lesser(kStep * index, chunk.length)}};
         step.length = greater(lesser(left, kStep), 0);
-        step.pass = static_cast<int>(chunk.pass);
         step.head = chunk.head;
         step.q_head = chunk.q_head;
         step.k_head = chunk.k_head;
         step.v_head = chunk.v_head;
         if (index == 0) step.source = chunk.source;
         if (index >= steps - 1) step.sink = keeps && index < steps ? checkpoint : last;
+        step.duties = Step::kLoads * (step.source.kind != StatePlace::kRegisters) +
+                      Step::kReadsValues * (chunk.pass != Pass::kTransition) +
+                      Step::kOutputs * (chunk.pass == Pass::kOutputs) +
+                      Step::kStores * (step.sink.kind != StatePlace::kRegisters);
         publish(step, half_warp() < count && index < steps + both);
       });
-  publish({0, kNoMore}, lane_index() < problem.preparers);
+  publish({{0, kNoMore}}, lane_index() < problem.preparers);
   if (!scheduler::summarises(problem.plan, block)) delta::zero_padding(work, end_token);
 }
 

@@ -17,13 +17,18 @@ using scheduler::StatePlace;
 constexpr int kOrders = 32;
 constexpr int kNoMore = -1;  // as a length
 
-struct alignas(16) Step {
-  int32_t token;
-  int16_t length, pass;
-  uint16_t head, q_head, k_head, v_head;
-  StatePlace source, sink;
+// All that the state warps need of most steps, which they read at once.
+struct alignas(16) StepRows {
+  enum Duty : uint16_t { kLoads = 1, kReadsValues = 2, kOutputs = 4, kStores = 8 };
 
-  DEVICE bool is(Pass other) const { return pass == static_cast<int>(other); }
+  int32_t token;
+  int16_t length;
+  uint16_t duties;
+  uint16_t head, q_head, k_head, v_head;
+};
+
+struct Step : StepRows {
+  StatePlace source, sink;
 };
 
 struct Header {
