@@ -111,11 +111,12 @@ def test_with_no_decay_the_scale_adds_no_rounding(target):
 @pytest.mark.parametrize("heads", [(1, 2), (2, 1)], ids=str)
 def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target, heads):
     problem = posed(target, [130, 5], heads)
-    with runtime.steered(processors=8), recorded_launches() as launches:
+    with runtime.steered(processors=16), recorded_launches() as launches:
         differentiate(problem, random_grads(target, problem))
     arguments, workspace = launches[-1], position(BACKWARD, "workspace")
     states, keys = (position(BACKWARD, name) for name in ("grad_initial_state", "grad_k"))
     planned = {name: len(arguments) - i for i, name in enumerate(LaunchArgs._fields[::-1], 1)}
+    assert arguments[planned["scan_bytes"]] > 0
     run = runtime.launcher("gdn_backward_hopper", "bf16", "sm_90a")
     for change, message in [
         ({workspace: arguments[workspace][:-1]}, "the workspace has"),
