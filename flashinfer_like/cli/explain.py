@@ -5,6 +5,7 @@ import re
 
 from flashinfer_like import tuning_file
 from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, plan_prefill
+from flashinfer_like.dispatch.kda import plan_kda
 
 HELP = "Print the route, stages, grids and workspace for a shape. Needs no GPU."
 _USE_CP: dict[str, UseCp] = {"auto": "auto", "true": True, "false": False}
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "(default: %(default)s)",
     )
     for flag, default, meaning, how in (
+        ("--rule", "gdn", "which delta rule", {"choices": ("gdn", "kda", "gdn2")}),
         ("--heads", "16/32", "key/value or query/key/value heads", {"type": _heads}),
         ("--head-size", "128", "one size, or key/value sizes", {"type": _head_sizes}),
         ("--dtype", "bf16", "of q, k and v", {"choices": ("bf16", "fp16", "fp32")}),
@@ -51,7 +53,10 @@ def run(options: argparse.Namespace) -> int:
     device = Device(options.arch, options.processors, options.card, winners)
     try:
         route = (_USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant)
-        plan = plan_prefill(shape, device, *route, options.backend)
+        if options.rule == "gdn":
+            plan = plan_prefill(shape, device, *route, options.backend)
+        else:
+            plan = plan_kda(shape, device, options.rule == "gdn2", *route)
     except (TypeError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from error
     print_plan(shape, device, plan)

@@ -52,8 +52,7 @@ def _routes(
     sizes: tuple[int, int, int, int, int], dtype: str, device: Device, backend: str
 ) -> tuple[Route, ...]:
     """The plain and the CP route of the kernel that takes these heads. The CPU has neither."""
-    if device.processors < 1:
-        raise ValueError(f"the device has {device.processors} processors; it needs at least 1")
+    limits.check_processors(device)
     shape = PrefillShape(0, 0, 0, *sizes, dtype, 0)
     limits.check_heads(*sizes[:3])
     limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)

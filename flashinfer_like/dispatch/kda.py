@@ -148,6 +148,7 @@ def plan_kda(
 ) -> PrefillPlan:
     """Choose the module and tiling, or raise if the call lies outside the stated limits."""
     q, k, v, heads = shape.q_heads, shape.k_heads, shape.v_heads, shape.heads
+    limits.check_processors(device)
     limits.check_counts(shape)
     limits.check_route(use_cp, cp_chunk_len)
     # Unlike GDN's, these keys may be as many as the larger count too.

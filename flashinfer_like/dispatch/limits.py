@@ -21,6 +21,11 @@ SHARED_BYTES = {
 }
 
 
+def check_processors(device: Device) -> None:
+    if device.processors < 1:
+        raise ValueError(f"the device has {device.processors} processors; it needs at least 1")
+
+
 def check_counts(shape: PrefillShape) -> None:
     """Refuse a batch that no backend serves."""
     for name, count in ("tokens", shape.tokens), ("sequences", shape.sequences):

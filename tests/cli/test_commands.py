@@ -131,6 +131,8 @@ def test_explain_prints_the_plan(capsys, arguments, shape, device, options):
         ("explain --dtype fp32", "fp32"),
         ("explain --arch sm_70", "sm_70"),
         ("explain --processors 0", "0 processors"),
+        ("explain --rule kda --processors 0", "0 processors"),
+        ("explain --rule kda --head-size 96", "64 or 128 for k"),
         ("explain 1x99999999999999", "99999999999999 tokens"),
     ],
 )
@@ -139,6 +141,17 @@ def test_bad_usage_is_named(capsys, arguments, message):
         main(arguments.split())
     assert stop.value.code == 2
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("rule", ["kda", "gdn2"])
+@pytest.mark.parametrize(
+    ("arguments", "route"),
+    [("8192", "cp"), ("8192 --use-cp false", "plain"), ("1024x32", "plain")],
+)
+def test_explain_knows_per_channel_gates(capsys, rule, arguments, route):
+    assert main(["explain", *arguments.split(), "--rule", rule, "--heads", "8"]) == 0
+    output = capsys.readouterr().out
+    assert rows(output, "route") == [f"{route} (kda_prefill_cuda, variant bf16_k128)"]
 
 
 @pytest.mark.parametrize("arguments", ["--backend portable", "--arch sm_89", "--head-size 96/192"])
