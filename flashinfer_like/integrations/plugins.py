@@ -17,12 +17,12 @@ _installed: set[str] = set()
 
 
 def register_vllm() -> None:
-    """Take over vLLM's GDN layers if FLASHINFER_LIKE_VLLM is on."""
+    """Take over vLLM's GDN and KDA layers if FLASHINFER_LIKE_VLLM is on."""
     _register("vllm")
 
 
 def register_sglang() -> None:
-    """Take over SGLang's GDN layers if FLASHINFER_LIKE_SGLANG is on."""
+    """Take over SGLang's GDN and KDA layers if FLASHINFER_LIKE_SGLANG is on."""
     _register("sglang")
 
 
@@ -39,7 +39,7 @@ def _register(engine: str) -> None:
     if version.split(".")[:2] == release.split("."):
         importlib.import_module(f"{__package__}.{engine}").install()
         logger_for(engine).info(
-            "%s is on; it takes effect only in a model with GDN layers", setting
+            "%s is on; it takes effect only in a model with GDN or KDA layers", setting
         )
     else:
         logger_for(engine).warning(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
-from flashinfer_like.integrations import _engine_steps
+from flashinfer_like.integrations import _engine_steps, _sglang_kda
 from flashinfer_like.integrations.plugins import logger_for
 from flashinfer_like.integrations.support import announce, card_of, takes_steps, why_not_in_engine
 from flashinfer_like.warming import warmup
@@ -98,6 +98,10 @@ def install() -> None:
     # the kernel that it holds, so the choice cannot wait for the first call either.
     registry.register(f"{backend}._create_kernel_dispatcher", _after_choosing_kernels)
     registry.register(f"{backend}.init_forward_metadata", _after_planning_batch)
+    registry.register(
+        f"{_sglang_kda.BACKEND_MODULE}.KDAAttnBackend._create_kernel_dispatcher",
+        _sglang_kda.after_choosing_kernels,
+    )
 
 
 def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> None:

@@ -1,4 +1,4 @@
-"""Whether an adapter takes over a model's GDN layers, and the one log line that says so."""
+"""Whether an adapter takes over a model's delta-rule layers, and the one log line that says so."""
 
 import logging
 from functools import cache
@@ -71,9 +71,11 @@ def takes_rows(card: Card, dtype: torch.dtype, columns: int, norm: bool) -> bool
     return True
 
 
-def why_not_in_engine(card: Card, dtype: torch.dtype, key_dim: int, value_dim: int) -> str | None:
+def why_not_in_engine(
+    card: Card, dtype: torch.dtype, key_dim: int, value_dim: int, by_channel: bool = False
+) -> str | None:
     """The reason why an engine should keep its own prefill, or None if ours should replace it."""
-    reason = why_no_kernel(card, dtype, key_dim, value_dim)
+    reason = why_no_kernel(card, dtype, key_dim, value_dim, by_channel=by_channel)
     if reason is None and not isinstance(card, str) and card[0] >= 10:
         if settings.switch(_FORCE):
             return None
@@ -87,9 +89,11 @@ def takes_steps(card: Card, key_dim: int, value_dim: int) -> bool:
 
 
 @cache
-def announce(logger: logging.Logger, owner: str, reason: str | None, work: str = "prefill") -> None:
+def announce(
+    logger: logging.Logger, owner: str, reason: str | None, work: str = "prefill", rule: str = "GDN"
+) -> None:
     """Say once that we run `work` in place of `owner`, or once for each reason that we do not."""
     if reason is None:
-        logger.info("flashinfer_like runs GDN %s in place of %s", work, owner)
+        logger.info("flashinfer_like runs %s %s in place of %s", rule, work, owner)
     else:
-        logger.warning("flashinfer_like leaves GDN %s to %s: %s", work, owner, reason)
+        logger.warning("flashinfer_like leaves %s %s to %s: %s", rule, work, owner, reason)

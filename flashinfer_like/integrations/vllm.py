@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
-from flashinfer_like.integrations import _engine_steps
+from flashinfer_like.integrations import _engine_steps, _vllm_kda
 from flashinfer_like.integrations.plugins import logger_for
 from flashinfer_like.integrations.support import Card, announce, takes_steps, why_not_in_engine
 from flashinfer_like.warming import warmup
@@ -56,6 +56,7 @@ def install() -> None:
     method = partialmethod(_prefill_in_pool, module, layer._forward_flashinfer_prefill)
     vars(module).update(functions)
     layer._forward_flashinfer_prefill = method
+    _vllm_kda.install()
 
 
 def _choose(original: _Original, platform: Any, config: Any) -> tuple[str, str]:

@@ -41,7 +41,7 @@ def load(engine, monkeypatch):
 def test_installs_only_when_asked_and_only_once(load, off, on, caplog):
     with caplog.at_level(logging.INFO):
         assert [load(setting) for setting in ("", off, on, on)] == [0, 0, 1, 1]
-    assert caplog.text.count("only in a model with GDN layers") == 1
+    assert caplog.text.count("only in a model with GDN or KDA layers") == 1
 
 
 @pytest.mark.parametrize("version", ["0.3.5", "0.36.0", "0.350.0", "1.1.0", "dev"])

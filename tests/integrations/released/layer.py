@@ -1,4 +1,4 @@
-"""What a GDN layer must compute between its projections and its norm, in float64."""
+"""What a GDN or KDA layer must compute between its projections and its norm, in float64."""
 
 import importlib
 import os
@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch.nn.functional import conv1d, pad, silu
 
-from flashinfer_like import gdn_decode, reference
+from flashinfer_like import gdn_decode, kda_prefill, reference
+from flashinfer_like.kda.reference import gated_delta_rule2
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE, SIZE, TOLERANCE = (
@@ -16,11 +17,12 @@ DEVICE, DTYPE, SIZE, TOLERANCE = (
 )
 KEY_HEADS, VALUE_HEADS = 1, 2
 A_LOG, DT_BIAS = torch.tensor([-7.0, -3.0]), torch.tensor([0.5, -0.5])
+CHANNEL_BIAS = torch.linspace(-3, 3, SIZE).repeat(VALUE_HEADS)
 
 
-def widths(sizes=(SIZE, SIZE)):
+def widths(sizes=(SIZE, SIZE), key_heads=KEY_HEADS):
     """The channels of q, k and v."""
-    return KEY_HEADS * sizes[0], KEY_HEADS * sizes[0], VALUE_HEADS * sizes[1]
+    return key_heads * sizes[0], key_heads * sizes[0], VALUE_HEADS * sizes[1]
 
 
 def randomise(conv_weights):
@@ -46,20 +48,25 @@ def interpretable_exp(module):
 
 
 def spy_on(name):
-    return mock.patch.object(gdn_decode, name, wraps=getattr(gdn_decode, name))
+    module = kda_prefill if name == "chunk_kda" else gdn_decode
+    return mock.patch.object(module, name, wraps=getattr(module, name))
 
 
 class Request:
     """The projections of one sequence, and the right results for any part of it."""
 
+    key_heads = KEY_HEADS
+
     def __init__(self, length, conv_weights, activate=True, beta_scale=1, sizes=(SIZE, SIZE)):
-        self.qkv = torch.randn(length, sum(widths(sizes))).to(DTYPE)
+        self.qkv = torch.randn(length, sum(widths(sizes, self.key_heads))).to(DTYPE)
         self.a, self.b = torch.randn(2, length, VALUE_HEADS).to(DTYPE)
         channels, width = conv_weights.shape
         padded = pad(self.qkv.float().T, (width - 1, 0))
         mixed = conv1d(padded, conv_weights.float().cpu()[:, None], groups=channels).T
-        parts = (silu(mixed) if activate else mixed).to(DTYPE).split(widths(sizes), dim=1)
-        heads = (KEY_HEADS, KEY_HEADS, VALUE_HEADS)
+        parts = (
+            (silu(mixed) if activate else mixed).to(DTYPE).split(widths(sizes, self.key_heads), 1)
+        )
+        heads = (self.key_heads, self.key_heads, VALUE_HEADS)
         self._mixed = [x.unflatten(1, (n, -1)) for x, n in zip(parts, heads, strict=True)]
         self._beta = beta_scale * self.b.float().sigmoid()
 
@@ -73,6 +80,33 @@ class Request:
             use_gate_in_kernel=True,
             A_log=A_LOG,
             dt_bias=DT_BIAS,
+        )
+        return output, states[0]
+
+
+class KdaRequest(Request):
+    """With a gate for each channel. Those of the first head remember the whole sequence."""
+
+    key_heads = VALUE_HEADS
+
+    def __init__(self, length, conv_weights, lower_bound):
+        super().__init__(length, conv_weights)
+        self.a, self._bound = torch.randn(length, VALUE_HEADS, SIZE).to(DTYPE), lower_bound
+
+    @staticmethod
+    def parameters(lower_bound):
+        """A_log and dt_bias."""
+        return (A_LOG, CHANNEL_BIAS) if lower_bound is None else (A_LOG / -7, CHANNEL_BIAS - 6)
+
+    def expected(self, end):
+        beta, (A_log, dt_bias) = self._beta[:end, :, None], self.parameters(self._bound)
+        output, states = gated_delta_rule2(
+            *(x[:end] for x in (*self._mixed, self.a, beta, beta)),
+            use_qk_l2norm_in_kernel=True,
+            use_gate_in_kernel=True,
+            A_log=A_log,
+            dt_bias=dt_bias,
+            lower_bound=self._bound,
         )
         return output, states[0]
 

@@ -1,5 +1,6 @@
 """The plugin inside the released SGLang: its loader, pools and GDN backend."""
 
+import dataclasses
 import importlib
 import logging
 import os
@@ -13,11 +14,19 @@ from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import sglang as plugin
 from flashinfer_like.integrations.sglang import FlashInferLikeGDNKernel
 from integrations.released import layer as oracle
-from integrations.released.layer import DEVICE, Request, assert_close, assert_right, pack
+from integrations.released.layer import (
+    DEVICE,
+    KdaRequest,
+    Request,
+    assert_close,
+    assert_right,
+    pack,
+)
 
 oracle.require("sglang")
 # SGLang ships this to build its attention backends without a model.
 kit = importlib.import_module("sglang.test.kits.attention_unittest.attention_methods.gdn_attention")
+kda_kit = importlib.import_module(kit.__name__.replace("gdn", "kda"))
 if not oracle.ON_GPU:
     oracle.interpretable_exp("sglang.kernels.ops.attention.fla.fused_recurrent")
 
@@ -46,6 +55,20 @@ def case(spans, mode=kit.ForwardMode.EXTEND, **options):
     )
 
 
+def build(backend, runner, deterministic):
+    kernels = kit.select_linear_attn_backends(
+        launch=kit.LinearAttnLaunch.from_published(),
+        model=kit.LinearAttnModelFacts(family=kit.LinearAttnFamily.OTHER),
+        platform=kit.LinearAttnPlatformFacts.probe(),
+    )
+    settings = importlib.import_module("sglang.srt.runtime_context").get_exec()
+    with (
+        kit.get_model().override(linear_attn_backends=kernels),
+        settings.deterministic.override(enable_deterministic_inference=deterministic),
+    ):
+        return backend(runner)
+
+
 class Engine:
     """Plays the scheduler. Request i of a batch has slot i + 1."""
 
@@ -60,17 +83,7 @@ class Engine:
             runner_batch_size=SLOTS,
             **shape,
         )
-        kernels = kit.select_linear_attn_backends(
-            launch=kit.LinearAttnLaunch.from_published(),
-            model=kit.LinearAttnModelFacts(family=kit.LinearAttnFamily.OTHER),
-            platform=kit.LinearAttnPlatformFacts.probe(),
-        )
-        settings = importlib.import_module("sglang.srt.runtime_context").get_exec()
-        with (
-            kit.get_model().override(linear_attn_backends=kernels),
-            settings.deterministic.override(enable_deterministic_inference=deterministic),
-        ):
-            self.backend = kit.GDNAttnBackend(self.runner)
+        self.backend = build(kit.GDNAttnBackend, self.runner, deterministic)
         self.kernel = self.backend.kernel_dispatcher.extend_kernel
         self.layer = kit.ProjectedGDNAttention(
             num_k_heads=oracle.KEY_HEADS, num_v_heads=oracle.VALUE_HEADS, **shape
@@ -111,6 +124,45 @@ class Engine:
         batch = self.plan(pieces, kit.ForwardMode.DECODE)
         output = self.backend.forward_decode(self.layer, batch, *pack(pieces))
         assert_right(pieces, output[0], self.pool[1 : 1 + len(pieces)])
+
+
+class KdaEngine(Engine):
+    def __init__(self, lower_bound=None, size=oracle.SIZE, deterministic=False):
+        plugin.announce.cache_clear()
+        shape = {"head_k_dim": size, "head_v_dim": size, "dtype": oracle.DTYPE, "device": DEVICE}
+        heads = dict.fromkeys(("num_k_heads", "num_v_heads"), oracle.VALUE_HEADS)
+        self.runner = kda_kit.MockKDAModelRunner(
+            case=dataclasses.replace(case([(0, 1)]), **heads),
+            model_config=kda_kit.TinyKDAModelConfig(
+                num_heads=2, head_dim=size, context_len=CONTEXT
+            ),
+            max_context_len=CONTEXT,
+            head_dim=size,
+            runner_batch_size=SLOTS,
+            **shape,
+        )
+        self.backend = build(kda_kit.KDAAttnBackend, self.runner, deterministic)
+        self.kernel = self.backend.kernel_dispatcher.extend_kernel
+        self.layer = layer = kda_kit.ProjectedKDAAttention(**heads, **shape).attn
+        A_log, dt_bias = (x.to(DEVICE) for x in KdaRequest.parameters(lower_bound))
+        layer.A_log.data, layer.dt_bias.data = A_log.view(1, 1, -1, 1), dt_bias  # as in Kimi Linear
+        layer.lower_bound = lower_bound
+        torch.manual_seed(0)
+        oracle.randomise(layer.conv_weights)
+        cache = self.backend.state_layer_cache(0)
+        self.windows, self.pool = cache.conv[0], cache.temporal
+
+    def request(self, length):
+        return KdaRequest(length, self.layer.conv_weights, self.layer.lower_bound)
+
+    @torch.no_grad()
+    def extend(self, pieces, **tracking):
+        batch, (qkv, a, b) = self.plan(pieces, **tracking), pack(pieces)
+        with oracle.spy_on("chunk_kda") as spy:
+            output = self.backend.forward_extend(self.layer, batch, qkv, a[None], b[None])
+        assert_right(pieces, output[0], self.pool[1 : 1 + len(pieces)])
+        spy.assert_called_once()
+        return spy.call_args.kwargs
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -212,3 +264,37 @@ def test_steps_aside(options, reason, caplog):
     engine = Engine(**options)
     assert type(engine.kernel).__name__ == "TritonGDNKernel"
     assert reason in caplog.text
+
+
+@pytest.mark.parametrize(("lower_bound", "deterministic"), [(None, False), (-5.0, True)])
+def test_kda_prefill_is_continued(lower_bound, deterministic, caplog):
+    with caplog.at_level(logging.INFO):
+        engine = KdaEngine(lower_bound, deterministic=deterministic)
+    assert caplog.text.count("flashinfer_like runs KDA prefill") == 1
+    first, second, third = (engine.request(120) for _ in range(3))
+    engine.extend([(first, 0, 70), (second, 0, 1)])
+    call = engine.extend([(first, 70, 71), (second, 1, 100), (third, 0, 9)])
+    assert call["initial_state"].data_ptr() == engine.pool.data_ptr()
+    assert (call["max_seqlen"], call["batch_invariant"]) == (99, deterministic)
+    assert not engine.pool[0].any() and not engine.pool[4:].any()
+
+
+def test_kda_checkpoints_are_saved_and_resumed():
+    engine = KdaEngine()
+    requests = [engine.request(length) for length in (140, 70, 128)]
+    engine.extend(
+        [(request, 0, len(request.qkv)) for request in requests],
+        mamba_track_mask=[True, False, True],
+        mamba_track_indices=[4, 5, 6],
+        mamba_track_seqlens=[140, 70, 128],
+    )
+    assert_close(engine.pool[4], requests[0].expected(128)[1])
+    assert_close(engine.pool[6], requests[2].expected(128)[1])
+    assert not engine.pool[5].any()
+    engine.pool[1], engine.windows[1] = engine.pool[4], engine.windows[4]
+    engine.extend([(requests[0], 128, 135)])
+
+
+def test_kda_steps_aside(caplog):
+    assert type(KdaEngine(size=264).kernel).__name__ == "TritonKDAKernel"
+    assert "leaves KDA prefill" in caplog.text and "264" in caplog.text

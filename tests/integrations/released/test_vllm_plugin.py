@@ -13,7 +13,14 @@ import torch
 from flashinfer_like import gdn_prefill
 from flashinfer_like.integrations import vllm as plugin
 from integrations.released import layer as oracle
-from integrations.released.layer import DEVICE, Request, assert_close, assert_right, pack
+from integrations.released.layer import (
+    DEVICE,
+    KdaRequest,
+    Request,
+    assert_close,
+    assert_right,
+    pack,
+)
 
 oracle.require("vllm")
 if not oracle.ON_GPU:
@@ -87,9 +94,6 @@ class Engine:
     """Plays the model runner. Request i owns the blocks in row i of the table."""
 
     def __init__(self, config, sizes=USUAL):
-        from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
-        from vllm.v1.kv_cache_interface import MambaSpec
-
         self.config, self.sizes, model = config, sizes, config.model_config.hf_config
         model.linear_key_head_dim, model.linear_value_head_dim = sizes
         config.compilation_config.static_forward_context.clear()
@@ -97,6 +101,13 @@ class Engine:
         self.layer = layer.to(DEVICE, oracle.DTYPE)
         layer.A_log.data = oracle.A_LOG.to(DEVICE)
         layer.dt_bias.data = oracle.DT_BIAS.to(DEVICE, oracle.DTYPE)
+        self.allocate()
+
+    def allocate(self):
+        from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
+        from vllm.v1.kv_cache_interface import MambaSpec
+
+        layer, config = self.layer, self.config
         torch.manual_seed(0)
         self.weights = oracle.randomise(layer.conv1d.weight.data)[:, 0]
         conv_shape, state_shape = layer.get_state_shape()
@@ -141,17 +152,54 @@ class Engine:
         )
         qkv, a, b = pack(pieces)
         output = qkv.new_full((len(qkv), oracle.VALUE_HEADS, self.sizes[1]), torch.nan)
-        prefill = gdn_prefill.chunk_gated_delta_rule
         with (
             torch.inference_mode(),
             set_forward_context({PREFIX: self.builder.build(0, common)}, self.config),
-            mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy,
         ):
-            self.layer._forward_core(qkv, b, a, output)
+            spy = self.forward(qkv, a, b, output)
         slots = [self.slot(row, end) for row, (*_, end) in enumerate(pieces)]
         assert_right(pieces, output, [self.pool[slot] for slot in slots])
         spy.assert_called_once()
         return spy.call_args.kwargs
+
+    def forward(self, qkv, a, b, output):
+        prefill = gdn_prefill.chunk_gated_delta_rule
+        with mock.patch.object(gdn_prefill, "chunk_gated_delta_rule", wraps=prefill) as spy:
+            self.layer._forward_core(qkv, b, a, output)
+        return spy
+
+
+class KdaEngine(Engine):
+    def __init__(self, config, lower_bound=None):
+        from vllm.model_executor.layers.mamba.gdn import kimi_gdn_linear_attn as kimi
+
+        if not oracle.ON_GPU:  # vLLM's own two refuse the CPU.
+            kimi.gather_initial_states = lambda pool, slots, had: pool[slots].where(
+                had[:, None, None, None], 0
+            )
+            kimi.scatter_states = mock.Mock(side_effect=lambda pool, x, at: pool.__setitem__(at, x))
+        self.config, self.sizes = config, USUAL
+        config.model_config.hf_config.linear_key_head_dim = 0  # Kimi Linear has no GDN layer.
+        config.compilation_config.static_forward_context.clear()
+        attention = {
+            "head_dim": oracle.SIZE, "num_heads": oracle.VALUE_HEADS, "short_conv_kernel_size": 4,
+            "gate_lower_bound": lower_bound, "kda_layers": [1], "full_attn_layers": [],
+        }  # fmt: skip
+        model = kimi.KimiLinearConfig(hidden_size=64, linear_attn_config=attention)
+        with torch.device(DEVICE):
+            self.layer = layer = kimi.KimiGatedDeltaNetAttention(model, config, PREFIX)
+        parameters = (x.to(DEVICE) for x in KdaRequest.parameters(lower_bound))
+        layer.A_log.data, layer.dt_bias.data = parameters
+        layer.o_norm.forward = lambda rows, gate: rows
+        self.allocate()
+
+    def request(self, length):
+        return KdaRequest(length, self.weights, self.layer.gate_lower_bound)
+
+    def forward(self, qkv, a, b, output):
+        with oracle.spy_on("chunk_kda") as spy:
+            self.layer._forward(qkv, a[None], None, b[None], output[None])
+        return spy
 
 
 def test_loads_by_entry_point_only_when_asked_and_only_once(loaded, config):
@@ -248,3 +296,20 @@ def test_steps_aside_where_there_is_no_kernel(config, loaded):
     ):
         engine.step([(engine.request(9), 0, 9)])
     assert sum("head sizes 264" in line for line in loaded[1]) == 1
+
+
+@pytest.mark.parametrize("lower_bound", [None, -5.0])
+def test_kda_prefill_then_a_mixed_batch(config, lower_bound):
+    engine = KdaEngine(config, lower_bound)
+    first, second, third = (engine.request(60) for _ in range(3))
+    engine.step([(first, 0, 30), (second, 0, 21)])
+    engine.step([(first, 30, 31), (second, 21, 60), (third, 0, 9)])
+
+
+def test_a_kda_checkpoint_is_saved_and_resumed(config):
+    engine = KdaEngine(config)
+    requests = [engine.request(length) for length in (140, 70)]
+    engine.step([(requests[0], 0, 140), (requests[1], 0, 70)])
+    for row, position in enumerate((128, 64)):
+        assert_close(engine.pool[engine.slot(row, position)], requests[row].expected(position)[1])
+    engine.step([(requests[0], 128, 135)])
