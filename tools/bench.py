@@ -16,6 +16,7 @@ modes:
   attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
   kda         GDN-2 and KDA beside FLA and cuDNN; see `bench.py kda --help`
+  kda-decode  recurrent_kda beside FlashInfer and FLA; see `bench.py kda-decode --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -50,6 +51,7 @@ from benchmark import (
     decode,
     first_call,
     kda,
+    kda_decode,
     latency,
     new_shapes,
     peers,
@@ -232,6 +234,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return residuals.main(argv[1:])
     if argv and argv[0] == "kda":
         return kda.main(argv[1:])
+    if argv and argv[0] == "kda-decode":
+        return kda_decode.main(argv[1:])
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":

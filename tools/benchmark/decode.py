@@ -73,7 +73,7 @@ def measure(
 ) -> tuple[dict[str, float], float]:
     """Microseconds by name, and the largest disagreement.
 
-    `copy` is a copy of the pool, and with drafts `commit` is our verification plus its commit.
+    `copy` copies a state for each sequence. With drafts, `commit` is our verification and commit.
     """
     calls: dict[str, Callable[[], Any]] = {}
     results = []
@@ -85,7 +85,7 @@ def measure(
             results.append([output, given.get(_BUFFER, pool)])
             calls[name] = call
     difference, given = largest_difference(results), make_arguments()
-    pool = given["initial_state"]
+    pool = given["initial_state"][: len(given["q"])]
     # A copy_ would be captured as a transfer, not as a kernel.
     calls["copy"] = functools.partial(torch.neg, pool, out=torch.empty_like(pool))
     if _BUFFER in given:
