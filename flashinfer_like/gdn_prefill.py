@@ -144,6 +144,4 @@ def prepare_gdn_prefill(given: dict[str, Any]) -> PreparedPrefill:
     A run raises ValueError if `set_` or `resize_` has changed a tensor's layout.
     """
     _refuse_extras(given["use_affine_split"], given["_affine_split_count"], given["train_states"])
-    tensors = [given[tensor.label] for tensor in PREFILL.signature.tensors]
-    options = [given[option.name] for option in PREFILL.signature.options]
-    return PreparedPrefill(PREFILL, tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])
+    return PreparedPrefill(PREFILL, given)

@@ -174,10 +174,7 @@ def prepare_kda_prefill(given: dict[str, Any]) -> PreparedPrefill:
 def _prepare(given: dict[str, Any], **named: Tensor | None) -> PreparedPrefill:
     named["dt_bias"] = bias_by_head(given["dt_bias"], given["k"])
     named["output_state"] = _kept(given["output_state"], given["output_final_state"], 6)
-    signature = PREFILL.signature
-    tensors = [named[x.name] if x.name in named else given[x.label] for x in signature.tensors]
-    options = [given[option.name] for option in signature.options]
-    return PreparedPrefill(PREFILL, tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])
+    return PreparedPrefill(PREFILL, given, **named)
 
 
 def _check_backend(backend: str) -> None:

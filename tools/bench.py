@@ -68,6 +68,12 @@ from benchmark.timing import device_name, timer_for
 
 # A longer run that goes to a file prints its summary alone.
 _LISTED_RESULTS = 20
+_WITH_OWN_OPTIONS = {
+    "attention": attention.main,
+    "residuals": residuals.main,
+    "kda": kda.main,
+    "kda-decode": kda_decode.main,
+}
 
 
 def _progress(total: int) -> "tqdm[NoReturn]":
@@ -228,14 +234,8 @@ def run_layer(options: Namespace) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    if argv and argv[0] == "attention":
-        return attention.main(argv[1:])
-    if argv and argv[0] == "residuals":
-        return residuals.main(argv[1:])
-    if argv and argv[0] == "kda":
-        return kda.main(argv[1:])
-    if argv and argv[0] == "kda-decode":
-        return kda_decode.main(argv[1:])
+    if argv and argv[0] in _WITH_OWN_OPTIONS:
+        return _WITH_OWN_OPTIONS[argv[0]](argv[1:])
     options = parse(argv, __doc__)
     print(device_name(options.device), end="\n\n", flush=True)
     if options.mode == "first-call":

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, cast
 
-from flashinfer_like._core.call import Values
-from flashinfer_like._core.host_offsets import HostOffsets
+from torch import Tensor
+
 from flashinfer_like._core.op import Op
 from flashinfer_like._core.prepared import Prepared
 from flashinfer_like.delta.prefill import Result
@@ -18,15 +18,13 @@ _Arguments = ParamSpec("_Arguments")
 class PreparedPrefill(Prepared[Result]):
     """A checked and planned prefill that owns its workspace. See `prepare_gdn_prefill`."""
 
-    def __init__(
-        self,
-        op: Op,
-        tensors: Values,
-        options: Values,
-        hint: int | None,
-        offsets: HostOffsets | None,
-    ) -> None:
-        super().__init__(op, tensors, options, hint, offsets)
+    def __init__(self, op: Op, given: dict[str, Any], **changed: Tensor | None) -> None:
+        """`given` goes by the caller's names, and `changed` by the signature's."""
+        tensors = [
+            changed[x.name] if x.name in changed else given[x.label] for x in op.signature.tensors
+        ]
+        options = [given[option.name] for option in op.signature.options]
+        super().__init__(op, tensors, options, given["max_seqlen"], given["cu_seqlens_cpu"])
         named = {x.name: t for x, t in zip(op.signature.tensors, self._launch.tensors, strict=True)}
         final_state = self._launch.call.options["output_final_state"]
         self._result = (named["output"], named["output_state"]) if final_state else named["output"]

@@ -60,7 +60,7 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
 
 
 def plan_steps(
-    shape: DecodeShape, device: Device, keeps_states: bool = False, module: str = "gdn_steps"
+    module: str, shape: DecodeShape, device: Device, keeps_states: bool = False
 ) -> DecodePlan:
     """The same for several tokens a step. Memory bounds one that keeps every token's state."""
     _check(shape, device)

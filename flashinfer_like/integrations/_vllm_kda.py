@@ -33,6 +33,8 @@ def install() -> None:
 
 
 def _choose(device: torch.device, dtype: torch.dtype, size: int) -> None:
+    if (dtype, size) in _taken:  # by an earlier layer
+        return
     reason = why_not_in_engine(card_of(device), dtype, size, size, by_channel=True)
     keys = torch.zeros(1, 1, size, dtype=dtype, device=device)
     if not _engine_kda.takes_over(logger_for("vllm"), "vLLM's Triton kernel", reason, keys, size):

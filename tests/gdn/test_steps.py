@@ -189,5 +189,7 @@ def test_with_stochastic_rounding_a_bf16_state_decays_slowly(target):
 
 def test_the_plan_divides_a_state_less_as_the_batch_grows():
     shapes = [DecodeShape(2**power, 16, 32, 128, 128, "bf16") for power in range(12)]
-    chosen = [plan_steps(shape, Device("sm_90a", 132)).launch_args[0] for shape in shapes]
+    chosen = [
+        plan_steps("gdn_steps", shape, Device("sm_90a", 132)).launch_args[0] for shape in shapes
+    ]
     assert chosen == sorted(chosen, reverse=True) and chosen[0] > chosen[-1]
