@@ -10,8 +10,8 @@ from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillSh
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
 BLOCK_ROWS = (128, 64, 32)  # of a state, that one block may keep
 # As in kda/portable/parameters.h.
-_STEP, _WARPS, _MOST_SLOTS, _HEADER_BYTES, _PANEL_BYTES = 16, 16, 24, 3072, 2048
-_CHUNK_COST, _FIX_UP_THREADS = 16, 256
+_STEP, _WARPS, _MOST_SLOTS, _HEADER_BYTES, _PANEL_BYTES = 16, 16, 24, 4096, 2048
+_CHUNK_COST, _FIX_UP_THREADS, _PROBES, _MOST_REPLAY_HEADS = 16, 256, 4, 128
 _MOST_CUT_BYTES = 32 * 2**20  # of the states at the cuts, and as much for their transitions
 
 
@@ -26,11 +26,13 @@ class LaunchArgs(NamedTuple):
     job_cost: int  # of loading and storing a state
     output_cost: int  # of a chunk, in the same unit
     summary_cost: int  # of a chunk of M or of N
+    hopper: bool  # The kernel uses wgmma and TMA there.
     rounds: int = 1  # or 3 with cuts; each is a launch
     segment_chunks: int = 0  # a sequence gets a cut for each further run of so many; 0 for none
     even_segments: bool = False  # else cut at the multiples of segment_chunks
     fix_up_crews: int = 1  # sequences that are fixed up at the same time
     overlap_launches: bool = False
+    replays: bool = False  # the heads that forget, if the device finds any
 
 
 @lru_cache(maxsize=256)
@@ -58,10 +60,10 @@ class _Tiling:
         )
         ring = max((warps, slots) for warps, slots in rings if slots >= 1.25 * warps)
 
-        blocks = self.teams * team_size
+        blocks, hopper = self.teams * team_size, device.arch == "sm_90a"
         job_cost = min(round(_CHUNK_COST * self.job / self.chunk), _CHUNK_COST - 1)
         costs = job_cost, _CHUNK_COST, round(_CHUNK_COST * figures.summary)
-        arguments = LaunchArgs(blocks, team_size.bit_length() - 1, *ring, 0, *costs)
+        arguments = LaunchArgs(blocks, team_size.bit_length() - 1, *ring, 0, *costs, hopper)
         stages = (Stage("prefill", 0, (blocks,), 32 * _WARPS),)
         head = "kda_prefill_cuda", f"{dtype}_k{key_dim}", "plain", stages
         self.whole_jobs = PrefillPlan(*head, 0, arguments)
@@ -95,7 +97,13 @@ class _Tiling:
         counts = places + 1, (places + 3) // 2, places // 4 + 2
         return {types.divide_up(longest, max(count, 3)) or 1 for count in counts}
 
-    def plan(self, shape: PrefillShape, segment: int, even: bool) -> PrefillPlan:
+    def replay_pays(self, shape: PrefillShape, segment: int) -> bool:
+        """Whether heads that forget would gain much more than the search for them costs others."""
+        work = shape.sequences * self.job + shape.tokens / CHUNK * self.chunk
+        time = shape.heads * work / self.teams + self.job + self.chunk + self.figures.replay
+        return time + self.figures.replay < self.time(shape, segment)
+
+    def plan(self, shape: PrefillShape, segment: int, even: bool, replays: bool) -> PrefillPlan:
         """With cuts, if `segment` is not 0."""
         cuts = segment and types.most_cuts(shape, segment)
         crowded = (shape.sequences + 2 * cuts) * shape.heads > self.teams
@@ -104,20 +112,29 @@ class _Tiling:
             if crowded and types.divisible(shape, self.shortest)
             else self.whole_jobs
         )
-        if not segment:
+        if not (segment or replays):
             return plan
         crew = shape.heads * shape.value_dim // 16
         given = LaunchArgs._make(plan.launch_args)
         crews = min(shape.sequences, cuts // 2, given.blocks // crew) or 1
-        arguments = LaunchArgs._make((*given[:8], 3, segment, even, crews, self.overlaps))
+        rounds = 3 if segment else 1
+        arguments = LaunchArgs(*given[:9], rounds, segment, even, crews, self.overlaps, replays)
         grid = (given.blocks,), 32 * _WARPS
-        stages = (
-            Stage("MN precompute", 0, *grid),
-            Stage("state fix-up", 1, (crews * crew,), _FIX_UP_THREADS),
-            Stage("CP prefill", 2, *grid),
-        )
+        middle = (crews * crew * (segment > 0) + self.teams * replays,), _FIX_UP_THREADS
+        stages = []
+        if replays:
+            stages += [Stage("probe", 0, (shape.heads,), _PROBES * shape.key_dim)]
+            stages += [Stage("replay", 1, *grid), Stage("seam check", 2, *middle)]
+        if segment:
+            stages += [Stage("MN precompute", replays, *grid)]
+            stages += [Stage("state fix-up", replays + 1, *middle)]
+        stages += [Stage("CP prefill" if segment else "prefill", replays + 2, *grid)]
+        stages.sort(key=lambda stage: stage.launch)
         workspace = plan.workspace_bytes + 2 * cuts * _state_bytes(shape)
-        return PrefillPlan(plan.module, plan.variant, "cp", stages, workspace, arguments)
+        if replays:
+            workspace += self.teams * (12 * shape.value_dim * shape.key_dim + 8) + 8 * shape.heads
+        route = "cp" if segment else "plain"
+        return PrefillPlan(plan.module, plan.variant, route, tuple(stages), workspace, arguments)
 
 
 def _state_bytes(shape: PrefillShape) -> int:
@@ -158,7 +175,7 @@ def plan_kda(
     if device.arch == "cpu":
         return types.cpu_prefill("kda_prefill_cpu", device)
     limits.check_cuda_size(shape, heads)
-    heights = [rows for rows in BLOCK_ROWS if rows <= shape.value_dim]
+    heights = [rows for rows in BLOCK_ROWS if rows <= shape.value_dim and (rows > 32 or device.arch != "sm_90a")]
     if batch_invariant or shape.value_dim < shape.key_dim:  # M would have more rows than a block.
         use_cp = False
     least, most_cuts = math.inf, _MOST_CUT_BYTES // _state_bytes(shape)
@@ -173,4 +190,6 @@ def plan_kda(
         for segment in segments:
             if (time := tiling.time(shape, segment)) < least:
                 best, least = (tiling, segment), time
-    return best[0].plan(shape, best[1], not cp_chunk_len)
+    replays = bool(use_cp) and not cp_chunk_len and heads <= _MOST_REPLAY_HEADS
+    replays = replays and (use_cp is True or best[0].replay_pays(shape, best[1]))
+    return best[0].plan(shape, best[1], not cp_chunk_len, replays)

@@ -131,6 +131,7 @@ class KdaTuning:
     job: float = 4.0  # loading and storing those rows
     summary: float = 0.95  # a chunk of M or of N, over one with outputs
     cuts: float = 12.0  # what the further launches add
+    replay: float = 12.0  # the same for the replay route
     fix_up_step: float = 2.0  # for each middle segment
     hand_over: float = 20.0  # what a round with cuts loses if its blocks have several jobs
     shortest_part: int = 3

@@ -59,11 +59,13 @@ struct Args {
   int64_t job_cost;
   int64_t output_cost;
   int64_t summary_cost;
+  bool hopper;
   int64_t rounds;
   int64_t segment_chunks;
   bool even_segments;
   int64_t fix_up_crews;
   bool overlap_launches;
+  bool replays;
 };
 
 }  // namespace kda

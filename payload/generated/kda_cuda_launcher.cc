@@ -2,7 +2,7 @@
 #include "generated/kda_cuda_args.h"
 #include "host/binding.h"
 #include "host/ffi.h"
-#include "kda/portable/launch.h"
+#include "kda/prefill/launch.h"
 
 // A build that runs device code on the host overrides this.
 #ifndef FFI_DEVICE
@@ -12,7 +12,7 @@
 namespace kda {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 41);
+  ffi::Unpacker unpack(values, count, 43);
   ffi::Dim tokens{"tokens"};
   ffi::Dim q_heads{"q_heads"};
   ffi::Dim key_dim{"key_dim"};
@@ -107,11 +107,13 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.job_cost = unpack.integer("job_cost");
   args.output_cost = unpack.integer("output_cost");
   args.summary_cost = unpack.integer("summary_cost");
+  args.hopper = unpack.boolean("hopper");
   args.rounds = unpack.integer("rounds");
   args.segment_chunks = unpack.integer("segment_chunks");
   args.even_segments = unpack.boolean("even_segments");
   args.fix_up_crews = unpack.integer("fix_up_crews");
   args.overlap_launches = unpack.boolean("overlap_launches");
+  args.replays = unpack.boolean("replays");
   args.tokens = tokens.size;
   args.q_heads = q_heads.size;
   args.key_dim = key_dim.size;

@@ -59,7 +59,7 @@ void check_chunk_cost(const Args& args, int64_t job_cost, int64_t cost) {
 // For a call that has passed check_batch.
 template <class Traits>
 LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_layout,
-                        int64_t counters = 0) {
+                        int64_t counters = 0, int64_t own_states = 0) {
   using ffi::require;
   int64_t team_heads = 1, cut_states = 0;
   if constexpr (Traits::kHeadTeams) team_heads = args.team_heads;
@@ -78,7 +78,8 @@ LaunchPlan checked_plan(const typename Traits::Args& args, StateLayout state_lay
   }
 
   const int64_t hand_overs = args.shortest_part > 0 ? args.blocks : 0;
-  const int64_t state_bytes = (hand_overs + 2 * cut_states) * state_layout.elements * sizeof(float);
+  const int64_t state_bytes =
+      (hand_overs + 2 * cut_states + own_states) * state_layout.elements * sizeof(float);
   const int64_t bytes =
       state_bytes + (hand_overs * (state_layout.warps + 2) + counters) * sizeof(uint64_t);
   require(args.workspace_bytes >= bytes, "the workspace has ", args.workspace_bytes,

@@ -103,11 +103,11 @@ def test_unpacking_every_code(probe, arch):
         assert_same(actual, pairs.view(dtype)[:, :2])
 
 
-def test_pairs_and_their_squares_are_added_with_one_rounding(probe):
+def test_arithmetic_on_bf16_pairs_rounds_once(probe):
     given = (1 + torch.rand(64, 4)).bfloat16()
     sums, pair = given.double().split(2, 1)
-    expected = torch.cat([sums + pair.square(), sums + pair], 1)
-    actual = per_thread(probe, "probe_add_squares", given, 2).view(torch.bfloat16)
+    expected = torch.cat([sums + pair.square(), sums + pair, sums * pair], 1)
+    actual = per_thread(probe, "probe_add_squares", given, 3).view(torch.bfloat16)
     assert_same(actual, expected.bfloat16())
 
 
@@ -292,9 +292,9 @@ def test_predicated_stores(probe):
 def test_extremes_pass_over_nan(probe):
     values = torch.tensor([-math.inf, -2, 0.5, 1, 3, 1e30, math.inf, math.nan])
     pairs = torch.cartesian_prod(values, values)
-    actual = per_thread(probe, "probe_extremes", pairs, 3).view(torch.float32)
+    actual = per_thread(probe, "probe_extremes", pairs, 4).view(torch.float32)
     a, b = pairs.T
-    assert_same(actual, torch.stack([a.fmax(b), a.fmin(b), a.abs().fmin(b)], 1))
+    assert_same(actual, torch.stack([a.fmax(b), a.fmin(b), a.abs().fmin(b), a.maximum(b)], 1))
 
 
 def test_flags_order_blocks(probe):

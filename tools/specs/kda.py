@@ -14,7 +14,7 @@ _VARIANTS = {
 SPECS = {
     "kda_cpu": cpu_module("kda_prefill_cpu", "kda", PREFILL, "kda/cpu/launch.h"),
     "kda_cuda": cuda_module(
-        "kda_prefill_cuda", "kda", PREFILL, "kda/portable", LaunchArgs, _VARIANTS
+        "kda_prefill_cuda", "kda", PREFILL, "kda/prefill", LaunchArgs, _VARIANTS
     ),
     "kda_steps_cpu": cpu_module(
         "kda_steps_cpu", "kda::steps", STEPS, "kda/steps/cpu/launch.h", ("steps",)

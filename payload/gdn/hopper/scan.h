@@ -2,9 +2,9 @@
 // A launcher's side of a scan on Hopper: checks its arguments, and fills in its parameters.
 #pragma once
 
+#include "delta/tensor_maps.h"
 #include "gdn/checks.h"
 #include "gdn/hopper/parameters.h"
-#include "host/tensor_map.h"
 
 namespace gdn {
 
@@ -57,11 +57,8 @@ void describe_scan(Parameters& parameters, const Args& args, DType element) {
 
 inline void encode_activations(Parameters& parameters) {
   const Args& args = parameters.problem.args;
-  auto encode = [&](TensorMap& map, Tensor<3> tensor, int64_t heads) {
-    // An empty tensor may have no address, yet a map needs a valid one.
-    const uintptr_t state = reinterpret_cast<uintptr_t>(args.output_state.data);
-    if (args.tokens == 0) tensor.data = reinterpret_cast<void*>(state / 16 * 16);
-    cuda::encode_ragged_tiles(map, tensor, args.tokens, heads, kHeadDim);
+  auto encode = [&](TensorMap& map, const Tensor<3>& tensor, int64_t heads) {
+    delta::encode_rows(map, tensor, args, heads, kHeadDim, kChunk);
   };
   encode(parameters.q, args.q, args.q_heads);
   encode(parameters.k, args.k, args.k_heads);

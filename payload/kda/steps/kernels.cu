@@ -27,7 +27,7 @@ class ChannelGate {
       gates_[i] = load_float_bits(args.a.data, args.a.dtype, first + column);
       biases_[i] = fetch_bias(args.dt_bias, head, column);
     }
-    if (args.raw_gates) a_log_ = load_float_bits(args.a_log, head);
+    a_log_ = fetch_a_log(args, head);
   }
 
   static DEVICE float beta(const Args& args, float given) {
@@ -36,13 +36,15 @@ class ChannelGate {
 
   DEVICE bool stage(Staged& decays, const Args& args, int lane) const {
     typename Tile::Row row;
+    float biases[Tile::kColumns];
 #pragma unroll
     for (int i = 0; i < Tile::kColumns; ++i) {
-      row.at[i] = decode(gates_[i], args.a.dtype) + decode(biases_[i], args.dt_bias.dtype);
+      row.at[i] = decode(gates_[i], args.a.dtype);
+      biases[i] = decode(biases_[i], args.dt_bias.dtype);
     }
-    if (args.raw_gates)
-      RawGates(decode(a_log_, args.a_log.dtype), args.lower_bound).to_logs(row.at);
-    for (float& log : row.at) log = ptx::exp2(log * kLog2E);
+    const GateForm form(args, a_log_);
+    form.to_logs(row.at, biases);
+    for (float& log : row.at) log = ptx::exp2(log * form.unit);
     decays.write(row, lane);
     return false;
   }
@@ -57,7 +59,7 @@ class ChannelGate {
   }
 
  private:
-  uint32_t gates_[Tile::kColumns], biases_[Tile::kColumns], a_log_ = 0;
+  uint32_t gates_[Tile::kColumns], biases_[Tile::kColumns], a_log_;
 };
 
 }  // namespace kda::steps

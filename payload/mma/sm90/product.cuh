@@ -29,10 +29,10 @@ DEVICE uint32_t offset_in_block(const void* shared) {
 #endif
 }
 
-// Describes swizzled tiles that lie side by side, from `offset` bytes into the first.
-DEVICE uint64_t describe(const Tile* tiles, int offset) {
-  constexpr uint32_t kNextTile = sizeof(Tile) / 16, kNextEightRows = 1024 / 16, kSwizzle128 = 1;
-  const uint32_t low = offset_in_block(tiles) / 16 + (offset / 16 + (kNextTile << 16));
+// Describes swizzled tiles that lie `apart` bytes apart, from `offset` bytes into the first.
+DEVICE uint64_t describe(const Tile* tiles, int offset, uint32_t apart = sizeof(Tile)) {
+  constexpr uint32_t kNextEightRows = 1024 / 16, kSwizzle128 = 1;
+  const uint32_t low = offset_in_block(tiles) / 16 + (offset / 16 + (apart / 16 << 16));
   return uint64_t{kNextEightRows | kSwizzle128 << 30} << 32 | low;
 }
 

@@ -48,10 +48,11 @@ KERNEL(32, 1) probe_load_if(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_add_squares(GRID_CONSTANT Params p) {
-  Rows<2, 2> rows(p);
+  Rows<2, 3> rows(p);
   const uint32_t sums = rows.get(), pair = rows.get();
   rows.put(ptx::add_squares_bf16(sums, pair));
   rows.put(ptx::add_bf16(sums, pair));
+  rows.put(ptx::multiply_bf16(sums, pair));
 }
 
 KERNEL(32, 1) probe_add_multiple(GRID_CONSTANT Params p) {
@@ -308,11 +309,12 @@ KERNEL(32, 1) probe_store_pair_if(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_extremes(GRID_CONSTANT Params p) {
-  Rows<2, 3> rows(p);
+  Rows<2, 4> rows(p);
   const float a = rows.get_float(), b = rows.get_float();
   rows.put(ptx::maximum(a, b));
   rows.put(ptx::minimum(a, b));
   rows.put(ptx::minimum(ptx::magnitude(a), b));
+  rows.put(ptx::maximum_or_nan(a, b));
 }
 
 // A running sum over blocks. The input is one number for each, then as many zeroed flags.

@@ -1,29 +1,60 @@
-// The log decay of a channel, from its raw gate.
+// The log decay of a channel, from its gate.
 #pragma once
 
 #include "delta/gate_math.cuh"
 
 namespace kda {
 
-class RawGates {
+// Gates become logarithms of at most 0. Times `unit`, they are in base 2.
+class GateForm {
  public:
   // A `lower_bound` of 0 stands for none.
-  DEVICE RawGates(float a_log, float lower_bound)
-      : rate_(ptx::exp2(a_log * kLog2E)), lower_bound_(lower_bound) {}
+  template <class Args>
+  DEVICE GateForm(const Args& args, uint32_t a_log_bits)
+      : raw_(args.raw_gates), bounded_(args.lower_bound < 0) {
+    const float rate = ptx::exp2(decode(a_log_bits, args.a_log.dtype) * kLog2E);
+    slope_ = bounded_ ? -rate * kLog2E : kLog2E;
+    unit = !raw_ ? kLog2E : bounded_ ? -static_cast<float>(args.lower_bound) * kLog2E : rate;
+  }
 
-  // Turns gates that have their bias into natural logarithms.
-  template <int kCount>
-  DEVICE void to_logs(float (&gates)[kCount]) const {
-    if (lower_bound_ < 0.0f) {
-      for (float& gate : gates) gate = lower_bound_ * sigmoid(rate_ * gate);
+  // Gate i has bias i % kBiases.
+  template <int kCount, int kBiases>
+  DEVICE void to_logs(float (&gates)[kCount], const float (&biases)[kBiases]) const {
+    if (!raw_) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      gates[i] = ptx::multiply_add(gates[i], slope_, biases[i % kBiases] * slope_);
+    }
+    if (bounded_) {
+      for (float& gate : gates) gate = ptx::reciprocal(-1.0f - ptx::exp2(gate));
     } else {
-      for (float& gate : gates) gate = -rate_ * (1 / kLog2E) * delta::softplus2(gate * kLog2E);
+      for (float& gate : gates) gate = minus_softplus2(gate);
     }
   }
 
+  float unit;
+
  private:
-  float rate_, lower_bound_;
+  // -log2(1 + 2^x), within 1e-5 of itself however small it is. There are too many channels for the
+  // hardware's logarithm and a series beside it.
+  DEVICE static float minus_softplus2(float x) {
+    constexpr float kTerms[] = {-0.14944990f, 0.30643246f, -0.47064415f, 0.72068304f, -kLog2E};
+    const float small = ptx::exp2(-ptx::magnitude(x));
+    float ratio = 0.035683185f;
+#pragma unroll
+    for (const float term : kTerms) ratio = ptx::multiply_add(ratio, small, term);
+    return ptx::multiply_add(ratio, small, ptx::minimum(-x, 0.0f));
+  }
+
+  bool raw_, bounded_;
+  float slope_;
 };
+
+// The bits for GateForm.
+template <class Args>
+DEVICE uint32_t fetch_a_log(const Args& args, int head) {
+  return args.raw_gates ? load_float_bits(args.a_log, head) : 0;
+}
 
 // The bits for `decode`. An absent bias is zero.
 DEVICE uint32_t fetch_bias(const Tensor<2>& bias, int head, int channel) {

@@ -5,10 +5,18 @@
 
 namespace ptx {
 
-struct Bf16 { uint16_t bits; };
-struct Fp16 { uint16_t bits; };
-struct E4m3 { uint8_t bits; };
-struct E5m2 { uint8_t bits; };
+struct Bf16 {
+  uint16_t bits;
+};
+struct Fp16 {
+  uint16_t bits;
+};
+struct E4m3 {
+  uint8_t bits;
+};
+struct E5m2 {
+  uint8_t bits;
+};
 
 struct alignas(8) Float2 {
   float x, y;
@@ -84,6 +92,12 @@ DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return sums;
 }
 
+// a * b in the same way.
+DEVICE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  return a;
+}
+
 // a + b in the same way. Needs sm_90.
 DEVICE uint32_t add_bf16(uint32_t a, uint32_t b) {
   asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -113,6 +127,11 @@ DEVICE float floor(float x) { return floorf(x); }
 // If one is NaN, these give the other.
 DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 DEVICE float minimum(float a, float b) { return fminf(a, b); }
+
+DEVICE float maximum_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
 
 // a * b + c, rounded once.
 DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }

@@ -27,9 +27,10 @@ struct LaunchPlan {
   Divisor to_q_head, to_k_head, to_v_head;
 
   // The workspace. `states` holds one hand-over state for each block, then for each cut and head
-  // the state at the cut (N until the fix-up has run), then as many M. `flags` is indexed by
-  // block and state warp, and equals `token` while a hand-over state awaits its reader. Then come
-  // `claims`, one for each hand-over of each round, and the kernel's own `counters`.
+  // the state at the cut (N until the fix-up has run), then as many M, then the kernel's own.
+  // `flags` is indexed by block and state warp, and equals `token` while a hand-over state awaits
+  // its reader. Then come `claims`, one for each hand-over of each round, and the kernel's own
+  // `counters`.
   uint64_t* flags;
   uint64_t* claims;
   uint64_t* counters;

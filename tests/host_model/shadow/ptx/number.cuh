@@ -74,6 +74,11 @@ inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   return pack<Bf16>(sum.x + value.x * value.x, sum.y + value.y * value.y);
 }
 
+inline uint32_t multiply_bf16(uint32_t a, uint32_t b) {
+  const Float2 first = unpack<Bf16>(a), second = unpack<Bf16>(b);
+  return pack<Bf16>(first.x * second.x, first.y * second.y);
+}
+
 inline uint32_t add_bf16(uint32_t a, uint32_t b) {
   const Float2 first = unpack<Bf16>(a), second = unpack<Bf16>(b);
   return pack<Bf16>(first.x + second.x, first.y + second.y);
@@ -91,6 +96,7 @@ inline float magnitude(float x) { return __builtin_fabsf(x); }
 inline float floor(float x) { return __builtin_floorf(x); }
 inline float maximum(float a, float b) { return a > b || b != b ? a : b; }
 inline float minimum(float a, float b) { return a < b || b != b ? a : b; }
+inline float maximum_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline uint32_t to_bits(float x) { return model::bit_cast<uint32_t>(x); }
 inline float from_bits(uint32_t bits) { return model::bit_cast<float>(bits); }

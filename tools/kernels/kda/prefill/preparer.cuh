@@ -1,7 +1,9 @@
 // The preparer warps take steps in turn. Each does all of a step's work that needs no state.
 #pragma once
 
-#include "kda/portable/decay.cuh"
+#include "kda/prefill/centring.cuh"
+#include "kda/prefill/halving.cuh"
+#include "kda/prefill/instructions.cuh"
 
 namespace kda {
 
@@ -9,6 +11,7 @@ struct Preparer {
   Header& shared;
   const Problem& problem;
   uint32_t index;
+  Copies copies{shared, problem, index};
 
   DEVICE uint32_t scratch() const { return kHeaderBytes + index * kScratchBytes; }
 
@@ -32,7 +35,7 @@ struct Preparer {
     for (int i = 0; i < 4; ++i) {
       const uint32_t row = lane / 4 * 2 + i / 2, pair = lane % 4 * 2 + i % 2;
       const float* values = &read[i / 2][i % 2 * 2];
-      matrices.p[row % 8 * 4 + pair % 4].pairs[row / 8 * 2 + pair / 4] =
+      matrices.solved.p[row % 8 * 4 + pair % 4].pairs[row / 8 * 2 + pair / 4] =
           ptx::pack<Element>(values[0], values[1]);
     }
   }
@@ -41,7 +44,6 @@ struct Preparer {
   DEVICE void store_t(Matrices& matrices, const Patch& erased, float beta) const {
     const uint32_t lane = ptx::opaque(lane_index()), column = lane % kStep;
     auto& system = shared.at<Float4[kStep][4]>(scratch());
-    ptx::sync_warp();  // The gates have been read.
 #pragma unroll
     for (int token = 0; token < 2; ++token) {
       const uint32_t row = lane / 4 * 2 + token;
@@ -67,15 +69,32 @@ struct Preparer {
 #pragma unroll
     for (int row = 0; row < 8; ++row) {
       const float value = lane < kStep ? x[row] : x[8 + row];
-      matrices.t[column / 8][lane / kStep * 8 + row][column % 8] =
+      matrices.solved.t[column / 8][lane / kStep * 8 + row][column % 8] =
           ptx::from_bits(ptx::to_tf32(value));
     }
   }
 
-  DEVICE void prepare(const Step& step, uint32_t n, uint32_t slot_offset) const {
+  DEVICE void form_products(Patch& erased, Patch& read, uint32_t slot, const LogGates& gates,
+                            uint32_t steep) const {
     const Args& args = problem.args;
-    const LogGates gates{shared, scratch()};
-    gates.start_loading(args, step);
+    Operands operands{args, shared.at<Tile>(slot), gates};
+    if (args.beta_is_logit && args.erase_gate.present) operands.squash_erase_gates();
+    if (args.l2norm) operands.normalise();
+    if (steep) HalvedProducts(operands).make(steep, erased, read);
+    if constexpr (is_bf16(Element{})) {
+      CentredProducts(operands, shared.at<Matrices>(slot).centres)
+          .add(kEveryBlock & ~steep, erased, read);
+    }
+    ptx::sync_warp();  // The gates and their centres have been read.
+  }
+
+  DEVICE void prepare(const Step& step, uint32_t n, uint32_t slot_index) {
+    const Args& args = problem.args;
+    const uint32_t slot = problem.slots_begin + slot_index * problem.slot_bytes;
+    copies.start_gates(step, scratch());
+    if (n >= problem.slots) shared.consumed.wait(n - problem.slots);
+    copies.take_over(slot_index, slot, step);
+    copies.start_keys(step, slot);
     const uint32_t beta_bits = load_beta(step);
     const LogGates::Head head = LogGates::fetch_head(args, step);
     if (step.source.kind == StatePlace::kInitial) {
@@ -84,34 +103,35 @@ struct Preparer {
         state_port(problem, first_block_row(problem) + 16 * warp).prefetch(step.source, step.head);
       }
     }
-    if (n >= problem.slots) shared.consumed.wait(n - problem.slots);
-    Tile& slot = shared.at<Tile>(slot_offset);
-    start_loading(slot, problem, step);
 
-    ptx::wait_copies<1>();  // all but v and w
-    ptx::sync_warp();
-    gates.finish(args, step, head);
-    if (args.beta_is_logit && args.erase_gate.present) squash_erase_gates(slot);
-    ptx::sync_warp();
-    Matrices& matrices = shared.at<Matrices>(slot_offset);
-    gates.store_decay(matrices);
-    Patch erased, read;
-    DecayedProducts(args, slot, gates).run(erased, read);
-    store_p(matrices, read);
-    const float given = decode(beta_bits, args.beta.dtype);
-    const float beta = args.beta_is_logit ? sigmoid(given) : given;
-    store_t(matrices, erased, args.beta.present ? beta : 1.0f);
-    ptx::wait_copies<0>();
+    copies.await_gates();
+    const LogGates gates{shared, scratch()};
+    Matrices& matrices = shared.at<Matrices>(slot);
+    const uint32_t steep = gates.sum_up(problem, step, head, matrices);
+    copies.start_values(step, slot);
+    copies.await_keys();
+    // The shuffle tells the compiler that the warp takes one branch.
+    if (ptx::shuffle<uint32_t>(step.duties, 0) & Step::kAdvances) {
+      Patch erased = {}, read = {};
+      form_products(erased, read, slot, gates, steep);
+      store_p(matrices, read);
+      const float given = decode(beta_bits, args.beta.dtype);
+      const float beta = args.beta_is_logit ? sigmoid(given) : given;
+      store_t(matrices, erased, args.beta.present ? beta : 1.0f);
+    }
+    copies.finish_step();
   }
 
-  DEVICE void run() const {
+  DEVICE void run() {
     for (uint32_t n = index, slot = index;; n += problem.preparers, slot += problem.preparers) {
       if (slot >= problem.slots) slot -= problem.slots;
       shared.planned.wait(n);
       const Step step = shared.step(n);
-      // The shuffle tells the compiler that the warp takes one branch.
-      if (ptx::shuffle<int>(step.length, 0) == kNoMore) return shared.prepared.arrive_warp(n);
-      prepare(step, n, problem.slots_begin + slot * problem.slot_bytes);
+      if (ptx::shuffle<uint32_t>(step.duties, 0) & Step::kEnds) {
+        shared.prepared.arrive_warp(n);
+        return copies.drain(n, slot, ptx::shuffle(step.token, 0));
+      }
+      prepare(step, n, slot);
       shared.prepared.arrive_warp(n);
     }
   }

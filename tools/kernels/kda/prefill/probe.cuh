@@ -1,0 +1,52 @@
+// Guesses from a few steps' gates how soon a head forgets. A wrong guess costs only time: see
+// replay.cuh. A block takes a head, and a thread one channel of one step.
+#pragma once
+
+#include "kda/gates.cuh"
+#include "kda/prefill/replay.cuh"
+
+namespace kda {
+
+// By how many bits the slowest channel should decay in a warm-up. fp32 has 24, and a rounding that
+// falls the other way sets off new differences, which must die out too.
+constexpr float kWarmUpBits = 96;
+constexpr int kLongestWarmUp = 4;  // chunks
+
+DEVICE void probe_head(const Problem& problem) {
+  const Args& args = problem.args;
+  const int head = ptx::block_index(), channel = ptx::thread_index() % kKeyDim;
+  const scheduler::SequenceScan<UncutTraits> scan{args, 0};
+  const int begin = scan.end, end = scan.offset(args.sequences);
+  const GateForm form(args, fetch_a_log(args, head));
+  const float bias[] = {decode(fetch_bias(args.dt_bias, head, channel), args.dt_bias.dtype)};
+
+  float bits = 0;
+  if (end - begin >= kStep) {
+    const int apart = (end - begin - kStep) / kProbes;
+    const int64_t token = begin + ptx::thread_index() / kKeyDim * apart + apart / 2;
+    const Tensor<3>& gates = args.log_gate;
+    float logs[kStep];
+#pragma unroll
+    for (int i = 0; i < kStep; ++i) {
+      const int64_t offset = (token + i) * gates.stride[0] + head * gates.stride[1] + channel;
+      logs[i] = decode(load_float_bits(gates.data, gates.dtype, offset), gates.dtype);
+    }
+    form.to_logs(logs, bias);
+    for (const float log : logs) bits -= log * form.unit;
+  }
+  const float chunks = kWarmUpBits * ptx::reciprocal(bits * (scheduler::kChunk / kStep));
+  const uint32_t own = bits > 0 && chunks < kLongestWarmUp ? chunks + 1 : kLongestWarmUp + 1;
+  auto& slowest = ptx::shared_memory<uint32_t[kProbeThreads / 32]>();
+  const uint32_t of_warp = ptx::warp_max(own);
+  if (lane_index() == 0) slowest[ptx::thread_index() / 32] = of_warp;
+  ptx::sync_block();
+  const uint32_t warm_up = ptx::warp_max(slowest[lane_index() % (kProbeThreads / 32)]);
+  if (ptx::thread_index() == 0) problem.warm_ups[head] = warm_up <= kLongestWarmUp ? warm_up : 0;
+
+  for (int team = head * kProbeThreads + ptx::thread_index(); team < problem.plan.teams;
+       team += args.heads * kProbeThreads) {
+    problem.seams[team] = kNoSeam;
+  }
+}
+
+}  // namespace kda

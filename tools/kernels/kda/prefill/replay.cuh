@@ -1,0 +1,179 @@
+// The replay route, for heads whose channels all forget.
+//
+// Their jobs are laid end to end, and the line is divided into equal shares with no hand-overs. A
+// share that begins inside a job has a seam there. It starts from zeros a few chunks before the
+// seam, and stores the state that it has warmed up. The share before stores the state that it has
+// reached at the same token. If the two have the same bits, then so has everything after the seam:
+// the results are those of an uncut job. Nothing rests on a bound, and probe.cuh only guesses where
+// this will pay.
+//
+// A job with seams leaves its final state pending, since its initial state may lie in the same slot
+// and not have been read yet. In the last launch, the team that ended the job moves that state to
+// its place, or else redoes the job from the first seam that does not hold.
+#pragma once
+
+#include "kda/prefill/shared.cuh"
+
+namespace kda {
+
+enum Seam : uint64_t { kNoSeam, kSeamHolds, kSeamBreaks };
+
+struct UncutTraits : Traits {
+  static constexpr bool kCuts = false;
+};
+
+DEVICE StatePlace replay_state(const Problem& problem, int team, ReplayState which) {
+  return {StatePlace::kWorkspace, problem.first_replay_state + kReplayStates * team + which};
+}
+
+// Lists the heads that remember from the table's start, and the others from its end. Returns how
+// many are replayed. Without exact cuts, one head that remembers takes as long as all do.
+DEVICE int sort_heads(HeadTable& table, const Problem& problem) {
+  const int heads = problem.args.heads;
+  int replayed = 0;
+#pragma unroll 1
+  for (int first = 0; first < heads; first += 32) {
+    const int head = first + lane_index();
+    const int warm_up = head < heads ? ptx::load_relaxed(&problem.warm_ups[head]) : 0;
+    const int through = replayed + warp_running_sum<32, int>(warm_up > 0);
+    if (head < heads) {
+      table.order[warm_up > 0 ? heads - through : head - through] = head;
+      table.warm_ups[head] = warm_up;
+    }
+    replayed = ptx::shuffle(through, 31);
+  }
+  ptx::sync_warp();
+  return replayed == heads || problem.args.segment_chunks > 0 ? replayed : 0;
+}
+
+// One team's share of the line. Places in it count chunks, and one more for each job's states.
+class ReplayShare {
+ public:
+  DEVICE ReplayShare(Header& shared, const Problem& problem, int heads)
+      : shared_(shared), problem_(problem), heads_(heads) {
+    uint32_t total = 0;
+    Scan scan{problem.args, 0};
+    while (!scan.done()) total += width_of(scan.next().chunks);
+    end_token = scan.end;
+    length_ = greater(divide_up(ptx::warp_sum(total) * heads, problem.plan.teams), kShortest);
+  }
+
+  // Calls visit(a ChunkPlanner) for each run of chunks that the team has in this launch.
+  template <class Visit>
+  DEVICE void for_each_run(Visit visit) const {
+    const bool last_launch = problem_.plan.summarising_blocks == 0;
+    const int begin = team_ * length_, end = last_launch ? begin + 1 : begin + length_;
+    int position = 0;
+    for (Scan scan{problem_.args, 0}; !scan.done() && position < end;) {
+      ptx::sync_warp();
+      const int width = width_of((shared_.sequences[lane_index()] = scan.next()).chunks);
+      const int stop = position + warp_running_sum(width * heads_), start = stop - width * heads_;
+      position = ptx::shuffle(stop, 31);
+      ptx::sync_warp();
+      // Each lane keeps its sequence's next job.
+      int job = greater(begin - start, 0) / greater(width, 1);
+      while (const uint32_t lanes =
+                 ptx::ballot(width > 0 && job < heads_ && start + job * width < end)) {
+        const int lane = ptx::lowest_bit(lanes);
+        const int head = shared_.heads.order[problem_.args.heads - 1 - ptx::shuffle(job, lane)];
+        visit_job(shared_.sequences[lane], head, begin - ptx::shuffle(start + job * width, lane),
+                  last_launch, visit);
+        job += lane_index() == lane;
+      }
+    }
+  }
+
+  int end_token;  // of the last sequence
+
+ private:
+  using Scan = scheduler::SequenceScan<UncutTraits>;
+  static constexpr int kShortest = 2;
+
+  DEVICE static int width_of(int chunks) { return chunks + (chunks > 0); }
+
+  // The share begins `offset` into the job.
+  template <class Visit>
+  DEVICE void visit_job(scheduler::Sequence sequence, uint32_t head, int offset, bool last_launch,
+                        Visit visit) const {
+    const int warm_up = shared_.heads.warm_ups[head], chunks = sequence.chunks;
+    // A seam that would lie within the warm-up moves to the job's start.
+    auto chunk_at = [&](int place) {
+      return place > chunks ? chunks : place - 1 > warm_up ? place - 1 : 0;
+    };
+    int first = chunk_at(offset), end = chunk_at(offset + length_);
+    if (first == end) return;
+    const bool seam = first > 0, ends = end == chunks;
+    StatePlace source{}, sink = replay_state(problem_, team_, ends ? kPending : kReached);
+    if (last_launch) {
+      if (!seam || !ends) return;
+      ptx::wait_previous_kernel();
+      const int seams = divide_up(first - warm_up, length_), held = seams_that_hold(seams);
+      const int back = seams - 1 - held;
+      if (held < seams) {
+        first -= back * length_;
+        source = replay_state(problem_, team_ - back - 1, kReached);
+      } else {
+        source = sink;
+        sequence.length = first = 0;
+        end = 1;
+      }
+    } else if (seam && lane_index() == 0) {
+      problem_.seams[team_] = kSeamHolds;
+    }
+
+    const uint32_t place = ptx::block_index();
+#pragma unroll 1
+    for (int warming = seam && !last_launch; warming >= 0; --warming) {
+      scheduler::JobPart part{Pass::kOutputs, 0, 0, first, end, end};
+      if (warming) part = {Pass::kFromZero, 0, 0, first - warm_up, first, first};
+      scheduler::ChunkPlanner<UncutTraits> run{problem_.args, problem_.plan, place,
+                                               sequence,      part,          head};
+      if (seam) run.source = warming ? StatePlace{StatePlace::kZeros} : source;
+      if (warming) run.sink = replay_state(problem_, team_, kWarmedUp);
+      else if (!last_launch && (seam || !ends)) run.sink = sink;
+      visit(run);
+    }
+  }
+
+  // How many of the `seams` that end with this team's come before the first that breaks.
+  DEVICE int seams_that_hold(int seams) const {
+    const uint64_t* verdicts = &problem_.seams[team_ + 1 - seams];
+#pragma unroll 1
+    for (int first = 0; first < seams; first += 32) {
+      const int own = first + lane_index();
+      const uint32_t broken =
+          ptx::ballot(own < seams && ptx::load_relaxed(verdicts + own) == kSeamBreaks);
+      if (broken) return first + ptx::lowest_bit(broken);
+    }
+    return seams;
+  }
+
+  Header& shared_;
+  const Problem& problem_;
+  const int heads_, team_ = divide(ptx::block_index(), problem_.plan.by_team_size);
+  int length_;
+};
+
+// By one block of the fix-up's grid.
+DEVICE void check_seam(const Problem& problem, int team) {
+  struct alignas(16) Bits {
+    uint32_t words[4];
+  };
+  if (ptx::load_relaxed(&problem.seams[team]) == kNoSeam) return;
+  const int elements = problem.plan.state_layout.elements;
+  auto bits_of = [&](StatePlace place) {
+    return reinterpret_cast<const Bits*>(problem.plan.states + int64_t{place.index} * elements);
+  };
+  const Bits* warmed_up = bits_of(replay_state(problem, team, kWarmedUp));
+  const Bits* reached = bits_of(replay_state(problem, team - 1, kReached));
+  uint32_t differences = 0;
+#pragma unroll 8
+  for (int i = ptx::thread_index(); i < elements / 4; i += kFixUpThreads) {
+    const Bits ours = warmed_up[i], theirs = reached[i];
+    for (int word = 0; word < 4; ++word) differences |= ours.words[word] ^ theirs.words[word];
+  }
+  if (ptx::ballot(differences) && lane_index() == 0)
+    ptx::exchange(&problem.seams[team], kSeamBreaks);
+}
+
+}  // namespace kda

@@ -1,0 +1,33 @@
+// The state's products by mma.sync. Each warp reads the whole step.
+#pragma once
+
+#include "kda/prefill/shared.cuh"
+
+namespace kda {
+
+// S E^T and S Q^T. Then S decays.
+DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
+                       const Problem&) {
+#pragma unroll
+  for (int block = 0; block < kKeyBlocks; ++block) {
+    Fragment rounded;
+    pack_fragment<Element>(rounded, s, block);
+    portable::add_product<Element>(sums, rounded, &slot, panel_of(kEraserPanels, block), block % 4);
+    portable::add_product<Element>(sums + 8, rounded, &slot, panel_of(kQueryPanels, block),
+                                   block % 4);
+    apply_decay(s, matrices, block);
+  }
+}
+
+// S += U K
+DEVICE void start_update(State& s, Fragment& u, const Tile& slot) {
+#pragma unroll
+  for (int block = 0; block < kKeyBlocks; ++block) {
+    portable::add_product<Element, false>(&s[8 * block], u, &slot, panel_of(kKeysPanels, block),
+                                          block % 4);
+  }
+}
+
+DEVICE void finish_update(State&, Fragment&) {}
+
+}  // namespace kda
