@@ -147,12 +147,13 @@ def run_decode(options: Namespace, failures: Failures) -> bool:
     """Returns whether our call worked, and the contenders agreed, on every shape."""
     device, timer = options.device, timer_for(options.device, options.repeats)
     inputs, steps = Inputs(options.shapes, device), decode.contenders(options.peers, failures)
+    binders = {name: decode.as_given(step) for name, step in steps.items()}
     names = [*steps, "copy"]
     rows = [("microseconds", "state", *names, "speed-up", "commit", "speed-up", "difference")]
     sound = True
     for state, shape in itertools.product(options.states, options.shapes):
         arguments = functools.partial(decode.arguments, inputs, shape, decode.STATE_DTYPES[state])
-        times, difference = decode.measure(steps, arguments, timer, failures)
+        times, difference = decode.measure(binders, arguments, timer, failures)
         peer, commit = times.get("flashinfer"), times.get("commit")
         cells = [cell(times.get(name), ".1f", "-") for name in names]
         cells += [cell(ratio(peer, times.get("ours")), ".2f", "-"), cell(commit, ".1f", "-")]

@@ -15,11 +15,17 @@ from .summary import largest_difference
 from .timing import GraphTimer, OnError, WallTimer, reported
 
 Step = Callable[..., Any]
+# Puts the arguments in a contender's form, ahead of the timing. The call returns output and pool.
+Binder = Callable[[Arguments], Callable[[], Any]]
 
 BATCHES = [f"{tokens}x{sequences}" for tokens in (1, 4) for sequences in (1, 16, 64, 256)]
 STATE_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PEERS = ["flashinfer"]
 _BUFFER = "intermediate_states_buffer"
+
+
+def as_given(step: Step) -> Binder:
+    return lambda given: functools.partial(step, **given)
 
 
 def contenders(peers: Iterable[str], on_error: OnError) -> dict[str, Step]:
@@ -66,7 +72,7 @@ def _verify_and_commit(given: Arguments) -> Callable[[], None]:
 
 
 def measure(
-    steps: Mapping[str, Step],
+    binders: Mapping[str, Binder],
     make_arguments: Callable[[], Arguments],
     timer: GraphTimer | WallTimer,
     on_error: OnError,
@@ -77,10 +83,10 @@ def measure(
     """
     calls: dict[str, Callable[[], Any]] = {}
     results = []
-    for name, step in steps.items():
+    for name, bind in binders.items():
         with reported(name, on_error):
             given = make_arguments()
-            call = functools.partial(step, **given)
+            call = bind(given)
             output, pool = call()
             results.append([output, given.get(_BUFFER, pool)])
             calls[name] = call

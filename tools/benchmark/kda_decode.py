@@ -1,6 +1,7 @@
 """Measure recurrent_kda beside FlashInfer and FLA, on a pool, with raw gates in bf16.
 
 Each token's state goes to a slot of its own. `copy` reads and writes one state for each sequence.
+`fla-kv` is FLA on a pool of [K, V] states, its default layout. The speed-up is over the best peer.
 The exit status is 1 if our call fails or a peer's results differ from ours by more than 3e-2.
 """
 
@@ -8,7 +9,7 @@ import argparse
 import functools
 import importlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -50,20 +51,47 @@ def arguments(
     }
 
 
-def _flashinfer(**given: Any) -> Any:
-    return importlib.import_module("flashinfer.kda").recurrent_kda(**given)
+def _flashinfer(given: Arguments) -> Callable[[], Any]:
+    """Packed. Without `cu_seqlens` it would gather and scatter the pool, or build the offsets."""
+    step, v = importlib.import_module("flashinfer.kda").recurrent_kda, given["v"]
+    sequences, tokens = v.shape[:2]
+    rows = {x: given[x].flatten(0, 1)[None] for x in ("q", "k", "v", "g", "beta", "output")}
+    offsets = torch.arange(sequences + 1, dtype=torch.int32, device=v.device) * tokens
+    packed = given | rows | {"cu_seqlens": offsets}
+
+    def call() -> Any:
+        output, pool = step(**packed)
+        return output.view_as(v), pool
+
+    return call
 
 
-def _fla(**given: Any) -> Any:
-    """The public function takes no pool. It ignores the keywords that it does not know."""
-    module = importlib.import_module("fla.ops.kda.fused_recurrent")
-    flags = "state_v_first", "use_qk_l2norm_in_kernel", "use_beta_sigmoid_in_kernel"
-    return module.fused_recurrent_kda_fwd(
-        **given, out=given["output"], **dict.fromkeys(flags, True)
-    )
+def _fla(given: Arguments, v_first: bool) -> Callable[[], Any]:
+    """Its inner function, as the public one takes no pool. Each layout has a tiling of its own."""
+    step = importlib.import_module("fla.ops.kda.fused_recurrent").fused_recurrent_kda_fwd
+    same = "q", "k", "v", "g", "beta", "A_log", "dt_bias", "ssm_state_indices", "use_gate_in_kernel"
+    keywords = {name: given[name] for name in same} | {
+        "initial_state": given["initial_state"],
+        "out": given["output"],
+        "state_v_first": v_first,
+        "use_qk_l2norm_in_kernel": True,
+        "use_beta_sigmoid_in_kernel": True,
+    }
+    if not v_first:
+        keywords["initial_state"] = given["initial_state"].mT.contiguous()
+
+    def call() -> Any:
+        output, pool = step(**keywords)
+        return output, pool if v_first else pool.mT
+
+    return call
 
 
-PEERS: dict[str, decode.Step] = {"flashinfer": _flashinfer, "fla": _fla}
+PEERS: dict[str, decode.Binder] = {
+    "flashinfer": _flashinfer,
+    "fla": functools.partial(_fla, v_first=True),
+    "fla-kv": functools.partial(_fla, v_first=False),
+}
 
 
 def main(argv: Sequence[str]) -> int:
@@ -79,7 +107,7 @@ def main(argv: Sequence[str]) -> int:
         parser.error("--heads, --sequences, --tokens and --repeats must be at least 1")
     device = torch.device("cuda" if on_gpu else "cpu")
     timer, sound = timer_for(device, options.repeats), True
-    steps = {"ours": recurrent_kda} | {name: PEERS[name] for name in options.peers}
+    steps = {"ours": decode.as_given(recurrent_kda)} | {name: PEERS[name] for name in options.peers}
     lines = [("microseconds", "pool", *steps, "copy", "speed-up", "difference")]
     for state, tokens, count in itertools.product(
         decode.STATE_DTYPES, options.tokens, options.sequences
