@@ -23,26 +23,23 @@ def takes_over(
     return reason is None
 
 
-def prefill(
-    rows: tuple[Tensor, ...],
-    A_log: Tensor,
-    snapshots: Tensor | None,
-    snapshot_offsets: Tensor | None,
-    **options: Any,
-) -> Any:
-    """`chunk_kda` on q, k, v, g and beta as projected, each with a batch axis of 1.
+def snapshot_tables(offsets: Tensor) -> dict[str, Any]:
+    """The keywords that save sequence n's state after `offsets[n]` tokens, if it has so many.
 
-    Row n of `snapshots` gets the state after `snapshot_offsets[n]` tokens, if there are so many.
+    The state goes to row n of `state_checkpoints`. An offset below 1 saves nothing. All the layers
+    of a batch can share the result.
     """
-    if snapshots is not None and snapshot_offsets is not None:
-        entries = torch.arange(len(snapshots), device=snapshots.device)
-        options |= {
-            "state_checkpoints": snapshots,
-            "checkpoint_every_n_tokens": _PERIOD,
-            "prefix_lens": _PERIOD - snapshot_offsets[: len(snapshots)],
-            "checkpoint_cu_starts": entries,
-            "checkpoint_state_indices": entries,
-        }
+    entries = torch.arange(len(offsets), device=offsets.device)
+    return {
+        "checkpoint_every_n_tokens": _PERIOD,
+        "prefix_lens": _PERIOD - offsets,
+        "checkpoint_cu_starts": entries,
+        "checkpoint_state_indices": entries,
+    }
+
+
+def prefill(rows: tuple[Tensor, ...], A_log: Tensor, **options: Any) -> Any:
+    """`chunk_kda` on q, k, v, g and beta as projected, each with a batch axis of 1."""
     q, k, v, g, beta = (x[0] for x in rows)
     return kda_prefill.chunk_kda(
         *(q, k, v, g, beta),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import gdn_prefill
-from flashinfer_like.integrations import _engine_steps, _sglang_kda
+from flashinfer_like.integrations import _engine_calls, _engine_steps, _sglang_kda
 from flashinfer_like.integrations.plugins import logger_for
 from flashinfer_like.integrations.support import announce, card_of, takes_steps, why_not_in_engine
 from flashinfer_like.warming import warmup
@@ -98,10 +98,9 @@ def install() -> None:
     # the kernel that it holds, so the choice cannot wait for the first call either.
     registry.register(f"{backend}._create_kernel_dispatcher", _after_choosing_kernels)
     registry.register(f"{backend}.init_forward_metadata", _after_planning_batch)
-    registry.register(
-        f"{_sglang_kda.BACKEND_MODULE}.KDAAttnBackend._create_kernel_dispatcher",
-        _sglang_kda.after_choosing_kernels,
-    )
+    backend = f"{_sglang_kda.BACKEND_MODULE}.KDAAttnBackend"
+    registry.register(f"{backend}._create_kernel_dispatcher", _sglang_kda.after_choosing_kernels)
+    registry.register(f"{backend}.init_forward_metadata", _sglang_kda.after_planning_batch)
 
 
 def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> None:
@@ -125,7 +124,7 @@ def _after_choosing_kernels(dispatcher: Any, backend: Any, backends: Any) -> Non
     triton = getattr(dispatcher, "tree_verify_kernel", None)
     plain = getattr(triton, "_recurrent_kwargs", None) == {}
     if triton and plain and takes_steps(card_of(pool.device), key_dim, value_dim):
-        decodes = pool.dtype == torch.float32  # Else its own is quicker for a few sequences.
+        decodes = _engine_calls.takes_sglang_decode(pool)
         warmup(pool.device, dtype, key_dim=key_dim, value_dim=value_dim, decode=decodes, steps=True)
         if decodes:
             triton.packed_decode = partial(_engine_steps.sglang_decode, triton.packed_decode)
@@ -146,6 +145,5 @@ def _after_planning_batch(_: None, backend: Any, forward_batch: Any) -> None:
         wanted = metadata.track_ssm_h_src
         rows = torch.full((metadata.num_state_checkpoints,), -1, device=wanted.device)
         rows[wanted] = wanted
-    lengths = forward_batch.extend_seq_lens_cpu
-    longest = None if lengths is None else int(max(lengths, default=0))
+    longest = _engine_calls.longest(forward_batch.extend_seq_lens_cpu)
     backend.kernel_prefill_metadata = _Batch(longest, rows)

@@ -84,7 +84,7 @@ def why_not_in_engine(
 
 
 def takes_steps(card: Card, key_dim: int, value_dim: int) -> bool:
-    """Whether an engine's decode and verification are ours too: where they were timed beside it."""
+    """Whether an engine's decode and verification are ours too: where GDN's were measured."""
     return card == "cpu" or (card, key_dim, value_dim) == ((9, 0), 128, 128)
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn.functional import conv1d, pad, silu
 
-from flashinfer_like import gdn_decode, kda_prefill, reference
+from flashinfer_like import gdn_decode, kda_decode, kda_prefill, reference
 from flashinfer_like.kda.reference import gated_delta_rule2
 
 ON_GPU = torch.cuda.is_available()
@@ -48,7 +48,7 @@ def interpretable_exp(module):
 
 
 def spy_on(name):
-    module = kda_prefill if name == "chunk_kda" else gdn_decode
+    module = {"chunk_kda": kda_prefill, "recurrent_kda": kda_decode}.get(name, gdn_decode)
     return mock.patch.object(module, name, wraps=getattr(module, name))
 
 

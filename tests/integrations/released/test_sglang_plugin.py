@@ -1,10 +1,11 @@
-"""The plugin inside the released SGLang: its loader, pools and GDN backend."""
+"""The plugin inside the released SGLang: its loader, pools, and GDN and KDA backends."""
 
 import dataclasses
 import importlib
 import logging
 import os
 import unittest
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -104,7 +105,8 @@ class Engine:
             case(spans, mode), self.runner, max_context_len=CONTEXT, device=DEVICE
         )
         for name, values in tracking.items():
-            setattr(batch, name, torch.tensor(values, device=DEVICE))
+            on_host = name.endswith("_cpu") or name == "spec_info"
+            setattr(batch, name, values if on_host else torch.tensor(values, device=DEVICE))
         self.backend.init_forward_metadata(batch)
         return batch
 
@@ -127,12 +129,13 @@ class Engine:
 
 
 class KdaEngine(Engine):
-    def __init__(self, lower_bound=None, size=oracle.SIZE, deterministic=False):
+    def __init__(self, lower_bound=None, size=oracle.SIZE, deterministic=False, drafts=0):
         plugin.announce.cache_clear()
         shape = {"head_k_dim": size, "head_v_dim": size, "dtype": oracle.DTYPE, "device": DEVICE}
         heads = dict.fromkeys(("num_k_heads", "num_v_heads"), oracle.VALUE_HEADS)
+        first = case([(0, drafts)], kit.ForwardMode.TARGET_VERIFY) if drafts else case([(0, 1)])
         self.runner = kda_kit.MockKDAModelRunner(
-            case=dataclasses.replace(case([(0, 1)]), **heads),
+            case=dataclasses.replace(first, **heads),
             model_config=kda_kit.TinyKDAModelConfig(
                 num_heads=2, head_dim=size, context_len=CONTEXT
             ),
@@ -143,6 +146,7 @@ class KdaEngine(Engine):
         )
         self.backend = build(kda_kit.KDAAttnBackend, self.runner, deterministic)
         self.kernel = self.backend.kernel_dispatcher.extend_kernel
+        self.backend.kernel_dispatcher.supports_packed_decode_safe_gate = True  # as on CUDA
         self.layer = layer = kda_kit.ProjectedKDAAttention(**heads, **shape).attn
         A_log, dt_bias = (x.to(DEVICE) for x in KdaRequest.parameters(lower_bound))
         layer.A_log.data, layer.dt_bias.data = A_log.view(1, 1, -1, 1), dt_bias  # as in Kimi Linear
@@ -163,6 +167,34 @@ class KdaEngine(Engine):
         assert_right(pieces, output[0], self.pool[1 : 1 + len(pieces)])
         spy.assert_called_once()
         return spy.call_args.kwargs
+
+    @torch.no_grad()
+    def step(self, forward, batch, pieces, padding=0):
+        """Kimi Linear leaves the gate flat in these. Returns the output and our kernel's calls."""
+        qkv, a, b = (torch.cat([x, x[:padding]]) for x in pack(pieces))
+        with oracle.spy_on("recurrent_kda") as spy:
+            output = forward(self.layer, batch, qkv, a.flatten(1), b[None])
+        return output[0, : len(qkv) - padding], spy.call_count
+
+    def decode(self, pieces):
+        batch = self.plan(pieces, kit.ForwardMode.DECODE)
+        output, calls = self.step(self.backend.forward_decode, batch, pieces)
+        assert_right(pieces, output, self.pool[1 : 1 + len(pieces)])
+        assert calls == 1
+
+    def verify(self, pieces, tree, padding=0):
+        """In the tree, drafts 1 and 2 both follow draft 0."""
+        links = torch.tensor([[1, -1, -1], [-1, 2, -1]], device=DEVICE)[:, None]
+        children, siblings = links.repeat(1, len(pieces), 1)
+        drafts = SimpleNamespace(
+            draft_token_num=3,
+            retrieve_next_token=children,
+            retrieve_next_sibling=siblings,
+            ragged_verify_layout=None,
+        )
+        self.backend.topk = 1 + tree
+        batch = self.plan(pieces, kit.ForwardMode.TARGET_VERIFY, spec_info=drafts)
+        return self.step(self.backend.forward_extend, batch, pieces, padding)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -267,7 +299,7 @@ def test_steps_aside(options, reason, caplog):
 
 
 @pytest.mark.parametrize(("lower_bound", "deterministic"), [(None, False), (-5.0, True)])
-def test_kda_prefill_is_continued(lower_bound, deterministic, caplog):
+def test_kda_prefill_continued_prefill_and_decode(lower_bound, deterministic, caplog):
     with caplog.at_level(logging.INFO):
         engine = KdaEngine(lower_bound, deterministic=deterministic)
     assert caplog.text.count("flashinfer_like runs KDA prefill") == 1
@@ -276,7 +308,56 @@ def test_kda_prefill_is_continued(lower_bound, deterministic, caplog):
     call = engine.extend([(first, 70, 71), (second, 1, 100), (third, 0, 9)])
     assert call["initial_state"].data_ptr() == engine.pool.data_ptr()
     assert (call["max_seqlen"], call["batch_invariant"]) == (99, deterministic)
+    engine.decode([(first, 71, 72), (second, 100, 101), (third, 9, 10)])
     assert not engine.pool[0].any() and not engine.pool[4:].any()
+
+
+@pytest.mark.parametrize(("lower_bound", "padding"), [(None, 0), (-5.0, 0), (None, 2)])
+def test_a_kda_chain_is_verified(lower_bound, padding):
+    """A padded batch stays with SGLang's kernel."""
+    engine = KdaEngine(lower_bound, drafts=3)
+    first, second = engine.request(73), engine.request(12)
+    engine.extend([(first, 0, 70), (second, 0, 9)])
+    pool, pieces = engine.pool.clone(), [(first, 70, 73), (second, 9, 12)]
+    output, calls = engine.verify(pieces, tree=False, padding=padding)
+    assert calls == (not padding) and torch.equal(engine.pool, pool)
+    kept = engine.backend.state_layer_cache(0).intermediate_ssm
+    assert_right(pieces, output, kept[:2, 2])
+    assert_close(kept[0, 0], first.expected(71)[1])
+
+
+def test_a_kda_tree_gives_what_sglangs_own_kernel_does():
+    results = []
+    for hooked in True, False:
+        engine = KdaEngine(drafts=3)
+        if not hooked:
+            del engine.backend.kernel_dispatcher.triton_kernel.target_verify
+        first, second = engine.request(73), engine.request(12)
+        engine.extend([(first, 0, 70), (second, 0, 9)])
+        output, calls = engine.verify([(first, 70, 73), (second, 9, 12)], tree=True)
+        assert calls == hooked
+        assert engine.backend.forward_metadata.retrieve_parent_token[:, 2].tolist() == [0, 0]
+        results.append((output, engine.backend.state_layer_cache(0).intermediate_ssm[:2]))
+    for ours, theirs in zip(*results, strict=True):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize("end", [100, 140])
+def test_a_kda_snapshot_is_copied_only_at_the_first_chunk(end, on_host):
+    engine = KdaEngine()
+    request = engine.request(end)
+    engine.extend([(request, 0, 64)])
+    tracking = {"mamba_track_mask": [True], "mamba_track_indices": [4]}
+    tracking["mamba_track_seqlens"] = [end]
+    if on_host:
+        tracking |= {"mamba_prefill_track_mask_cpu": [True], "mamba_track_seqlens_cpu": [end]}
+        tracking["extend_prefix_lens_cpu"] = [64]
+    call = engine.extend([(request, 64, end)], **tracking)
+    assert_close(engine.pool[4], request.expected(end // 64 * 64)[1])
+    shared = engine.backend.forward_metadata.flashinfer_like_batch
+    assert call["prefix_lens"] is shared.snapshot_tables["prefix_lens"]
+    assert (shared.tracked_at_start is None) == (end > 128)
 
 
 def test_kda_checkpoints_are_saved_and_resumed():

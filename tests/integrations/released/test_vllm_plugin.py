@@ -1,7 +1,8 @@
-"""The plugin inside the released vLLM: its loader, metadata builder and GDN layer."""
+"""The plugin inside the released vLLM: its loader, metadata builder, and GDN and KDA layers."""
 
 import contextlib
-import importlib
+import functools
+import importlib.util
 import logging
 import os
 from itertools import accumulate
@@ -129,12 +130,20 @@ class Engine:
 
     def step(self, pieces):
         """Run and check a batch of (request, start, end). Returns our call's keywords."""
-        from vllm.forward_context import set_forward_context
-        from vllm.v1.attention.backend import CommonAttentionMetadata
-
         for row, (_, start, end) in enumerate(pieces):
             for cache in self.layer.kv_cache if start else ():
                 cache[self.slot(row, end)] = cache[self.slot(row, start)].clone()
+        output, spy = self.run(pieces)
+        slots = [self.slot(row, end) for row, (*_, end) in enumerate(pieces)]
+        assert_right(pieces, output, [self.pool[slot] for slot in slots])
+        spy.assert_called_once()
+        return spy.call_args.kwargs
+
+    def run(self, pieces, **speculation):
+        """Returns the output, and the spy on our kernel."""
+        from vllm.forward_context import set_forward_context
+        from vllm.v1.attention.backend import CommonAttentionMetadata
+
         lengths = [end - start for _, start, end in pieces]
         offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
         ends = torch.tensor([end for *_, end in pieces], dtype=torch.int32)
@@ -154,13 +163,11 @@ class Engine:
         output = qkv.new_full((len(qkv), oracle.VALUE_HEADS, self.sizes[1]), torch.nan)
         with (
             torch.inference_mode(),
-            set_forward_context({PREFIX: self.builder.build(0, common)}, self.config),
+            set_forward_context(
+                {PREFIX: self.builder.build(0, common, **speculation)}, self.config
+            ),
         ):
-            spy = self.forward(qkv, a, b, output)
-        slots = [self.slot(row, end) for row, (*_, end) in enumerate(pieces)]
-        assert_right(pieces, output, [self.pool[slot] for slot in slots])
-        spy.assert_called_once()
-        return spy.call_args.kwargs
+            return output, self.forward(qkv, a, b, output)
 
     def forward(self, qkv, a, b, output):
         prefill = gdn_prefill.chunk_gated_delta_rule
@@ -169,8 +176,18 @@ class Engine:
         return spy
 
 
+@functools.cache
+def triton_convolution_step():
+    """On the CPU, vLLM's module replaces it with a compiled one that takes no drafts."""
+    spec = importlib.util.find_spec("vllm.model_executor.layers.mamba.ops.causal_conv1d")
+    module = importlib.util.module_from_spec(spec)
+    with mock.patch.object(gdn.current_platform, "is_cpu", return_value=False):
+        spec.loader.exec_module(module)
+    return module.causal_conv1d_update
+
+
 class KdaEngine(Engine):
-    def __init__(self, config, lower_bound=None):
+    def __init__(self, config, lower_bound=None, drafts=0):
         from vllm.model_executor.layers.mamba.gdn import kimi_gdn_linear_attn as kimi
 
         if not oracle.ON_GPU:  # vLLM's own two refuse the CPU.
@@ -178,6 +195,7 @@ class KdaEngine(Engine):
                 had[:, None, None, None], 0
             )
             kimi.scatter_states = mock.Mock(side_effect=lambda pool, x, at: pool.__setitem__(at, x))
+            kimi.causal_conv1d_update = triton_convolution_step()
         self.config, self.sizes = config, USUAL
         config.model_config.hf_config.linear_key_head_dim = 0  # Kimi Linear has no GDN layer.
         config.compilation_config.static_forward_context.clear()
@@ -191,15 +209,32 @@ class KdaEngine(Engine):
         parameters = (x.to(DEVICE) for x in KdaRequest.parameters(lower_bound))
         layer.A_log.data, layer.dt_bias.data = parameters
         layer.o_norm.forward = lambda rows, gate: rows
+        layer.num_spec = drafts
         self.allocate()
+        builder = self.builder
+        builder.num_spec = builder.num_speculative_blocks = drafts
+        builder.use_spec_decode = drafts > 0
+        builder.use_full_cuda_graph &= not drafts  # Its static tables have no room for them.
 
     def request(self, length):
         return KdaRequest(length, self.weights, self.layer.gate_lower_bound)
 
     def forward(self, qkv, a, b, output):
-        with oracle.spy_on("chunk_kda") as spy:
+        with oracle.spy_on("chunk_kda") as prefill, oracle.spy_on("recurrent_kda") as steps:
             self.layer._forward(qkv, a[None], None, b[None], output[None])
-        return spy
+        return steps if steps.called else prefill
+
+    def verify(self, pieces, accepted, prefills=()):
+        """Check drafts that stay within a request's first block. Token t's slot is in column t."""
+        counts = [end - start - 1 for _, start, end in pieces] + [-1] * len(prefills)
+        output, spy = self.run(
+            [*pieces, *prefills],
+            num_accepted_tokens=torch.tensor(accepted + [1] * len(prefills), device=DEVICE).int(),
+            num_decode_draft_tokens_cpu=torch.tensor(counts),
+        )
+        slots = [self.table[row, max(count, 0)] for row, count in enumerate(counts)]
+        assert_right([*pieces, *prefills], output, [self.pool[slot] for slot in slots])
+        assert spy.call_args.kwargs["num_accepted_tokens"].tolist() == accepted
 
 
 def test_loads_by_entry_point_only_when_asked_and_only_once(loaded, config):
@@ -299,11 +334,22 @@ def test_steps_aside_where_there_is_no_kernel(config, loaded):
 
 
 @pytest.mark.parametrize("lower_bound", [None, -5.0])
-def test_kda_prefill_then_a_mixed_batch(config, lower_bound):
+def test_kda_prefill_then_a_mixed_batch_and_decode(config, lower_bound):
     engine = KdaEngine(config, lower_bound)
     first, second, third = (engine.request(60) for _ in range(3))
     engine.step([(first, 0, 30), (second, 0, 21)])
-    engine.step([(first, 30, 31), (second, 21, 60), (third, 0, 9)])
+    engine.step([(first, 30, 31), (second, 21, 59), (third, 0, 9)])
+    call = engine.step([(first, 31, 32), (second, 59, 60), (third, 9, 10)])
+    assert call["null_block_id"] == 0
+
+
+@pytest.mark.parametrize("lower_bound", [None, -5.0])
+def test_kda_drafts_follow_the_accepted_tokens(config, lower_bound):
+    engine = KdaEngine(config, lower_bound, drafts=2)
+    first, second, third = (engine.request(60) for _ in range(3))
+    engine.step([(first, 0, 30), (second, 0, 21)])
+    engine.verify([(first, 30, 33), (second, 21, 24)], accepted=[1, 1])
+    engine.verify([(first, 32, 35), (second, 24, 26)], accepted=[2, 3], prefills=[(third, 0, 9)])
 
 
 def test_a_kda_checkpoint_is_saved_and_resumed(config):
