@@ -10,14 +10,17 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, get_type_hints
 
-from flashinfer_like.dispatch.types import TuningKey, Winner, Winners
+from flashinfer_like.dispatch.types import AnyWinner, KdaWinner, TuningKey, Winner, Winners
 from flashinfer_like.jit import settings
 from flashinfer_like.jit.cache import default_root
 from flashinfer_like.jit.pin import MANIFEST_SHA256
 
 FORMAT = 1
 _SETTING = "FLASHINFER_LIKE_TUNING_FILE"
-_FIELDS = get_type_hints(TuningKey) | get_type_hints(Winner)
+# Each rule has a list of entries, such as "kda_prefill". Only GDN's is always there.
+_WINNERS: dict[str, type[AnyWinner]] = {"gdn": Winner, "kda": KdaWinner, "gdn2": KdaWinner}
+_KEY_FIELDS = [name for name in TuningKey._fields if name != "rule"]
+_FIELDS = get_type_hints(TuningKey) | get_type_hints(Winner) | get_type_hints(KdaWinner)
 _log = logging.getLogger("flashinfer_like.tuning")
 
 
@@ -41,7 +44,7 @@ def load() -> Winners | None:
         return None
 
 
-def read(path: Path) -> dict[TuningKey, Winner]:
+def read(path: Path) -> dict[TuningKey, AnyWinner]:
     """All of a file's winners, or a ValueError that says what is wrong with it."""
     try:
         if not path.is_file():  # Reading a pipe or a device might never end.
@@ -55,10 +58,12 @@ def read(path: Path) -> dict[TuningKey, Winner]:
     raise ValueError(f"the tuning file {path} cannot be used: {cause}")
 
 
-def write(path: Path, winners: Mapping[TuningKey, Winner]) -> None:
+def write(path: Path, winners: Mapping[TuningKey, AnyWinner]) -> None:
     """Replace the file in one step: a process that starts meanwhile sees the old or the new."""
-    entries = [key._asdict() | winner._asdict() for key, winner in sorted(winners.items())]
-    document = {"format": FORMAT, "payload": MANIFEST_SHA256, "gdn_prefill": entries}
+    document: dict[str, Any] = {"format": FORMAT, "payload": MANIFEST_SHA256, "gdn_prefill": []}
+    for key, winner in sorted(winners.items()):
+        entry = {name: getattr(key, name) for name in _KEY_FIELDS} | winner._asdict()
+        document.setdefault(f"{key.rule}_prefill", []).append(entry)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
         partial.write_text(json.dumps(document, indent=2) + "\n")
@@ -67,17 +72,20 @@ def write(path: Path, winners: Mapping[TuningKey, Winner]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _parse(document: Any) -> dict[TuningKey, Winner]:
+def _parse(document: Any) -> dict[TuningKey, AnyWinner]:
     version = document.get("format") if isinstance(document, dict) else None
     if version != FORMAT:
         raise ValueError(f"its format is {version!r:.20}, and this release reads {FORMAT}")
-    entries = document.get("gdn_prefill")
-    if not isinstance(entries, list):
-        raise ValueError("it has no list gdn_prefill")
     winners = {}
-    for number, entry in enumerate(entries, 1):
-        key = TuningKey._make(_field(entry, number, name) for name in TuningKey._fields)
-        winners[key] = Winner._make(_field(entry, number, name) for name in Winner._fields)
+    for rule, kind in _WINNERS.items():
+        section = f"{rule}_prefill"
+        entries = document.get(section, None if rule == "gdn" else [])
+        if not isinstance(entries, list):
+            raise ValueError(f"it has no list {section}")
+        for number, entry in enumerate(entries, 1):
+            place = f"entry {number} of {section}"
+            key = TuningKey._make([*(_field(entry, place, name) for name in _KEY_FIELDS), rule])
+            winners[key] = kind._make(_field(entry, place, name) for name in kind._fields)
     if document.get("payload") != MANIFEST_SHA256:
         _log.warning(
             "flashinfer_like: the tuning file was measured on another release's kernels. "
@@ -86,13 +94,13 @@ def _parse(document: Any) -> dict[TuningKey, Winner]:
     return winners
 
 
-def _field(entry: Any, number: int, name: str) -> Any:
+def _field(entry: Any, place: str, name: str) -> Any:
     value, kind = entry.get(name) if isinstance(entry, dict) else None, _FIELDS[name]
     if type(value) is not kind:
         found = "" if value is None else f", but the {type(value).__name__} {value!r:.40}"
-        raise ValueError(f"entry {number} has no {kind.__name__} {name}{found}")
+        raise ValueError(f"{place} has no {kind.__name__} {name}{found}")
     if not isinstance(value, str):
         return value
     if not value.strip().isprintable():  # It would look right, and match no call.
-        raise ValueError(f"entry {number} has an invisible character in its {name}, {value!r:.60}")
+        raise ValueError(f"{place} has an invisible character in its {name}, {value!r:.60}")
     return value.strip()

@@ -8,6 +8,7 @@ examples:
   tools/tune.py --heads 16/32 --quick
   tools/tune.py --heads 4/16 --fused --max-tokens 16384 --max-sequences 256
   tools/tune.py --heads 2/8 16/64 --lengths 8192 7000+37x32 --output tuning.json
+  tools/tune.py --rule kda --heads 8 --head-size 128 64/128 --quick
 
 The exit status is 1 if a candidate's result is wrong or the file cannot be written.
 """
@@ -25,19 +26,19 @@ from tqdm import tqdm
 # Tune this checkout, whether or not some version of the package is installed.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark.shapes import format_lengths, parse_heads, parse_lengths
+from benchmark.shapes import format_lengths, parse_head_sizes, parse_heads, parse_lengths
 from benchmark.summary import table
 from benchmark.timing import GraphTimer
 from flashinfer_like import tuning_file
 from flashinfer_like._core import runtime
-from flashinfer_like.dispatch import plan_prefill
-from flashinfer_like.dispatch.types import TuningKey, Winner
+from flashinfer_like.dispatch.types import AnyWinner, TuningKey
 from tuner import buckets
+from tuner.rules import RULES
 from tuner.search import DTYPES, Finding, Geometry, Search
 from tuner.trial import Timer, WrongResult
 
 _QUICK = ("512", "2048", "8192", "4096x2", "7000+37x32", "200x40")
-_COLUMNS = ("heads", "tokens", "sequences", "longest", "team", "split", "segments", "gain", "least")
+_KEY_COLUMNS = ("heads", "size", "tokens", "sequences", "longest")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -45,7 +46,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--heads", nargs="+", required=True, help="key/value heads on one GPU, such as 16/32")
+    add("--heads", nargs="+", required=True, help="key/value heads on one GPU, such as 16/32 or 8")
+    add("--rule", choices=RULES, default="gdn", help="which delta rule (default: %(default)s)")
+    add("--head-size", nargs="+", default=["128"], metavar="K/V", help="such as 128 or 64/128")
     add("--dtype", choices=DTYPES, default="bf16", help="of q, k and v (default: %(default)s)")
     add("--fused", action="store_true", help="time with raw gates, the L2 norm and slots")
     for flag, default, meaning in (
@@ -63,7 +66,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if min(options.max_tokens, options.max_sequences, options.repeats) < 1:
         parser.error("--max-tokens, --max-sequences and --repeats must be at least 1")
     try:
-        options.heads = [parse_heads(text) for text in options.heads]
+        options.heads = [parse_heads(f"{x}/{x}" if x.isdecimal() else x) for x in options.heads]
+        options.head_size = [parse_head_sizes(text) for text in options.head_size]
         options.batches = [parse_lengths(text) for text in options.lengths or ()] or list(
             buckets.middles(options.max_tokens, options.max_sequences)
         )
@@ -72,7 +76,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def saved_winners(options: argparse.Namespace) -> dict[TuningKey, Winner]:
+def saved_winners(options: argparse.Namespace) -> dict[TuningKey, AnyWinner]:
     if options.fresh or not options.output.exists():
         return {}
     try:
@@ -108,7 +112,8 @@ def save(options: argparse.Namespace, findings: dict[TuningKey, Finding | None])
     won = {key: finding for key, finding in findings.items() if finding}
     tuning_file.write(options.output, kept | {key: found.winner for key, found in won.items()})
     if won:
-        print(table([_COLUMNS, *(_row(key, finding) for key, finding in won.items())]), end="\n\n")
+        columns = (*_KEY_COLUMNS, *RULES[options.rule].columns, "gain", "least")
+        print(table([columns, *(_row(key, finding) for key, finding in won.items())]), end="\n\n")
     print(f"The default was beaten in {len(won)} of {len(findings)} buckets.")
     print(f"Saved {options.output}, keeping {len(kept)} earlier entries.")
     if options.output != tuning_file.location():
@@ -116,25 +121,29 @@ def save(options: argparse.Namespace, findings: dict[TuningKey, Finding | None])
 
 
 def _row(key: TuningKey, finding: Finding) -> tuple[str, ...]:
-    team, split, segments = finding.winner
+    geometry = f"{key.k_heads}/{key.v_heads}", f"{key.key_dim}/{key.value_dim}"
     bucket = (f"<={end}" for end in (key.tokens, key.sequences, key.longest))
-    choice = (str(team), "yes" if split else "no", str(segments))
+    choice = (("no", "yes")[x] if isinstance(x, bool) else str(x) for x in finding.winner)
     gains = (f"{gain:.2f}x" for gain in (finding.speedup, min(finding.speedups)))
-    return (f"{key.k_heads}/{key.v_heads}", *bucket, *choice, *gains)
+    return (*geometry, *bucket, *choice, *gains)
 
 
 def run(options: argparse.Namespace, device: torch.device, timer: Timer) -> int:
     card = runtime.describe(device)._replace(winners=None)
-    geometries = [Geometry(card, k, v, options.dtype) for k, v in options.heads]
+    geometries = [
+        Geometry(card, k, v, options.dtype, sizes, options.rule)
+        for k, v in options.heads
+        for sizes in options.head_size
+    ]
     findings: dict[TuningKey, Finding | None] = {}
     try:
         for geometry in geometries:
-            plan_prefill(geometry.shape(max(options.batches, key=sum)), card)
+            geometry.candidates(max(options.batches, key=sum))  # Refuses what cannot run.
         check_output(options)
         print(f"{card.card}, {card.processors} SMs, {options.dtype}", end="\n\n", flush=True)
         for geometry in geometries:
-            label = f"{geometry.key_heads}/{geometry.value_heads} heads"
-            sweep(Search(geometry, options.batches, device, timer, options.fused), label, findings)
+            search = Search(geometry, options.batches, device, timer, options.fused)
+            sweep(search, str(geometry), findings)
         save(options, findings)
     except KeyboardInterrupt:
         if findings:

@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits, types
+from flashinfer_like.dispatch import limits, types, winners
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 KEY_DIMS, VALUE_DIMS = (64, 128), (64, 128, 256)
@@ -138,6 +138,47 @@ def check_sizes(device: Device, key_dim: int, value_dim: int) -> None:
         )
 
 
+def allowed_rows(shape: PrefillShape, device: Device) -> list[int]:
+    """The rows of a state that a block may keep. The planner, winners and the tuner all obey it."""
+    return [rows for rows in BLOCK_ROWS if rows <= shape.value_dim]
+
+
+def _can_cut(shape: PrefillShape) -> bool:
+    return shape.value_dim >= shape.key_dim  # Otherwise M would have more rows than a block.
+
+
+def _within_workspace(shape: PrefillShape, segment: int) -> int:
+    return types.fit_segment(shape, segment, _MOST_CUT_BYTES // _state_bytes(shape))
+
+
+def _segments(tiling: _Tiling, shape: PrefillShape, use_cp: UseCp) -> list[int]:
+    """The lengths to choose among, where 0 stands for no cuts."""
+    if not use_cp:
+        return [0]
+    fitting = (_within_workspace(shape, segment) for segment in tiling.segments(shape))
+    return [0] * (use_cp == "auto") + sorted(fitting)
+
+
+def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[types.KdaWinner]:
+    """For the tuner: all that `plan_kda` chooses among with `use_cp="auto"`."""
+    sizes = shape.key_dim, shape.value_dim, shape.dtype, device, write_gate
+    return [
+        types.KdaWinner(rows, winners.count_segments(shape, segment))
+        for rows in allowed_rows(shape, device)
+        for segment in _segments(_Tiling(*sizes, rows), shape, _can_cut(shape) and "auto")
+    ]
+
+
+def _tuned(shape: PrefillShape, device: Device, rule: str, use_cp: UseCp) -> tuple[int, int] | None:
+    """The rows and the segment of this call's winner, if the kernel and `use_cp` allow them."""
+    winner = winners.look_up(shape, device, rule)
+    if not isinstance(winner, types.KdaWinner):
+        return None
+    rows, segment = winner.block_rows, winners.segment_length(shape, winner.segments)
+    fits = rows in allowed_rows(shape, device) and use_cp in ("auto", segment > 0)
+    return (rows, _within_workspace(shape, segment)) if fits else None
+
+
 def plan_kda(
     shape: PrefillShape,
     device: Device,
@@ -145,8 +186,12 @@ def plan_kda(
     use_cp: UseCp = False,
     cp_chunk_len: int | None = None,
     batch_invariant: bool = False,
+    erase_gate: bool = False,
 ) -> PrefillPlan:
-    """Choose the module and tiling, or raise if the call lies outside the stated limits."""
+    """Choose the module and tiling, or raise if the call lies outside the stated limits.
+
+    A call with either of GDN-2's gates follows that rule's winners, and any other follows KDA's.
+    """
     q, k, v, heads = shape.q_heads, shape.k_heads, shape.v_heads, shape.heads
     limits.check_processors(device)
     limits.check_counts(shape)
@@ -158,19 +203,19 @@ def plan_kda(
     if device.arch == "cpu":
         return types.cpu_prefill("kda_prefill_cpu", device)
     limits.check_cuda_size(shape, heads)
-    heights = [rows for rows in BLOCK_ROWS if rows <= shape.value_dim]
-    if batch_invariant or shape.value_dim < shape.key_dim:  # M would have more rows than a block.
+    if batch_invariant or not _can_cut(shape):
         use_cp = False
-    least, most_cuts = math.inf, _MOST_CUT_BYTES // _state_bytes(shape)
+    sizes = shape.key_dim, shape.value_dim, shape.dtype, device, write_gate
+    if device.winners and not (cp_chunk_len or device.pick):
+        rule = "gdn2" if write_gate or erase_gate else "kda"
+        if tuned := _tuned(shape, device, rule, use_cp):
+            rows, segment = tuned
+            return _Tiling(*sizes, rows).plan(shape, segment, True)
+    fixed = [cp_chunk_len // CHUNK] if use_cp and cp_chunk_len else None
+    least, heights = math.inf, allowed_rows(shape, device)
     for rows in [device.pick(heights)] if device.pick else heights:
-        tiling = _Tiling(shape.key_dim, shape.value_dim, shape.dtype, device, write_gate, rows)
-        segments = [0]
-        if use_cp and cp_chunk_len:
-            segments = [cp_chunk_len // CHUNK]
-        elif use_cp:
-            fitting = (types.fit_segment(shape, x, most_cuts) for x in tiling.segments(shape))
-            segments = [0] * (use_cp == "auto") + sorted(fitting)
-        for segment in segments:
+        tiling = _Tiling(*sizes, rows)
+        for segment in fixed or _segments(tiling, shape, use_cp):
             if (time := tiling.time(shape, segment)) < least:
                 best, least = (tiling, segment), time
     return best[0].plan(shape, best[1], not cp_chunk_len)

@@ -27,7 +27,7 @@ def quick_init(cls: _Class) -> _Class:
 
 
 class TuningKey(NamedTuple):
-    """The calls that share a tuned choice: one whole geometry, and one bucket of batch sizes."""
+    """The calls that share a tuned choice: one rule and geometry, and one bucket of sizes."""
 
     card: str
     arch: str
@@ -42,21 +42,32 @@ class TuningKey(NamedTuple):
     tokens: int
     sequences: int
     longest: int
+    rule: str = "gdn"  # or "kda" or "gdn2"
 
 
 class Winner(NamedTuple):
-    """A choice that was measured to beat the cost model's, in a form that suits any length."""
+    """GDN's choice that was measured to beat the cost model's, in a form that suits any length."""
 
     team_heads: int
     split_values: bool
     segments: int  # of the longest sequence; 1 is the plain route
 
 
+class KdaWinner(NamedTuple):
+    """The same for the rules with per-channel gates."""
+
+    block_rows: int  # of a state
+    segments: int
+
+
+AnyWinner = Winner | KdaWinner
+
+
 @dataclass(frozen=True, eq=False)
 class Winners:
     """A tuning file's contents. Hashed by identity, so that their size costs a call nothing."""
 
-    prefill: Mapping[TuningKey, Winner]
+    prefill: Mapping[TuningKey, AnyWinner]
 
 
 class Device(NamedTuple):
@@ -153,6 +164,12 @@ def cpu_prefill(module: str, device: Device) -> PrefillPlan:
 def divide_up(a: int, b: int) -> int:
     """a / b, rounded up."""
     return -(-a // b)
+
+
+def longest_tokens(shape: PrefillShape) -> int:
+    """The hint, or the mean length if that is more: a hint below the mean is wrong."""
+    mean = -(-shape.tokens // (shape.sequences or 1)) or 1
+    return shape.max_seqlen if shape.max_seqlen > mean else mean
 
 
 def hand_over_bytes(state_bytes: int, rows: int) -> int:

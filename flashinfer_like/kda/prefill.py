@@ -33,7 +33,8 @@ def _plan(call: Call, sizes: Sizes, hint: int | None, offsets: Summary | None) -
         longest = likely_longest(sizes["tokens"], sizes["sequences"])
     shape, options = prefill.shape(call, sizes, longest, 0), call.options
     route = options["use_cp"], options["_cp_chunk_len"], options["batch_invariant"]
-    return plan_kda(shape, call.device, "write_gate" in call.layouts, *route)
+    write_gate, erase_gate = "write_gate" in call.layouts, "erase_gate" in call.layouts
+    return plan_kda(shape, call.device, write_gate, *route, erase_gate)
 
 
 def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None) -> None:

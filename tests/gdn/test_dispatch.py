@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from flashinfer_like.dispatch import DecodePlan, Device, PrefillShape, limits, plan_prefill, tuning
 from flashinfer_like.dispatch.gdn import cost, hopper, portable
 from flashinfer_like.dispatch.gdn.routes import Choice
-from flashinfer_like.dispatch.gdn.winners import tuning_key
 from flashinfer_like.dispatch.types import Winner, Winners
+from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.jit import manifest
 
 H100, CPU = Device("sm_90a", 132), Device("cpu", 6)

@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import host_model
+import released
 import tune
 from flashinfer_like import tuning_file
-from flashinfer_like.dispatch import Device, plan_prefill
+from flashinfer_like.dispatch import Device, kda, plan_prefill
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
-from flashinfer_like.dispatch.types import Winner, Winners
+from flashinfer_like.dispatch.types import KdaWinner, Winner, Winners
 from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
+from flashinfer_like.kda import prefill as kda_prefill
 from harness.targets import intercepted
 from tuner import buckets
 from tuner.search import Geometry
@@ -90,7 +92,11 @@ def test_the_fastest_choice_is_saved_and_then_planned(rehearse, path, options, c
     ids=["within-noise", "loses-at-a-corner"],
 )
 def test_a_doubtful_gain_removes_the_old_entry_and_no_other(rehearse, path, rule):
-    other = {KEY._replace(card="another"): Winner(1, True, 1)}
+    other = {
+        KEY._replace(card="another"): Winner(1, True, 1),
+        KEY._replace(rule="kda"): KdaWinner(64, 3),
+        KEY._replace(rule="gdn2"): KdaWinner(128, 1),
+    }
     save(path, other | {KEY: Winner(1, True, 1)})
     assert rehearse(rule) == 0
     assert tuning_file.read(path) == other
@@ -132,8 +138,56 @@ def test_an_unreadable_file_is_replaced_only_on_request(rehearse, path, capsys):
     assert tuning_file.read(path) == {}
 
 
+def cuts_of_64_rows_win(launch, tokens):
+    """With V of 128. The cost model does not cut so short a sequence."""
+    return 100 - 30 * (launch.segment_chunks > 0 and launch.split_values == 1)
+
+
+@pytest.mark.host_model
+@pytest.mark.parametrize(("rule", "options"), [("kda", ()), ("gdn2", ("--fused",))], ids=str)
+def test_a_run_for_channel_gates_adds_its_winner_and_keeps_the_others(
+    rehearse, path, capsys, rule, options
+):
+    geometry = Geometry(GEOMETRY.device, 1, 1, "bf16", (64, 128), rule)
+    key = geometry.key((100,))
+    kept = tuning_file.read(released.FOLDER / "tuning.json") | {
+        key._replace(rule="gdn"): Winner(1, True, 1),
+        key._replace(rule="kda" if rule == "gdn2" else "gdn2"): KdaWinner(128, 1),
+        key._replace(key_dim=128): KdaWinner(128, 1),
+    }
+    save(path, kept)
+    options = (*options, *f"--rule {rule} --heads 1 --head-size 64/128 --lengths 100".split())
+    assert rehearse(cuts_of_64_rows_win, *options) == 0
+    assert tuning_file.read(path) == kept | {key: KdaWinner(64, 2)}
+    assert "1/1 64/128 <=128 <=1 <=128 64 2 1.43x" in " ".join(capsys.readouterr().out.split())
+    device = geometry.device._replace(winners=Winners(tuning_file.read(path)))
+    assert kda.plan_kda(geometry.shape((90,)), device, rule == "gdn2", "auto").route == "cp"
+
+
+@pytest.mark.host_model
+def test_a_wrong_state_with_channel_gates_stops_the_run(rehearse, path, capsys):
+    def spoil(launch, *arguments):
+        launch(*arguments)
+        if kda.LaunchArgs._make(arguments[-len(kda.LaunchArgs._fields) :]).segment_chunks:
+            arguments[kda_prefill.OUTPUT_STATE][-1, 0] *= 1.2
+
+    with intercepted(spoil):
+        assert rehearse(None, "--rule", "kda", "--heads", "1", "--head-size", "64") == 1
+    assert "away from the plain route" in capsys.readouterr().err and not path.exists()
+
+
+@pytest.mark.host_model
+def test_a_head_size_with_no_kernel_is_refused_before_any_timing(rehearse, path, capsys):
+    assert rehearse(None, "--rule", "kda", "--head-size", "128", "96") == 1
+    assert "head sizes 96 and 96" in capsys.readouterr().err and not path.exists()
+
+
 @pytest.mark.parametrize(
-    "options", ["--heads 3/4", "--heads 1/2 --lengths 0", "--heads 1/2 --repeats 0", "--quick"]
+    "options",
+    [
+        *("--heads 3/4", "--heads 0", "--heads 1/2 --lengths 0", "--heads 1/2 --repeats 0"),
+        *("--quick", "--heads 8 --rule gla", "--heads 8 --head-size 64x128"),
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(SystemExit, match="2"):
@@ -153,7 +207,10 @@ def test_a_full_run_covers_every_batch_within_its_limits(lengths):
 
 
 @pytest.mark.cuda
-def test_a_run_on_the_gpu(path, capsys):
+@pytest.mark.parametrize(
+    "more", ["", "--rule kda", "--rule gdn2 --fused --head-size 64/128"], ids=["gdn", "kda", "gdn2"]
+)
+def test_a_run_on_the_gpu(path, capsys, more):
     options = ["--heads", "2/8", "--lengths", "3000", "--repeats", "3", "--output", str(path)]
-    assert tune.main(options) == 0
+    assert tune.main(options + more.split()) == 0
     assert f"beaten in {len(tuning_file.read(path))} of 1 buckets" in capsys.readouterr().out

@@ -14,8 +14,9 @@ import host_model
 from flashinfer_like import cli, tuning_file
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
-from flashinfer_like.dispatch.gdn.winners import tuned_choice, tuning_key
+from flashinfer_like.dispatch.gdn.winners import tuned_choice
 from flashinfer_like.dispatch.types import Winner, Winners
+from flashinfer_like.dispatch.winners import tuning_key
 from harness.gdn import GdnTarget
 
 H200 = Device("sm_90a", 132, "NVIDIA H200")
@@ -31,15 +32,6 @@ def tuned(winner, shape=SHAPE, device=H200):
 
 def changed(**changes):
     return dataclasses.replace(SHAPE, **changes)
-
-
-@pytest.fixture
-def path(tmp_path, monkeypatch):
-    """The tuning file of a process that has not read it yet."""
-    monkeypatch.setenv("FLASHINFER_LIKE_TUNING_FILE", str(tmp_path / "tuning.json"))
-    tuning_file.load.cache_clear()
-    yield tmp_path / "tuning.json"
-    tuning_file.load.cache_clear()
 
 
 def test_a_card_gets_its_own_figures_or_its_architectures():

@@ -8,18 +8,17 @@ import torch
 
 from benchmark.inputs import Inputs
 from benchmark.shapes import HEAD_SIZE, Shape
-from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
-from flashinfer_like.dispatch.gdn import winners
-from flashinfer_like.dispatch.gdn.routes import Choice
-from flashinfer_like.dispatch.types import TuningKey, Winner
+from flashinfer_like.dispatch import Device, PrefillShape
+from flashinfer_like.dispatch.types import AnyWinner, TuningKey
+from flashinfer_like.dispatch.winners import tuning_key
 
 from . import buckets
 from .buckets import Lengths
+from .rules import RULES
 from .trial import Timer, Trial
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _STATE_BYTES = 8  # fp32, read and written
-_LARGEST_TEAM = 16  # heads
 _FINALISTS = 3
 # Smaller differences than this do not repeat from run to run.
 _MARGIN = 1.03
@@ -31,30 +30,27 @@ class Geometry:
     key_heads: int
     value_heads: int
     dtype: str
+    head_sizes: tuple[int, int] = (HEAD_SIZE, HEAD_SIZE)  # K and V
+    rule: str = "gdn"
 
     def shape(self, lengths: Lengths) -> PrefillShape:
         sizes = (sum(lengths), len(lengths), max(lengths))
         heads = (self.key_heads, self.key_heads, self.value_heads)
-        return PrefillShape(*sizes, *heads, HEAD_SIZE, HEAD_SIZE, self.dtype, _STATE_BYTES)
+        return PrefillShape(*sizes, *heads, *self.head_sizes, self.dtype, _STATE_BYTES)
 
     def key(self, lengths: Lengths) -> TuningKey:
-        return winners.tuning_key(self.shape(lengths), self.device)
+        return tuning_key(self.shape(lengths), self.device, self.rule)
 
-    def choices(self, lengths: Lengths) -> list[Choice]:
-        """All that the planner chooses among."""
-        listed: list[Choice] = []
+    def candidates(self, lengths: Lengths) -> list[AnyWinner]:
+        return RULES[self.rule].candidates(self.shape(lengths), self.device)
 
-        def note(choices: list[Choice]) -> Choice:
-            listed.extend(choices)
-            return choices[0]
-
-        plan_prefill(self.shape(lengths), self.device._replace(pick=note))
-        return listed
+    def __str__(self) -> str:
+        return "{}/{} heads of {}/{}".format(self.key_heads, self.value_heads, *self.head_sizes)
 
 
 @dataclass(frozen=True)
 class Finding:
-    winner: Winner
+    winner: AnyWinner
     speedups: list[float]  # over the default, on each batch of the second look
 
     @property
@@ -74,6 +70,7 @@ class Search:
         fused: bool = False,
     ) -> None:
         self._geometry, self._timer, self._fused = geometry, timer, fused
+        self._rule = RULES[geometry.rule]
         self.buckets: dict[TuningKey, list[Lengths]] = {}
         for lengths in batches:
             self.buckets.setdefault(geometry.key(lengths), []).append(lengths)
@@ -91,15 +88,12 @@ class Search:
         sound = (f for f in findings if f.speedup >= _MARGIN and min(f.speedups) >= 1 / _MARGIN)
         return max(sound, key=lambda finding: finding.speedup, default=None)
 
-    def _sweep(self, lengths: Lengths) -> list[Winner]:
-        """Tries each of the cost model's choices, then each team size on the best of them."""
+    def _sweep(self, lengths: Lengths) -> list[AnyWinner]:
+        """Tries each of the cost model's choices, then the neighbours of the best of them."""
         shape, trial = self._geometry.shape(lengths), self._trial(lengths)
-        choices = self._geometry.choices(lengths)
-        # A winner always allows hand-overs.
-        gains = trial.speedups(winners.to_winner(c, shape) for c in choices if c.hands_over)
-        teams = [size for size in range(1, _LARGEST_TEAM + 1) if shape.heads % size == 0]
+        gains = trial.speedups(self._geometry.candidates(lengths))
         gains |= trial.speedups(
-            leader._replace(team_heads=size) for leader in _best(gains) for size in teams
+            near for leader in _best(gains) for near in self._rule.neighbours(leader, shape)
         )
         return [winner for winner in _best(gains) if gains[winner] >= _MARGIN]
 
@@ -108,14 +102,15 @@ class Search:
         return list(dict.fromkeys((*self.buckets[key], *inside)))
 
     def _shape(self, lengths: Lengths) -> Shape:
-        return Shape(self._geometry.key_heads, self._geometry.value_heads, lengths)
+        heads = self._geometry.key_heads, self._geometry.value_heads
+        return Shape(*heads, lengths, head_sizes=self._geometry.head_sizes)
 
     def _trial(self, lengths: Lengths) -> Trial:
-        arguments = self._inputs.arguments(self._shape(lengths), fused=self._fused)
+        arguments = self._rule.arguments(self._inputs, self._shape(lengths), self._fused)
         # A pool that was updated in place would give each candidate a different start.
         arguments["initial_state"] = arguments["initial_state"].clone()
         return Trial(arguments, self._geometry.device, self._geometry.key(lengths), self._timer)
 
 
-def _best(gains: dict[Winner, float]) -> list[Winner]:
+def _best(gains: dict[AnyWinner, float]) -> list[AnyWinner]:
     return sorted(gains, key=gains.__getitem__, reverse=True)[:_FINALISTS]

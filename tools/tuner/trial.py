@@ -7,13 +7,14 @@ from typing import Any, cast
 
 import torch
 
-import flashinfer_like
 from benchmark.inputs import Arguments
 from benchmark.timing import GraphTimer, WallTimer
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillPlan
-from flashinfer_like.dispatch.types import TuningKey, Winner, Winners
+from flashinfer_like.dispatch.types import AnyWinner, TuningKey, Winners
 from flashinfer_like.gdn_prefill import PreparedPrefill
+
+from .rules import RULES
 
 Timer = GraphTimer | WallTimer
 Results = tuple[torch.Tensor, torch.Tensor]
@@ -33,11 +34,11 @@ class Trial:
     key: TuningKey
     timer: Timer
 
-    def speedups(self, candidates: Iterable[Winner]) -> dict[Winner, float]:
+    def speedups(self, candidates: Iterable[AnyWinner]) -> dict[AnyWinner, float]:
         """Checks each candidate's result, then times it side by side with the default plan."""
         default = self._prepare(None)
         calls = {default.plan: default}
-        plans: dict[Winner, PrefillPlan] = {}
+        plans: dict[AnyWinner, PrefillPlan] = {}
         for candidate in candidates:
             call = self._prepare(candidate)
             plans[candidate] = call.plan
@@ -53,10 +54,10 @@ class Trial:
         times = self.timer.measure({str(plan): call.run for plan, call in calls.items()})
         return {c: times[str(default.plan)] / times[str(plan)] for c, plan in plans.items()}
 
-    def _prepare(self, candidate: Winner | None, **options: Any) -> PreparedPrefill:
+    def _prepare(self, candidate: AnyWinner | None, **options: Any) -> PreparedPrefill:
         device = self.device._replace(winners=Winners({self.key: candidate}) if candidate else None)
         with runtime.steered(**device._asdict()):
-            return flashinfer_like.prepare_gdn_prefill(**self.arguments, **options)
+            return RULES[self.key.rule].prepare(**self.arguments | options)
 
     def _run(self, call: PreparedPrefill) -> Results:
         # All plans share these buffers, so a row that one skips would look right.

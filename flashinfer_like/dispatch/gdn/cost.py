@@ -8,13 +8,7 @@ Engines plan anew at each step, so this code shuns calls, even of `max` and `div
 import math
 
 from flashinfer_like.dispatch.gdn.routes import Route, Team
-from flashinfer_like.dispatch.types import CHUNK, PrefillShape
-
-
-def longest_tokens(shape: PrefillShape) -> int:
-    """The hint, or the mean length if that is more: a hint below the mean is wrong."""
-    mean = -(-shape.tokens // (shape.sequences or 1)) or 1
-    return shape.max_seqlen if shape.max_seqlen > mean else mean
+from flashinfer_like.dispatch.types import CHUNK, PrefillShape, longest_tokens
 
 
 def fix_up_rows(shape: PrefillShape, route: Route) -> int:
