@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import flashinfer_like
+from flashinfer_like._core import runtime
 from flashinfer_like.kda import reference
 from harness.gdn import GdnTarget
 from harness.targets import DirtyMemory
 
-# The one CUDA kernel is portable, which lets its tests run on any card.
+# The word "portable" lets a test run on any card. An "old" target has no wgmma and no TMA.
 GPU, GPU_CUT = "cuda-portable", "cuda-portable-cut"
 RULES = pytest.mark.parametrize("rule", ["gdn2", "kda"])
 PER_TOKEN = ("q", "k", "v", "g", "beta", "w")
@@ -19,6 +20,11 @@ PER_TOKEN = ("q", "k", "v", "g", "beta", "w")
 def function_for(problem):
     """GDN-2's problems have the key "w", even if it is None."""
     return flashinfer_like.chunk_gated_delta_rule2 if "w" in problem else flashinfer_like.chunk_kda
+
+
+def nth_split(choice):
+    """Inside, V is halved so many times, or as often as the kernel allows."""
+    return runtime.steered(pick=lambda allowed: allowed[min(choice, len(allowed) - 1)])
 
 
 def solve(problem):

@@ -11,13 +11,8 @@ from flashinfer_like import chunk_gated_delta_rule, reference
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch.kda import BLOCK_ROWS, LaunchArgs
 from harness import oracle
-from harness.kda import GPU, PER_TOKEN, RULES, solve
+from harness.kda import GPU, PER_TOKEN, RULES, nth_split, solve
 from harness.targets import DTYPES, on, poison, recorded_launches, unit
-
-
-def block_rows(rows):
-    """Inside, a block keeps this many rows of a state."""
-    return runtime.steered(pick=lambda _: rows)
 
 
 @RULES
@@ -46,15 +41,15 @@ def test_every_split_of_v_gives_the_same_bits(target, rule):
     )
     problem["use_qk_l2norm_in_kernel"] = True
     expected = target.verify(problem)
-    for rows in BLOCK_ROWS:
-        with block_rows(rows):
+    for choice in range(len(BLOCK_ROWS)):
+        with nth_split(choice):
             oracle.assert_same_bits(target.results(problem), expected)
 
 
 @on("model", GPU)
 def test_a_job_that_straddles_two_blocks_hands_its_state_over(target):
     problem = target.problem("kda", [400] * 3, (1, 1), sizes=(64, 64))
-    with block_rows(64), runtime.steered(processors=2), recorded_launches() as launches:
+    with nth_split(0), runtime.steered(processors=2), recorded_launches() as launches:
         handed_over = target.verify(problem | {"max_seqlen": 400})
         oracle.assert_same_bits(target.results(problem | {"max_seqlen": 1}), handed_over)
     plans = [LaunchArgs(*arguments[-len(LaunchArgs._fields) :]) for arguments in launches]

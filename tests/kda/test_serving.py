@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape
-from flashinfer_like.dispatch.kda import BLOCK_ROWS, plan_kda
+from flashinfer_like.dispatch.kda import plan_kda
 from harness import oracle
-from harness.kda import GPU, GPU_CUT, PER_TOKEN, RULES
+from harness.kda import GPU, GPU_CUT, PER_TOKEN, RULES, nth_split
 from harness.targets import DTYPES, on, unit
 
 CUT = ("model-cut", GPU_CUT, "cuda-portable-cp", "cuda-portable-old-cut")
@@ -103,8 +103,8 @@ def test_fixed_cuts_give_the_same_bits_with_any_split_and_schedule(target):
     problem = target.problem("kda", [target.pick(900, model=300)], (1, 1), sizes=(64, 128))
     problem["_cp_chunk_len"] = 64
     expected = target.results(problem)
-    for rows, sms in zip(BLOCK_ROWS, (2, 7, 12), strict=True):
-        with runtime.steered(pick=lambda _, rows=rows: rows, processors=sms):
+    for choice, sms in enumerate((2, 7, 12)):
+        with nth_split(choice), runtime.steered(processors=sms):
             oracle.assert_same_bits(target.results(problem), expected)
 
 

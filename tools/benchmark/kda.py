@@ -137,9 +137,11 @@ def _contenders(
     auto = given | {"use_cp": "auto"}
     forms = {"ours": auto, "plain": given, "fused": _fused(auto)}
     calls = {name: _bind_ours(rule, form) for name, form in forms.items()}
-    for rows in planning.BLOCK_ROWS if options.rows else ():
-        if rows <= given["v"].shape[2]:
-            calls[f"{rows} rows"] = _bind_ours(rule, auto, rows)
+    allowed: list[int] = []
+    if options.rows:
+        with runtime.steered(pick=lambda heights: allowed.extend(heights) or heights[0]):
+            calls["ours"]()
+    calls |= {f"{rows} rows": _bind_ours(rule, auto, rows) for rows in allowed}
     differences = []
     for name in options.peers:
         if (name, rule) != ("cudnn", "gdn2"):
