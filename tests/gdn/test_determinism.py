@@ -1,12 +1,9 @@
 """The same input gives the same bits: again, in another batch, on other threads and streams."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
-import torch
 
 import flashinfer_like
-from harness import oracle
+from harness import concurrency, oracle
 from harness.gdn import GPU_ROUTES, MODEL_ROUTES
 from harness.targets import on, repeats
 
@@ -58,63 +55,14 @@ def test_the_cpu_accepts_every_route_and_backend_name(target):
 def test_threads_with_the_same_shape_equal_serial_runs(target):
     buffers = {"output": None, "output_state": None}
     problems = [target.problem() | buffers | target.route for _ in range(3)]
-    serial = [target.call(problem) for problem in problems]
-
-    def work(problem):
-        stream = torch.cuda.Stream() if target.backend == "cuda" else None
-        with torch.cuda.stream(stream):
-            rounds = target.pick(20, model=2)
-            return [flashinfer_like.chunk_gated_delta_rule(**problem) for _ in range(rounds)]
-
-    target.synchronize()
-    with ThreadPoolExecutor(len(problems)) as threads:
-        parallel = list(threads.map(work, problems))
-    target.synchronize()
-    for results, expected in zip(parallel, serial, strict=True):
-        for result in results:
-            oracle.assert_same_bits(result, expected)
-
-
-class Replayer:
-    """A graph that takes the next offsets of a list, runs the call and counts wrong bits."""
-
-    def __init__(self, target, problem, variants):
-        self._offsets = torch.stack([target.offsets(lengths) for lengths in variants])
-        results = [target.results(problem | {"cu_seqlens": row}) for row in self._offsets]
-        self._expected = [oracle.bits(torch.stack(part)) for part in zip(*results, strict=True)]
-        self._cu_seqlens = problem["cu_seqlens"]
-        self._prepared = target.prepare(problem | {"output": None, "output_state": None})
-        self.replays = target.tensor([0], torch.int64)
-        self.mismatches = target.tensor([0], torch.int64)
-        self._step()  # loads torch's own kernels, which is not allowed during capture
-        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
-            self._step()
-
-    def _step(self):
-        turn = self.replays % len(self._offsets)
-        self._cu_seqlens.copy_(self._offsets.index_select(0, turn)[0])
-        for found, expected in zip(self._prepared.run(), self._expected, strict=True):
-            self.mismatches += (oracle.bits(found) != expected.index_select(0, turn)).any()
-            found.fill_(torch.nan)
-        self.replays += 1
-
-    def replay(self):
-        with torch.cuda.stream(self._stream):
-            self._graph.replay()
+    function = flashinfer_like.chunk_gated_delta_rule
+    concurrency.run_on_threads(target, lambda problem: function(**problem), problems)
 
 
 def replay_on_two_streams(target, heads, variants, replays):
     problems = [target.problem(variants[0], heads) for _ in range(2)]
     target.verify(problems[0])
-    replayers = [Replayer(target, problem, variants) for problem in problems]
-    target.synchronize()
-    for _ in range(replays // 2):
-        for replayer in replayers:
-            replayer.replay()
-    target.synchronize()
-    for replayer in replayers:
-        assert (int(replayer.replays), int(replayer.mismatches)) == (1 + replays // 2, 0)
+    concurrency.replay_on_two_streams(target, problems, variants, replays)
 
 
 @on(*GPU_ROUTES)
