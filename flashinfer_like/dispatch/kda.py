@@ -134,7 +134,7 @@ class _Tiling:
         stages.sort(key=lambda stage: stage.launch)
         workspace = plan.workspace_bytes + 2 * cuts * _state_bytes(shape)
         if replays:
-            workspace += self.teams * (12 * shape.value_dim * shape.key_dim + 8) + 8 * shape.heads
+            workspace += self.teams * (12 * shape.value_dim * shape.key_dim + 16) + 8 * shape.heads
         route = "cp" if segment else "plain"
         return PrefillPlan(plan.module, plan.variant, route, tuple(stages), workspace, arguments)
 

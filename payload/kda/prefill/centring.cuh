@@ -11,88 +11,53 @@
 
 namespace kda {
 
-class CentredProducts {
- public:
-  DEVICE CentredProducts(const Operands& step, const Centres& centres)
-      : step_(step), centres_(centres) {}
-
-  DEVICE void add(uint32_t blocks, Patch& erased, Patch& read) {
-    const Args& args = step_.args;
-    if (args.erase_gate.present) add_blocks<true, true>(blocks);
-    else if (args.l2norm) add_blocks<false, true>(blocks);
-    else add_blocks<false, false>(blocks);
+template <bool kErases, bool kNormalises>
+DEVICE void add_centred_block(Grams& grams, const Operands& step, const Centres& centres,
+                              uint32_t block) {
+  const uint32_t own = 4 * block + step.lane % 4;
+  const Float4 centre = centres.centre[own], rest = centres.rest[own];
+  const Centres::Scale scale = centres.scale[own];
+  Patch logs, e, q, k, last;
+  step.load_logs(logs, block);
+  step.load(e, q, k, grams, block, kErases, kNormalises);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const auto [token, column, row_pair, column_pair] = GramEntry(step_.lane, i);
-      const int ahead = 2 * (row_pair - column_pair) + token - column % 2;
-      if (ahead > 0) {
-        erased[token][column] += erased_[i];
-        read[token][column] += read_[i];
-      }
-      if (token == column % 2 && ahead == 0) {
-        read[token][column] += undecayed_[i] * step_.q_factors[token] * step_.k_factors[token];
-      }
-    }
+  for (int i = 0; i < 8; ++i) {
+    const int half = i / 4, channel = i % 4;
+    const float log = logs[half][channel] - centre.of[channel], factor = ptx::exp2(log);
+    e[half][channel] *= factor;
+    q[half][channel] *= factor;
+    k[half][channel] *= ptx::exp2(-log);
+    last[half][channel] = k[half][channel] * rest.of[channel];
   }
-
- private:
-  DEVICE static Four times(Four four, Four factors) {
-    return {{ptx::multiply_bf16(four.pairs[0], factors.pairs[0]),
-             ptx::multiply_bf16(four.pairs[1], factors.pairs[1])}};
-  }
-
-  template <bool kErases, bool kNormalises>
-  DEVICE void add_blocks(uint32_t blocks) {
-#pragma unroll 1
-    for (uint32_t block = 0; blocks; ++block, blocks >>= 4) {
-      if (blocks & 1) add_block<kErases, kNormalises>(block);
-    }
-  }
-
-  template <bool kErases, bool kNormalises>
-  DEVICE void add_block(uint32_t block) {
-    const uint32_t piece = 4 * block + step_.lane % 4;
-    const Float4 centre = centres_.centre[piece], rest = centres_.rest[piece];
-    const Four scale = centres_.scale[piece];
-    Float4 logs[2];
-    Four erasers[2], queries[2], keys[2];
+  const HalfStep halves[] = {{e[0], q[0], k[0]}, {e[1], q[1], k[1]}};
+  halves[0].read(grams.diagonal[0], halves[0]);
+  halves[1].read(grams.diagonal[1], halves[1]);
+  halves[1].read(grams.corner, halves[0]);
 #pragma unroll
-    for (int token = 0; token < 2; ++token) {
-      logs[token] = step_.summed_logs(block, token);
-      queries[token] = step_.own(kQueryPanels, block, token);
-      keys[token] = step_.own(kKeysPanels, block, token);
-      if (kErases) erasers[token] = step_.own(kEraserPanels, block, token);
-    }
-    // Under strong decay the diagonal is most of an output, so its operands are not rounded again.
-    Operands::add_gram(undecayed_, queries, keys);
+  for (int queries = 0; queries < 2; ++queries) {
+    Fragment scaled;
 #pragma unroll
-    for (int token = 0; token < 2; ++token) {
-      float e[4], q[4], k[4], last[4];
-      Operands::unpack(q, queries[token], kNormalises ? step_.q_factors[token] : 1.0f);
-      Operands::unpack(k, keys[token], kNormalises ? step_.k_factors[token] : 1.0f);
-      if (kErases) Operands::unpack(e, erasers[token]);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float log = logs[token].of[i] - centre.of[i], factor = ptx::exp2(log);
-        e[i] = (kErases ? e[i] * k[i] : k[i]) * factor;
-        q[i] *= factor;
-        k[i] *= ptx::exp2(-log);
-        last[i] = k[i] * rest.of[i];
-      }
-      erasers[token] = Operands::pack(e);
-      queries[token] = Operands::pack(q);
-      keys[token] = Operands::pack(k);
-      step_.own(kEraserPanels, block, token) = times(erasers[token], scale);
-      step_.own(kQueryPanels, block, token) = times(queries[token], scale);
-      step_.own(kKeysPanels, block, token) = Operands::pack(last);
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const uint32_t centred = halves[quarter % 2].readers[quarter / 2 * 2 + queries];
+      scaled[quarter] = ptx::multiply_bf16(centred, scale.pairs[quarter / 2]);
     }
-    Operands::add_gram(erased_, erasers, keys);
-    Operands::add_gram(read_, queries, keys);
+    step.store(scaled, queries ? kQueryPanels : kEraserPanels, block);
   }
+  step.store(last, kKeysPanels, block);
+}
 
-  const Operands& step_;
-  const Centres& centres_;
-  float erased_[8] = {}, read_[8] = {}, undecayed_[8] = {};
-};
+DEVICE void add_centred(Grams& grams, const Operands& step, const Centres& centres,
+                        uint32_t blocks) {
+  if (step.args.erase_gate.present) {
+    for_each_block(blocks,
+                   [&](uint32_t i) { add_centred_block<true, true>(grams, step, centres, i); });
+  } else if (step.args.l2norm) {
+    for_each_block(blocks,
+                   [&](uint32_t i) { add_centred_block<false, true>(grams, step, centres, i); });
+  } else {
+    for_each_block(blocks,
+                   [&](uint32_t i) { add_centred_block<false, false>(grams, step, centres, i); });
+  }
+}
 
 }  // namespace kda

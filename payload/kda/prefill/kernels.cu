@@ -34,11 +34,13 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
 
   const uint32_t warp = warp_index();
   if (warp < problem.state_warps) {
+    take_state_registers();
     Recurrence{shared, problem, warp}.run();
-  } else if (warp - problem.state_warps < problem.preparers) {
-    Preparer{shared, problem, warp - problem.state_warps}.run();
-  } else if (warp == kWarps - 1) {
-    Planner{shared, problem}.run();
+  } else {
+    spare_registers();
+    const uint32_t index = warp - problem.state_warps;
+    if (index < problem.preparers) Preparer{shared, problem, index}.run();
+    else if (warp == kWarps - 1) Planner{shared, problem}.run();
   }
 }
 
@@ -49,7 +51,7 @@ KERNEL(kda::kFixUpThreads, 1) kda_fix_up(GRID_CONSTANT kda::Problem problem) {
   if (block >= problem.fix_up_blocks) {
     ptx::allow_next_kernel();
     ptx::wait_previous_kernel();
-    return kda::check_seam(problem, block - problem.fix_up_blocks);
+    return kda::close_seam(problem, block - problem.fix_up_blocks);
   }
   const uint32_t head =
       block / static_cast<uint32_t>(args.value_dim / 16) % static_cast<uint32_t>(args.heads);

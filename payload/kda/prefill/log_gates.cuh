@@ -1,6 +1,6 @@
 // Generated from tools/kernels/kda/prefill/log_gates.cuh. Do not edit.
 // A step's gates, in its preparer's scratch area. They arrive as panels, and are replaced by the
-// running sums of their logarithms in base 2. A lane takes four channels.
+// running sums of their logarithms in base 2. A lane takes a piece of four channels.
 #pragma once
 
 #include "common/piece.cuh"
@@ -16,63 +16,61 @@ constexpr float kClosed = -128;
 constexpr float kSteep = -126;
 constexpr uint32_t kEveryBlock = 0x11111111 >> (32 - kKeyDim / 4);  // bit 4 * block
 
+DEVICE uint32_t own_piece() { return ptx::opaque(lane_index()) % (kKeyDim / 4); }
+
+// What a lane keeps of the head that it last worked on.
+struct HeadGates {
+  int head = -1;
+  GateForm form;
+  float biases[4] = {};
+
+  DEVICE explicit HeadGates(const Args& args) : form(args, 0) {}
+
+  DEVICE void follow(const Args& args, int next) {
+    if (!args.raw_gates || next == head) return;
+    head = next;
+    form = GateForm(args, fetch_a_log(args, head));
+#pragma unroll 1
+    for (int i = 0; i < 4; ++i) {
+      for (int j = 0; j < 3; ++j) biases[j] = biases[j + 1];
+      biases[3] = decode(fetch_bias(args.dt_bias, head, 4 * own_piece() + i), args.dt_bias.dtype);
+    }
+  }
+};
+
 struct LogGates {
   Header& shared;
   uint32_t scratch;
 
-  // Through token `row`, for channels 4 * piece and the next three. Rows two apart are read
-  // together, from other banks.
-  DEVICE Float4& at(uint32_t row, uint32_t piece) const {
-    return shared.at<Float4>(scratch + piece / 8 * kPanelBytes + row * 128 +
-                             (piece % 8 ^ (row & 2) * 2) * 16);
+  // Through token `row`, for channels 2 * index and the next of a block. Four rows are read
+  // together, from different banks.
+  DEVICE ptx::Float2 pair(uint32_t row, uint32_t block, uint32_t index) const {
+    const uint32_t own = row * 128 + (index * 8 ^ row % 4 * 32);
+    return shared.at<ptx::Float2>(scratch + block / 2 * kPanelBytes + (own ^ block % 2 * 64));
   }
 
-  struct Head {
-    uint32_t a_log, biases[4];
-  };
-
-  DEVICE static Head fetch_head(const Args& args, const Step& step) {
-    Head head{fetch_a_log(args, step.head)};
-    if (!args.dt_bias.present) return head;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      head.biases[i] = fetch_bias(args.dt_bias, step.head, 4 * own_piece() + i);
-    }
-    return head;
-  }
-
-  // Returns the blocks of 16 channels that have a steep one. fp16 lacks the range for centring.
-  DEVICE uint32_t sum_up(const Problem& problem, const Step& step, const Head& head,
+  // Returns the blocks that have a steep channel. fp16 lacks the range for centring any.
+  DEVICE uint32_t sum_up(const Problem& problem, int length, const HeadGates& head,
                          Matrices& matrices) const {
-    const Float4 total = accumulate(problem, step, head);
-    const uint32_t piece = own_piece();
-    if (has_piece()) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        matrices.decay[piece / 16].pair(piece % 16 * 2 + i) = {ptx::exp2(total.of[2 * i]),
-                                                               ptx::exp2(total.of[2 * i + 1])};
-      }
-      if constexpr (is_bf16(Element{})) store_centres(matrices.centres, piece, total);
-    }
+    const Float4 total = accumulate(problem, length, head);
+    if (has_piece()) store_totals(matrices, total);
     if constexpr (!is_bf16(Element{})) return kEveryBlock;
-    bool steep = false;
-    for (const float log : total.of) steep |= log < kSteep;
-    uint32_t lanes = ptx::ballot(steep);
+    const float lowest = ptx::minimum(ptx::minimum(total.of[0], total.of[1]),
+                                      ptx::minimum(total.of[2], total.of[3]));
+    uint32_t lanes = ptx::ballot(lowest < kSteep);
     lanes |= lanes >> 2;
-    return (lanes | lanes >> 1) & kEveryBlock;
+    return ptx::shuffle((lanes | lanes >> 1) & kEveryBlock, 0);
   }
 
  private:
-  static constexpr int kRows = 8;  // at a time
+  static constexpr int kRows = 4;  // at a time
 
-  DEVICE static uint32_t own_piece() { return ptx::opaque(lane_index()) % (kKeyDim / 4); }
   DEVICE static bool has_piece() { return lane_index() < kKeyDim / 4; }
 
+  // `top` is the place in the first row, before TMA's swizzle of the others.
   template <class Number>
-  DEVICE void read(float (&gates)[4 * kRows], uint32_t first) const {
+  DEVICE void read(float (&gates)[4 * kRows], uint32_t top) const {
     using Stored = Piece<Number, 4 * sizeof(Number)>;
-    const uint32_t column = own_piece() * sizeof(Stored);
-    const uint32_t top = scratch + column / 128 * kPanelBytes + first * 128 + column % 128;
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) {
       const Stored stored = shared.at<Stored>((top ^ row * 16) + row * 128);
@@ -80,47 +78,53 @@ struct LogGates {
     }
   }
 
-  DEVICE Float4 accumulate(const Problem& problem, const Step& step, const Head& head) const {
-    const Args& args = problem.args;
-    const GateForm form(args, head.a_log);
-    const float lowest = kClosed * ptx::reciprocal(form.unit);
-    float biases[4];
-    for (int i = 0; i < 4; ++i) biases[i] = decode(head.biases[i], args.dt_bias.dtype);
+  DEVICE Float4 accumulate(const Problem& problem, int length, const HeadGates& head) const {
+    const bool wide = problem.gate_columns > kKeyDim;
+    auto place = [&](uint32_t bytes) { return scratch + bytes / 128 * kPanelBytes + bytes % 128; };
+    uint32_t from = place(own_piece() * (8 << wide)), to = place(own_piece() * 16);
+    const float lowest = kClosed * ptx::reciprocal(head.form.unit);
     Float4 sum = {};
 #pragma unroll 1
     for (int first = 0; first < kStep; first += kRows) {
       float logs[4 * kRows];
-      if (problem.gate_columns > kKeyDim) read<float>(logs, first);
-      else if (args.log_gate.dtype == DType::kFloat16) read<ptx::Fp16>(logs, first);
-      else read<ptx::Bf16>(logs, first);
-      form.to_logs(logs, biases);
+      if (wide) read<float>(logs, from);
+      else if (problem.args.log_gate.dtype == DType::kFloat16) read<ptx::Fp16>(logs, from);
+      else read<ptx::Bf16>(logs, from);
+      head.form.to_logs(logs, head.biases);
       ptx::sync_warp();  // Other lanes will now overwrite what this one has read.
-      const uint32_t piece = own_piece();
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const float unit = row < step.length - first ? form.unit : 0.0f;
+        const float unit = row < length - first ? head.form.unit : 0.0f;
         for (int i = 0; i < 4; ++i) {
           const float log = ptx::maximum_or_nan(logs[4 * row + i], lowest);
           sum.of[i] = ptx::multiply_add(log, unit, sum.of[i]);
         }
-        if (has_piece()) (&at(row, piece))[first * 8] = sum;
+        if (has_piece()) shared.at<Float4>((to ^ row * 32) + row * 128) = sum;
       }
+      from = (from ^ 64) + kRows * 128;
+      to += kRows * 128;
     }
     return sum;
   }
 
-  DEVICE static void store_centres(Centres& centres, uint32_t piece, const Float4& total) {
-    Float4 centre, rest, scale;
+  // All in the order of a ColumnVector.
+  DEVICE static void store_totals(Matrices& matrices, const Float4& total) {
+    const uint32_t piece = own_piece(), first = piece / 4 * 8 + piece % 2 * 4 + piece / 2 % 2;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      centre.of[i] = ptx::floor(0.5f * total.of[i] + 0.5f);
-      rest.of[i] = ptx::exp2(total.of[i] - centre.of[i]);
-      scale.of[i] = ptx::exp2(centre.of[i]);
+    for (int i = 0; i < 2; ++i) {
+      auto pair_in = [&](void* vector) -> ptx::Float2& {
+        return static_cast<ptx::Float2*>(vector)[first + 2 * i];
+      };
+      const float x = total.of[2 * i], y = total.of[2 * i + 1];
+      pair_in(matrices.decay) = {ptx::exp2(x), ptx::exp2(y)};
+      if constexpr (!is_bf16(Element{})) continue;
+      Centres& centres = matrices.centres;
+      const ptx::Float2 centre{ptx::floor(0.5f * x + 0.5f), ptx::floor(0.5f * y + 0.5f)};
+      pair_in(centres.centre) = centre;
+      pair_in(centres.rest) = {ptx::exp2(x - centre.x), ptx::exp2(y - centre.y)};
+      reinterpret_cast<uint32_t*>(centres.scale)[first + 2 * i] =
+          ptx::pack<ptx::Bf16>(ptx::exp2(centre.x), ptx::exp2(centre.y));
     }
-    centres.centre[piece] = centre;
-    centres.rest[piece] = rest;
-    centres.scale[piece] = {{ptx::pack<ptx::Bf16>(scale.of[0], scale.of[1]),
-                             ptx::pack<ptx::Bf16>(scale.of[2], scale.of[3])}};
   }
 };
 

@@ -28,6 +28,7 @@ struct Planner {
   // Each half of the warp has a chunk. A step has one sink, so a second takes an empty step.
   template <class Run>
   DEVICE void list(const Run& run) {
+    int later_chunks = run.part.end - run.part.begin - 1 - half_warp();
     run.for_each_two([&](const scheduler::Chunk& chunk, int count, int) {
       const int index = lane_index() % 16, left = chunk.length - kStep * index;
       const int steps = greater(divide_up(chunk.length, kStep), 1);
@@ -47,7 +48,9 @@ struct Planner {
                     Step::kReadsValues * (chunk.pass != Pass::kTransition) +
                     Step::kOutputs * (chunk.pass == Pass::kOutputs) +
                     Step::kStores * (step.sink.kind != StatePlace::kRegisters);
+      if (index < steps - 1 || (later_chunks > 0 && !keeps)) step.duties |= Step::kRunsOn;
       publish(step, half_warp() < count && index < steps + both);
+      later_chunks -= 2;
     });
   }
 

@@ -47,6 +47,7 @@ DEVICE void probe_head(const Problem& problem) {
   for (int team = head * kProbeThreads + ptx::thread_index(); team < problem.plan.teams;
        team += args.heads * kProbeThreads) {
     problem.seams[team] = kNoSeam;
+    problem.pending[team] = {-1, -1};
   }
 }
 

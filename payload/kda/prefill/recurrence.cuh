@@ -32,31 +32,43 @@ struct Recurrence {
     }
   }
 
-  // In TF32, which spares both operands a rounding to 16 bits. Its k index is free to follow the
-  // accumulators' order, as long as T's does too.
-  DEVICE void solve(Fragment& u, const float* erased, const Tile& slot,
-                    const Matrices& matrices) const {
+  // What the step's second half needs.
+  struct Fetched {
     float values[8];
-    load_values(values, slot, warp);
+    ptx::Float2 t[3];
+    Tile::Piece p;
+  };
+
+  DEVICE Fetched fetch(const Tile& slot, const Matrices& matrices) const {
+    Fetched step;
+    load_values(step.values, slot, warp);
     if (problem.args.write_gate.present) {
       float gates[8];
       load_values(gates, slot, warp + problem.state_warps);
-      for (int i = 0; i < 8; ++i) values[i] *= gates[i];
+      for (int i = 0; i < 8; ++i) step.values[i] *= gates[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      const float* quarter = matrices.solved.t[i / 2][i > 0 ? 8 : 0];
+      step.t[i] = reinterpret_cast<const ptx::Float2*>(quarter)[lane_index()];
+    }
+    step.p = matrices.solved.p[lane_index()];
+    return step;
+  }
+
+  // In TF32, which spares both operands a rounding to 16 bits. Its k index is free to follow the
+  // accumulators' order, as long as T's does too.
+  DEVICE static void solve(Fragment& u, const float* erased, const Fetched& step) {
+    Fragment r[2];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      r[i / 4][i % 2 * 2 + i / 2 % 2] = ptx::to_bits((step.values[i] - erased[i]) * kRoundsToTf32);
     }
     float sums[2][4] = {};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Fragment r;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        r[i % 2 * 2 + i / 2] = ptx::to_tf32(values[4 * half + i] - erased[4 * half + i]);
-      }
-#pragma unroll
-      for (int i = half; i < 2; ++i) {
-        const auto* rows = reinterpret_cast<const ptx::Float2*>(matrices.solved.t[half][8 * i]);
-        const ptx::Float2 t = rows[lane_index()];
-        ptx::mma_tf32(sums[i], r, ptx::to_bits(t.x), ptx::to_bits(t.y));
-      }
+    for (int turn = 0; turn < 3; ++turn) {
+      const int i = turn < 2 ? 1 - turn : 2;  // The last adds to the first.
+      ptx::mma_tf32(sums[i > 0], r[i / 2], ptx::to_bits(step.t[i].x), ptx::to_bits(step.t[i].y));
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -68,14 +80,15 @@ struct Recurrence {
   DEVICE void advance(State& s, const Step& step, uint32_t slot_offset) const {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
+    Fetched fetched;
     Readings readings = {};
     Fragment u, rounded;
-    read_state(readings, s, slot, matrices, problem);
-    solve(u, readings, slot, matrices);
-    const Tile::Piece p = matrices.solved.p[lane_index()];
+    read_state(readings, s, slot, matrices, problem, [&] { fetched = fetch(slot, matrices); });
+    solve(u, readings, fetched);
     float o[8];
     for (int i = 0; i < 8; ++i) o[i] = readings[8 + i];
-    portable::add_abt<Element>(o, u, {{p.pairs[0], p.pairs[1], p.pairs[2], p.pairs[3]}});
+    const uint32_t (&p)[4] = fetched.p.pairs;
+    portable::add_abt<Element>(o, u, {{p[0], p[1], p[2], p[3]}});
     start_update(s, u, slot);
     for (float& sum : o) sum *= problem.plan.scale;
     pack_fragment<Element>(rounded, o, 0);
@@ -87,16 +100,28 @@ struct Recurrence {
   DEVICE void run() const {
     ptx::wait_previous_kernel();
     State s = {};
-    for (uint32_t n = 0, slot = problem.slots_begin;; ++n, slot += problem.slot_bytes) {
+    uint32_t n = 0, slot = problem.slots_begin;
+    // The shuffle tells the compiler that the warp takes one branch.
+    auto duties = [&] { return ptx::shuffle<uint32_t>(shared.step(n).duties, 0); };
+    auto next = [&] {
+      shared.consumed.arrive_warp(n++);
+      slot += problem.slot_bytes;
       if (slot == problem.slots_end) slot = problem.slots_begin;
       shared.prepared.wait(n);
-      const Step& step = shared.step(n);
-      const uint32_t duties = ptx::shuffle<uint32_t>(step.duties, 0);
-      if (duties & Step::kEnds) return;
-      if (duties & Step::kLoads) state_port(problem, first_row()).load(s, step.source, step.head);
-      if (duties & Step::kAdvances) advance(s, step, slot);
-      if (duties & Step::kStores) state_port(problem, first_row()).store(s, step.sink, step.head);
-      shared.consumed.arrive_warp(n);
+    };
+    for (shared.prepared.wait(0); !(duties() & Step::kEnds); next()) {
+      const Step& first = shared.step(n);
+      if (duties() & Step::kLoads) {
+        state_port(problem, first_row()).load(s, first.source, first.head);
+      }
+      // Every delay here adds to the time of a step, so this loop does nothing else.
+      for (bool advances = duties() & Step::kAdvances; advances; next()) {
+        const bool runs_on = duties() & Step::kRunsOn;
+        advance(s, shared.step(n), slot);
+        if (!runs_on) break;
+      }
+      const Step& last = shared.step(n);
+      if (duties() & Step::kStores) state_port(problem, first_row()).store(s, last.sink, last.head);
     }
   }
 };

@@ -24,11 +24,12 @@ struct alignas(16) Step {
     kReadsValues = 4,
     kOutputs = 8,
     kStores = 16,
-    kEnds = 32,  // No step is left, and `token` is how many there were.
+    kRunsOn = 32,  // The next step advances the same state, and nothing is stored between.
+    kEnds = 64,    // No step is left, and `token` is how many there were.
   };
 
   int32_t token;
-  int16_t length;
+  uint16_t length;
   uint16_t duties;
   uint16_t head, q_head, k_head, v_head;
   StatePlace source, sink;
@@ -67,15 +68,12 @@ struct Header {
   }
 };
 
-// Four neighbouring elements.
-struct alignas(8) Four {
-  uint32_t pairs[2];
-};
-
-// For each four channels: see centring.cuh.
+// For a lane's four channels of each block: see centring.cuh.
 struct Centres {
   Float4 centre[kKeyDim / 4], rest[kKeyDim / 4];
-  Four scale[kKeyDim / 4];
+  struct alignas(8) Scale {
+    uint32_t pairs[2];
+  } scale[kKeyDim / 4];
 };
 
 // The first panel of a slot.
@@ -91,6 +89,10 @@ struct Matrices {
 };
 
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Matrices) <= kPanelBytes);
+
+// A TF32 product drops its operands' last bits. Times this, they are rounded without bias, and
+// nearly as well as to the nearest. It takes one instruction, and the conversion two.
+constexpr float kRoundsToTf32 = 1 + 0.72f * 0x1p-11f;
 
 // A state warp's 16 rows, and their products with a step's erasers and then its queries.
 constexpr int kKeyBlocks = kKeyDim / 16;

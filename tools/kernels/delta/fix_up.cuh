@@ -54,17 +54,25 @@ struct SliceFixUp {
     ptx::sync_block();
   }
 
-  // own = own M + n, for one turn's columns. One product takes the even ones, the other the odd.
-  DEVICE void advance(Float4 (&own)[2], const Float4 (&n)[2], const float* m, int first) const {
+  // A lane's part of M for one turn.
+  struct Columns {
     ptx::Float2 b[kMostKeyDim / 4];
+    float diagonal[4];
+  };
+
+  DEVICE void fetch(Columns& columns, const float* m, int first) const {
+    auto& [b, diagonal] = columns;
     const float* top = m + lane % 4 * key_dim + first + lane / 4 * 2;
 #pragma unroll
     for (int i = 0; i < kMostKeyDim / 4; ++i) {
       if (i / 8 * 32 < key_dim) b[i] = *reinterpret_cast<const ptx::Float2*>(top + 4 * i * key_dim);
     }
-    float diagonal[4];
     for (int i = 0; i < 4; ++i) diagonal[i] = m[(first + lane % 4 * 4 + i) * (key_dim + 1)];
+  }
 
+  // own = own M + n, for one turn's columns. One product takes the even ones, the other the odd.
+  DEVICE void advance(Float4 (&own)[2], const Float4 (&n)[2], const Columns& columns) const {
+    const auto& [b, diagonal] = columns;
     const uint32_t row = ptx::shared_address(&rounded[step % 2][lane % 16][lane / 16 * 4]);
     float sums[2][4] = {};
 #pragma unroll
@@ -88,6 +96,10 @@ struct SliceFixUp {
   DEVICE void walk(float* slice, const float* m, int64_t stride, int cuts) {
     Part own = {}, n = {};
     move_slice<false>(own, slice);
+    // With one turn, there are registers for the next cut's M as well.
+    constexpr bool kAhead = kTurns == 1;
+    Columns next = {};
+    if (kAhead && first_column(0) < key_dim) fetch(next, m + stride, first_column(0));
 #pragma unroll 1
     for (int cut = 1; cut < cuts; ++cut) {
       move_slice<false>(n, slice + cut * stride);
@@ -95,7 +107,10 @@ struct SliceFixUp {
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
         if (first_column(turn) >= key_dim) continue;
-        advance(own[turn], n[turn], m + cut * stride, first_column(turn));
+        Columns columns = next;
+        if (!kAhead) fetch(columns, m + cut * stride, first_column(turn));
+        else if (cut + 1 < cuts) fetch(next, m + (cut + 1) * stride, first_column(turn));
+        advance(own[turn], n[turn], columns);
       }
       move_slice<true>(own, slice + cut * stride);
     }

@@ -24,10 +24,8 @@ class Copies {
     ptx::commit_copies();
   }
 
-  DEVICE void take_over(uint32_t, uint32_t, const Step&) const {}
-
   // q, k and the erase gate go where their decayed forms will replace them.
-  DEVICE void start_keys(const Step& step, uint32_t slot) const {
+  DEVICE void start_keys(const Step& step, uint32_t, uint32_t slot) const {
     const Args& args = problem_.args;
     auto load = [&](Panel first, const Tensor<3>& tensor, int head, int length) {
       start(slot + first * kPanelBytes, kNextKeyPanel, {tensor, step.token, head, length},

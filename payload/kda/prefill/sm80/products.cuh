@@ -6,9 +6,13 @@
 
 namespace kda {
 
-// S E^T and S Q^T. Then S decays.
+DEVICE void take_state_registers() {}
+DEVICE void spare_registers() {}
+
+// S E^T and S Q^T. Then S decays, and `meanwhile` runs.
+template <class Work>
 DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
-                       const Problem&) {
+                       const Problem&, Work meanwhile) {
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
     Fragment rounded;
@@ -18,6 +22,7 @@ DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrice
                                    block % 4);
     apply_decay(s, matrices, block);
   }
+  meanwhile();
 }
 
 // S += U K

@@ -7,30 +7,33 @@
 
 namespace kda {
 
-// S E^T and S Q^T. Then S decays. There are registers for 64 rounded columns at a time.
+// Each warpgroup calls one of these first.
+DEVICE void take_state_registers() { ptx::grow_registers<144>(); }
+DEVICE void spare_registers() { ptx::shrink_registers<112>(); }
+
+// S E^T and S Q^T. Then S decays, and `meanwhile` runs.
+template <class Work>
 DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
-                       const Problem& problem) {
+                       const Problem& problem, Work meanwhile) {
   hopper::finish(s);  // It has. But ptxas does not see that, and would wait for the next product.
+  Fragment rounded[kKeyBlocks];
 #pragma unroll
-  for (int first = 0; first < kKeyBlocks; first += 4) {
-    Fragment rounded[4];
+  for (int block = 0; block < kKeyBlocks; ++block) pack_fragment<Element>(rounded[block], s, block);
+  hopper::pin(rounded);
+  ptx::wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) pack_fragment<Element>(rounded[i], s, first + i);
-    hopper::pin(rounded);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int offset = panel_of(kEraserPanels, first) * kPanelBytes + 32 * i;
-      ptx::wgmma<Element, false>(sums, rounded[i], hopper::describe(&slot, offset), first + i > 0);
-    }
-    ptx::wgmma_commit();
-    hopper::under_product(first ? problem.slots : problem.preparers, [&] {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) apply_decay(s, matrices, first + i);
-    });
-    hopper::finish(sums);
-    hopper::pin(rounded);
+  for (int block = 0; block < kKeyBlocks; ++block) {
+    const int offset = panel_of(kEraserPanels, block) * kPanelBytes + block % 4 * 32;
+    ptx::wgmma<Element, false>(sums, rounded[block], hopper::describe(&slot, offset), block > 0);
   }
+  ptx::wgmma_commit();
+  hopper::under_product(problem.slots, [&] {
+#pragma unroll
+    for (int block = 0; block < kKeyBlocks; ++block) apply_decay(s, matrices, block);
+  });
+  meanwhile();
+  hopper::finish(sums);
+  hopper::pin(rounded);
 }
 
 // S += U K

@@ -3,29 +3,46 @@
 // Token i sees token j < i through the product of the gates j + 1 to i, which differs by channel.
 // To be a matrix product, that must be split into a factor for i and one for j. centring.cuh and
 // halving.cuh are two ways to do so. Each takes blocks of 16 channels, replaces their b, q and k in
-// the slot by E, Q and K, and adds their part of two Gram products: `erased`, of erasers and keys
-// below the diagonal, and `read`, of queries and keys on and below it.
+// the slot by E, Q and K, and adds their part of the Gram products.
 #pragma once
 
 #include "kda/prefill/log_gates.cuh"
 
 namespace kda {
 
-// A lane has tokens 2 * (lane / 4) and the next. Of every 16 channels, and of the 16 columns of a
-// Gram product, it has the four from 4 * (lane % 4) on.
+// A lane's part of a block, as in a Fragment: of each half of the step it has token lane / 4, and
+// of each eight channels 2 * (lane % 4) and the next.
 using Patch = float[2][4];
 
-// Where accumulator i of add_gram lies.
-struct GramEntry {
-  int token, column;               // in the lane's patch
-  uint32_t row_pair, column_pair;  // of tokens
+// An 8 x 8 quarter of two products with the keys: two entries for the erasers, two for the queries.
+using GramQuarter = float[4];
 
-  DEVICE GramEntry(uint32_t lane, int i)
-      : token(i / 2 % 2),
-        column(i % 2 * 2 + i / 4),
-        row_pair(lane / 4),
-        column_pair(lane % 4 * 2 + i % 2) {}
+struct Grams {
+  GramQuarter diagonal[2], corner;  // Only what lies below the diagonal counts.
+  float undecayed[2];               // this lane's part of q k, for its two tokens
 };
+
+// Half of a step, rounded.
+struct HalfStep {
+  Fragment readers;  // erasers above, queries below
+  uint32_t keys[2];
+
+  DEVICE HalfStep(const float (&e)[4], const float (&q)[4], const float (&k)[4])
+      : readers{pack(e), pack(q), pack(e + 2), pack(q + 2)}, keys{pack(k), pack(k + 2)} {}
+
+  DEVICE static uint32_t pack(const float* two) { return ptx::pack<Element>(two[0], two[1]); }
+
+  DEVICE void read(GramQuarter& sums, const HalfStep& earlier) const {
+    ptx::mma<Element>(sums, readers, earlier.keys[0], earlier.keys[1]);
+  }
+};
+
+// Calls visit(block) for each block that has its bit.
+template <class Visit>
+DEVICE void for_each_block(uint32_t blocks, Visit visit) {
+#pragma unroll 1
+  for (; blocks; blocks &= blocks - 1) visit(ptx::lowest_bit(blocks) / 4);
+}
 
 struct Operands {
   const Args& args;
@@ -34,61 +51,77 @@ struct Operands {
   const uint32_t lane = ptx::opaque(lane_index());
   float q_factors[2] = {1, 1}, k_factors[2] = {1, 1};
 
-  DEVICE Four& own(Panel panels, uint32_t block, int token) const {
-    const uint32_t first = portable::piece_offset(lane / 4 * 2, lane % 4 / 2) + lane % 2 * 8;
-    return slot.below<Four>((first ^ block % 4 * 32) + panel_of(panels, block) * kPanelBytes,
-                            token);
-  }
-
-  // Through the lane's first token plus `token`.
-  DEVICE Float4 summed_logs(uint32_t block, int token) const {
-    return gates.at(lane / 4 * 2 + token, 4 * block + lane % 4);
-  }
-
-  DEVICE static void unpack(float (&wide)[4], Four four, float factor = 1.0f) {
+  DEVICE void load(Patch& patch, Panel panels, uint32_t block) const {
+    Fragment stored;
+    load_fragment(stored, slot, panel_of(panels, block), block % 4);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const ptx::Float2 pair = ptx::unpack<Element>(four.pairs[i]);
-      wide[2 * i] = pair.x * factor;
-      wide[2 * i + 1] = pair.y * factor;
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const ptx::Float2 pair = ptx::unpack<Element>(stored[quarter]);
+      patch[quarter % 2][quarter / 2 * 2] = pair.x;
+      patch[quarter % 2][quarter / 2 * 2 + 1] = pair.y;
     }
   }
 
-  DEVICE static Four pack(const float (&wide)[4]) {
-    return {{ptx::pack<Element>(wide[0], wide[1]), ptx::pack<Element>(wide[2], wide[3])}};
+  // With no decay yet.
+  DEVICE void load(Patch& e, Patch& q, Patch& k, Grams& grams, uint32_t block, bool erases,
+                   bool normalises) const {
+    load(q, kQueryPanels, block);
+    load(k, kKeysPanels, block);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int half = i / 4, channel = i % 4;
+      if (normalises) {
+        q[half][channel] *= q_factors[half];
+        k[half][channel] *= k_factors[half];
+      }
+      grams.undecayed[half] += q[half][channel] * k[half][channel];
+      e[half][channel] = k[half][channel];
+    }
+    if (!erases) return;
+    load(e, kEraserPanels, block);
+    for (int i = 0; i < 8; ++i) e[i / 4][i % 4] *= k[i / 4][i % 4];
   }
 
-  // As matrix operands, the even tokens are rows or columns 0 to 7 and the odd ones 8 to 15.
-  DEVICE static void add_gram(float (&sums)[8], const Four (&rows)[2], const Four (&columns)[2]) {
-    const Fragment a = {rows[0].pairs[0], rows[1].pairs[0], rows[0].pairs[1], rows[1].pairs[1]};
-    portable::add_abt<Element>(
-        sums, a,
-        {{columns[0].pairs[0], columns[0].pairs[1], columns[1].pairs[0], columns[1].pairs[1]}});
+  DEVICE void store(const Fragment& rounded, Panel panels, uint32_t block) const {
+    store_fragment(rounded, slot, panel_of(panels, block), block % 4);
+  }
+
+  DEVICE void store(const Patch& x, Panel panels, uint32_t block) const {
+    const auto pack = HalfStep::pack;
+    store({pack(x[0]), pack(x[1]), pack(x[0] + 2), pack(x[1] + 2)}, panels, block);
+  }
+
+  // The summed logarithms through the lane's tokens, or through those before them.
+  template <bool kBefore = false>
+  DEVICE void load_logs(Patch& logs, uint32_t block) const {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const int half = quarter % 2, side = quarter / 2, row = 8 * half + lane / 4 - kBefore;
+      ptx::Float2 pair{};
+      if (!kBefore || row >= 0) pair = gates.pair(row, block, 4 * side + lane % 4);
+      logs[half][2 * side] = pair.x;
+      logs[half][2 * side + 1] = pair.y;
+    }
   }
 
   // From the diagonals of Q Q^T and K K^T.
   DEVICE void normalise() {
     float sums[2][8] = {};
-#pragma unroll
+#pragma unroll 2
     for (uint32_t block = 0; block < kKeyBlocks; ++block) {
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
+        const uint32_t panel = panel_of(which ? kKeysPanels : kQueryPanels, block);
         Fragment a;
-        load_fragment(a, slot, panel_of(which ? kKeysPanels : kQueryPanels, block), block % 4);
-        portable::add_abt<Element>(sums[which], a,
-                                   {a[kTopLeft], a[kTopRight], a[kBottomLeft], a[kBottomRight]});
+        load_fragment(a, slot, panel, block % 4);
+        portable::add_product<Element>(sums[which], a, &slot, panel, block % 4);
       }
     }
-    // Row r of a quarter has its diagonal in lane 4 * r + r / 2.
-    const uint32_t first = lane / 4 % 4 * 9;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int which = i / 2, token = i % 2;
-      const float upper = ptx::shuffle(sums[which][token], first + 4 * token);
-      const float lower = ptx::shuffle(sums[which][6 + token], first + 4 * token);
-      (which ? k_factors : q_factors)[token] = delta::reciprocal_norm(lane < 16 ? upper : lower);
+    for (int half = 0; half < 2; ++half) {
+      q_factors[half] = delta::reciprocal_norm(from_diagonal(diagonal_entry(sums[0] + 6 * half)));
+      k_factors[half] = delta::reciprocal_norm(from_diagonal(diagonal_entry(sums[1] + 6 * half)));
     }
-    ptx::sync_warp();  // Other lanes will now overwrite what this one has read.
   }
 
   // For GDN-2's logits.

@@ -37,6 +37,11 @@ struct Traits : scheduler::BasicTraits<Args> {
 // What a team leaves in the workspace on the replay route: see replay.cuh.
 enum ReplayState { kWarmedUp, kReached, kPending, kReplayStates };
 
+// Where a team's pending state belongs among the final states.
+struct alignas(8) PendingState {
+  int32_t slot, head;  // -1 if it has none
+};
+
 struct Problem {
   struct Maps {
     TensorMap q, k, v, log_gate, erase_gate, write_gate, output;
@@ -51,8 +56,9 @@ struct Problem {
   uint32_t slots_begin, slots_end;  // in shared memory, after the header and the scratch areas
   uint32_t fix_up_blocks;           // The rest of that grid checks the replays.
   int32_t first_replay_state;
-  uint64_t* warm_ups;  // for each head, in chunks; 0 if it remembers
-  uint64_t* seams;     // for each team
+  uint64_t* warm_ups;     // for each head, in chunks; 0 if it remembers
+  PendingState* pending;  // for each team
+  uint64_t* seams;        // for each team
 };
 
 }  // namespace kda

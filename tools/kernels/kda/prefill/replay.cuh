@@ -7,9 +7,9 @@
 // the results are those of an uncut job. Nothing rests on a bound, and probe.cuh only guesses where
 // this will pay.
 //
-// A job with seams leaves its final state pending, since its initial state may lie in the same slot
-// and not have been read yet. In the last launch, the team that ended the job moves that state to
-// its place, or else redoes the job from the first seam that does not hold.
+// A job with seams leaves its final state pending until the launch has ended, since its initial
+// state may lie in the same slot and not have been read yet. If a seam does not hold, the team that
+// ended the job redoes it from there in the last launch.
 #pragma once
 
 #include "kda/prefill/shared.cuh"
@@ -93,32 +93,26 @@ class ReplayShare {
 
   // The share begins `offset` into the job.
   template <class Visit>
-  DEVICE void visit_job(scheduler::Sequence sequence, uint32_t head, int offset, bool last_launch,
-                        Visit visit) const {
+  DEVICE void visit_job(const scheduler::Sequence& sequence, uint32_t head, int offset,
+                        bool last_launch, Visit visit) const {
     const int warm_up = shared_.heads.warm_ups[head], chunks = sequence.chunks;
     // A seam that would lie within the warm-up moves to the job's start.
     auto chunk_at = [&](int place) {
       return place > chunks ? chunks : place - 1 > warm_up ? place - 1 : 0;
     };
-    int first = chunk_at(offset), end = chunk_at(offset + length_);
+    int first = chunk_at(offset);
+    const int end = chunk_at(offset + length_);
     if (first == end) return;
     const bool seam = first > 0, ends = end == chunks;
-    StatePlace source{}, sink = replay_state(problem_, team_, ends ? kPending : kReached);
+    StatePlace source{};
     if (last_launch) {
       if (!seam || !ends) return;
       ptx::wait_previous_kernel();
-      const int seams = divide_up(first - warm_up, length_), held = seams_that_hold(seams);
-      const int back = seams - 1 - held;
-      if (held < seams) {
-        first -= back * length_;
-        source = replay_state(problem_, team_ - back - 1, kReached);
-      } else {
-        source = sink;
-        sequence.length = first = 0;
-        end = 1;
-      }
-    } else if (seam && lane_index() == 0) {
-      problem_.seams[team_] = kSeamHolds;
+      const int seams = divide_up(first - warm_up, length_);
+      const int back = seams - 1 - seams_that_hold(seams);
+      if (back < 0) return;
+      first -= back * length_;
+      source = replay_state(problem_, team_ - back - 1, kReached);
     }
 
     const uint32_t place = ptx::block_index();
@@ -129,8 +123,15 @@ class ReplayShare {
       scheduler::ChunkPlanner<UncutTraits> run{problem_.args, problem_.plan, place,
                                                sequence,      part,          head};
       if (seam) run.source = warming ? StatePlace{StatePlace::kZeros} : source;
-      if (warming) run.sink = replay_state(problem_, team_, kWarmedUp);
-      else if (!last_launch && (seam || !ends)) run.sink = sink;
+      if (warming) {
+        run.sink = replay_state(problem_, team_, kWarmedUp);
+        if (lane_index() == 0) problem_.seams[team_] = kSeamHolds;
+      } else if (!ends) {
+        run.sink = replay_state(problem_, team_, kReached);
+      } else if (seam && !last_launch && run.sink.kind == StatePlace::kFinal) {
+        if (lane_index() == 0) problem_.pending[team_] = {run.sink.index, static_cast<int>(head)};
+        run.sink = replay_state(problem_, team_, kPending);
+      }
       visit(run);
     }
   }
@@ -154,11 +155,12 @@ class ReplayShare {
   int length_;
 };
 
-// By one block of the fix-up's grid.
-DEVICE void check_seam(const Problem& problem, int team) {
+// Checks a team's seam and stores its pending state, by one block of the fix-up's grid.
+DEVICE void close_seam(const Problem& problem, int team) {
   struct alignas(16) Bits {
     uint32_t words[4];
   };
+  const PendingState pending = problem.pending[team];
   if (ptx::load_relaxed(&problem.seams[team]) == kNoSeam) return;
   const int elements = problem.plan.state_layout.elements;
   auto bits_of = [&](StatePlace place) {
@@ -167,13 +169,21 @@ DEVICE void check_seam(const Problem& problem, int team) {
   const Bits* warmed_up = bits_of(replay_state(problem, team, kWarmedUp));
   const Bits* reached = bits_of(replay_state(problem, team - 1, kReached));
   uint32_t differences = 0;
-#pragma unroll 8
+#pragma unroll 16
   for (int i = ptx::thread_index(); i < elements / 4; i += kFixUpThreads) {
     const Bits ours = warmed_up[i], theirs = reached[i];
     for (int word = 0; word < 4; ++word) differences |= ours.words[word] ^ theirs.words[word];
   }
   if (ptx::ballot(differences) && lane_index() == 0)
     ptx::exchange(&problem.seams[team], kSeamBreaks);
+
+  if (pending.slot < 0) return;
+#pragma unroll 1
+  for (int row = 16 * warp_index(); row < problem.args.value_dim; row += kFixUpThreads / 2) {
+    State s = {};
+    state_port(problem, row).load(s, replay_state(problem, team, kPending), pending.head);
+    state_port(problem, row).store(s, {StatePlace::kFinal, pending.slot}, pending.head);
+  }
 }
 
 }  // namespace kda

@@ -5,9 +5,13 @@
 
 namespace kda {
 
-// S E^T and S Q^T. Then S decays.
+DEVICE void take_state_registers() {}
+DEVICE void spare_registers() {}
+
+// S E^T and S Q^T. Then S decays, and `meanwhile` runs.
+template <class Work>
 DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
-                       const Problem&) {
+                       const Problem&, Work meanwhile) {
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
     Fragment rounded;
@@ -17,6 +21,7 @@ DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrice
                                    block % 4);
     apply_decay(s, matrices, block);
   }
+  meanwhile();
 }
 
 // S += U K

@@ -26,67 +26,43 @@ class Copies {
 
   DEVICE void start_gates(const Step& step, uint32_t scratch) const {
     if (!ptx::elect_one()) return;
-    const int panels = problem_.gate_columns / 64;
     const int rows = problem_.args.log_gate.present ? step.length : 0;
-    ptx::arrive_expecting(loaded_.gates, panels * kPanelBytes);
-#pragma unroll
-    for (int i = 0; i < 2 * kKeyPanels; ++i) {
-      if (i >= panels) continue;
-      ptx::tma_load(panel(scratch, i), problem_.maps.log_gate,
-                    ragged_tile(step.token, rows, step.head, 64 * i), loaded_.gates);
-    }
+    ptx::arrive_expecting(loaded_.gates, problem_.gate_columns * (kPanelBytes / 64));
+    load(scratch, 1, problem_.maps.log_gate, ragged_tile(step.token, rows, step.head, 0),
+         problem_.gate_columns, loaded_.gates);
   }
 
-  // Slot `index` has been consumed, and is now for `step`.
-  DEVICE void take_over(uint32_t index, uint32_t slot, const Step& step) const {
+  // Into slot `index`, which has been consumed. q, k and the erase gate go where their decayed
+  // forms will replace them.
+  DEVICE void start_keys(const Step& step, uint32_t index, uint32_t slot) const {
     if (!ptx::elect_one()) return;
-    const CopyTable::Outputs left = shared_.copies.outputs[index];
-    shared_.copies.outputs[index] = {
-        step.token, static_cast<uint16_t>(step.rows_for(Step::kOutputs)), step.head};
-    ptx::fence_async_proxy();
-    if (left.rows == 0) return;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (i >= value_panels()) continue;
-      ptx::tma_store(panel(slot, kValuePanels + i), problem_.maps.output,
-                     ragged_tile(left.token, left.rows, left.head, value_column(i)));
-    }
-    ptx::tma_commit_stores();
-  }
-
-  // q, k and the erase gate go where their decayed forms will replace them.
-  DEVICE void start_keys(const Step& step, uint32_t slot) const {
-    if (!ptx::elect_one()) return;
+    store_outputs(index, slot);
+    const uint16_t outputs = step.rows_for(Step::kOutputs);
+    shared_.copies.outputs[index] = {step.token, outputs, step.head};
     const bool erases = problem_.args.erase_gate.present;
     ptx::arrive_expecting(loaded_.keys, (2 + erases) * kKeyPanels * kPanelBytes);
-    auto load = [&](Panel first, const TensorMap& map, int head, int rows) {
-#pragma unroll
-      for (int i = 0; i < kKeyPanels; ++i) {
-        ptx::tma_load(panel(slot, panel_of(first, 4 * i)), map,
-                      ragged_tile(step.token, rows, head, 64 * i), loaded_.keys);
-      }
+    auto start = [&](Panel first, const TensorMap& map, int head, int rows) {
+      load(slot + first * kPanelBytes, kNextKeyPanel, map, ragged_tile(step.token, rows, head, 0),
+           kKeyDim, loaded_.keys);
     };
-    load(kQueryPanels, problem_.maps.q, step.q_head, step.rows_for(Step::kOutputs));
-    load(kKeysPanels, problem_.maps.k, step.k_head, step.length);
-    if (erases) load(kEraserPanels, problem_.maps.erase_gate, step.head, step.length);
+    start(kQueryPanels, problem_.maps.q, step.q_head, outputs);
+    start(kKeysPanels, problem_.maps.k, step.k_head, step.length);
+    if (erases) start(kEraserPanels, problem_.maps.erase_gate, step.head, step.length);
   }
 
   DEVICE void start_values(const Step& step, uint32_t slot) const {
     if (!ptx::elect_one()) return;
     const bool gated = problem_.args.write_gate.present;
+    const uint32_t columns = 16 * problem_.state_warps, bytes = columns * (kPanelBytes / 64);
     ptx::tma_wait_stores();
-    ptx::arrive_expecting(loaded_.values, (value_panels() << gated) * kPanelBytes);
-    auto load = [&](int first, const TensorMap& map, int head) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (i >= value_panels()) continue;
-        const int rows = step.rows_for(Step::kReadsValues);
-        ptx::tma_load(panel(slot, first + i), map,
-                      ragged_tile(step.token, rows, head, value_column(i)), loaded_.values);
-      }
+    ptx::arrive_expecting(loaded_.values, bytes << gated);
+    auto start = [&](uint32_t offset, const TensorMap& map, int head) {
+      const int rows = step.rows_for(Step::kReadsValues);
+      load(slot + kValuePanels * kPanelBytes + offset, 1, map,
+           ragged_tile(step.token, rows, head, first_block_row(problem_)), columns, loaded_.values);
     };
-    load(kValuePanels, problem_.maps.v, step.v_head);
-    if (gated) load(kValuePanels + value_panels(), problem_.maps.write_gate, step.head);
+    start(0, problem_.maps.v, step.v_head);
+    if (gated) start(bytes, problem_.maps.write_gate, step.head);
   }
 
   DEVICE void await_gates() const { await(loaded_.gates); }
@@ -105,22 +81,48 @@ class Copies {
       if (index >= problem_.slots) index -= problem_.slots;
       if (n < problem_.slots) continue;
       shared_.consumed.wait(n - problem_.slots);
-      take_over(index, problem_.slots_begin + index * problem_.slot_bytes, {});
+      if (ptx::elect_one())
+        store_outputs(index, problem_.slots_begin + index * problem_.slot_bytes);
     }
     if (ptx::elect_one()) ptx::tma_wait_stores();
   }
 
  private:
+  // Calls copy(panel, coordinates) for `columns` columns, whose panels lie `apart`.
+  template <class Copy>
+  DEVICE void for_each_panel(uint32_t offset, int apart, ptx::Coordinates at, int columns,
+                             Copy copy) const {
+#pragma unroll 1
+    do {
+      copy(&shared_.at<char>(offset), at);
+      offset += apart * kPanelBytes;
+      at.x += 64;
+    } while ((columns -= 64) > 0);
+  }
+
+  DEVICE void load(uint32_t offset, int apart, const TensorMap& map, ptx::Coordinates first,
+                   int columns, ptx::Barrier& loaded) const {
+    for_each_panel(offset, apart, first, columns, [&](void* panel, ptx::Coordinates at) {
+      ptx::tma_load(panel, map, at, loaded);
+    });
+  }
+
+  DEVICE void store_outputs(uint32_t index, uint32_t slot) const {
+    const CopyTable::Outputs left = shared_.copies.outputs[index];
+    ptx::fence_async_proxy();
+    if (left.rows == 0) return;
+    for_each_panel(slot + kValuePanels * kPanelBytes, 1,
+                   ragged_tile(left.token, left.rows, left.head, first_block_row(problem_)),
+                   16 * problem_.state_warps, [&](void* panel, ptx::Coordinates at) {
+                     ptx::tma_store(panel, problem_.maps.output, at);
+                   });
+    ptx::tma_commit_stores();
+  }
+
   DEVICE void await(ptx::Barrier& loaded) const {
     ptx::sync_warp();
     ptx::wait(loaded, parity_);
   }
-
-  DEVICE void* panel(uint32_t offset, uint32_t index) const {
-    return &shared_.at<char>(offset + index * kPanelBytes);
-  }
-  DEVICE int value_panels() const { return problem_.state_warps / 4; }
-  DEVICE int value_column(int panel) const { return first_block_row(problem_) + 64 * panel; }
 
   Header& shared_;
   const Problem& problem_;
