@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "2e39faef90ac2123d758a5560139ea144b9866966ce9c11cb33370bdeb538df8"
+MANIFEST_SHA256 = "1e868e083f8001bc32af0631694e3b48670a6703e922e394eae297597d39e38d"

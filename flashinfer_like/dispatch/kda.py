@@ -51,14 +51,16 @@ class _Tiling:
         self.job = figures.job * (1 + width * height) / 2
         self.chunk = max(work, figures.serial_chunk)
 
-        # The most preparers that leave some slots to the state warps, and the slots.
+        # The most preparers that have a slot each, and the slots. They share four schedulers with
+        # the planner, so 9 or 10 are slower than 8.
         slot = (1 + 3 * key_dim // 64 + types.divide_up(rows << write_gate, 64)) * _PANEL_BYTES
         space = limits.SHARED_BYTES[device.planned_arch()] - _HEADER_BYTES
         rings = (
             (warps, min((space - warps * _STEP * key_dim * 4) // slot, _MOST_SLOTS))
             for warps in range(1, _WARPS - rows // 16)
+            if warps not in (9, 10)
         )
-        ring = max((warps, slots) for warps, slots in rings if slots >= 1.25 * warps)
+        ring = max((warps, slots) for warps, slots in rings if slots >= warps)
 
         blocks, hopper = self.teams * team_size, device.arch == "sm_90a"
         job_cost = min(round(_CHUNK_COST * self.job / self.chunk), _CHUNK_COST - 1)
@@ -134,7 +136,7 @@ class _Tiling:
         stages.sort(key=lambda stage: stage.launch)
         workspace = plan.workspace_bytes + 2 * cuts * _state_bytes(shape)
         if replays:
-            workspace += self.teams * (12 * shape.value_dim * shape.key_dim + 16) + 8 * shape.heads
+            workspace += self.teams * (12 * shape.value_dim * shape.key_dim + 16) + 8 * (shape.heads + 1)
         route = "cp" if segment else "plain"
         return PrefillPlan(plan.module, plan.variant, route, tuple(stages), workspace, arguments)
 

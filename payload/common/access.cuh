@@ -71,6 +71,20 @@ DEVICE uint32_t load_float_bits(const void* data, DType dtype, int64_t offset) {
   return bits;
 }
 
+// The same at offset(0), offset(1) and so on. A load that is predicated off still waits for the one
+// before it into that register, so these take a branch and are all in flight together.
+template <int kCount, class Offset>
+DEVICE void load_float_bits(uint32_t (&bits)[kCount], const void* data, DType dtype,
+                            Offset offset) {
+  if (dtype == DType::kFloat32) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) bits[i] = static_cast<const uint32_t*>(data)[offset(i)];
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) bits[i] = static_cast<const uint16_t*>(data)[offset(i)];
+  }
+}
+
 DEVICE uint32_t load_float_bits(const Tensor<1>& tensor, uint32_t index) {
   return load_float_bits(tensor.data, tensor.dtype, index * tensor.stride[0]);
 }

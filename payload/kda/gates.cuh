@@ -18,14 +18,19 @@ class GateForm {
     unit = !raw_ ? kLog2E : bounded_ ? -static_cast<float>(args.lower_bound) * kLog2E : rate;
   }
 
+  DEVICE bool is_softplus() const { return raw_ && !bounded_; }
+
+  // What a raw gate's function takes, in base 2.
+  DEVICE float argument(float gate, float bias) const {
+    return ptx::multiply_add(gate, slope_, bias * slope_);
+  }
+
   // Gate i has bias i % kBiases.
   template <int kCount, int kBiases>
   DEVICE void to_logs(float (&gates)[kCount], const float (&biases)[kBiases]) const {
     if (!raw_) return;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      gates[i] = ptx::multiply_add(gates[i], slope_, biases[i % kBiases] * slope_);
-    }
+    for (int i = 0; i < kCount; ++i) gates[i] = argument(gates[i], biases[i % kBiases]);
     if (bounded_) {
       for (float& gate : gates) gate = ptx::reciprocal(-1.0f - ptx::exp2(gate));
     } else {
@@ -57,10 +62,14 @@ DEVICE uint32_t fetch_a_log(const Args& args, int head) {
   return args.raw_gates ? load_float_bits(args.a_log, head) : 0;
 }
 
-// The bits for `decode`. An absent bias is zero.
-DEVICE uint32_t fetch_bias(const Tensor<2>& bias, int head, int channel) {
-  if (!bias.present) return 0;
-  return load_float_bits(bias.data, bias.dtype, head * bias.stride[0] + channel * bias.stride[1]);
+// The bits for `decode`, of channel(0), channel(1) and so on. An absent bias is zero.
+template <int kCount, class Channel>
+DEVICE void fetch_biases(uint32_t (&bits)[kCount], const Tensor<2>& bias, int head,
+                         Channel channel) {
+  for (uint32_t& each : bits) each = 0;
+  if (!bias.present) return;
+  load_float_bits(bits, bias.data, bias.dtype,
+                  [&](int i) { return head * bias.stride[0] + channel(i) * bias.stride[1]; });
 }
 
 }  // namespace kda

@@ -17,6 +17,7 @@ struct StatePlace {
     kCheckpoint,
     kWorkspace,
     kHandOver,  // in the workspace too, guarded by a flag
+    kParked,    // there too, for a kernel to take up again
   };
   Kind kind;
   int32_t index;

@@ -61,7 +61,7 @@ def test_every_seam_holds_under_strong_gates(target, rule, dtype, sizes):
     with nth_split(rule == "gdn2"):
         results, warm_ups, seams = replayed(target, problem, target.pick(100, model=4))
     oracle.assert_same_bits(results, uncut(target, problem))
-    assert set(warm_ups) == {1} and set(seams) == {NONE, HOLDS}
+    assert set(warm_ups) <= {2, 3} and set(seams) == {NONE, HOLDS}
 
 
 def test_each_head_takes_its_own_route(target):
@@ -71,7 +71,7 @@ def test_each_head_takes_its_own_route(target):
     problem["g"][:, 2, 17] = -1e-3
     problem["beta"][:, 2] /= 16
     (output, states), warm_ups, seams = replayed(target, problem, target.pick(50, model=5))
-    assert warm_ups == [1, 2, 0] and set(seams) == {NONE, HOLDS}
+    assert 0 == warm_ups[2] < warm_ups[0] < 4 < warm_ups[1] and set(seams) == {NONE, HOLDS}
     whole = uncut(target, problem)
     oracle.assert_same_bits([output[:, :2], states[:, :2]], [x[:, :2] for x in whole])
     assert not torch.equal(states[:, 2], whole[1][:, 2])

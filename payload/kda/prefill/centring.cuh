@@ -23,7 +23,9 @@ DEVICE void add_centred_block(Grams& grams, const Operands& step, const Centres&
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int half = i / 4, channel = i % 4;
-    const float log = logs[half][channel] - centre.of[channel], factor = ptx::exp2(log);
+    const float log =
+        ptx::multiply_add(logs[half][channel], step.gates.unit(), -centre.of[channel]);
+    const float factor = ptx::exp2(log);
     e[half][channel] *= factor;
     q[half][channel] *= factor;
     k[half][channel] *= ptx::exp2(-log);
@@ -46,18 +48,21 @@ DEVICE void add_centred_block(Grams& grams, const Operands& step, const Centres&
   step.store(last, kKeysPanels, block);
 }
 
+template <bool kErases, bool kNormalises>
+DEVICE void add_centred_blocks(Grams& grams, const Operands& step, const Centres& centres,
+                               uint32_t blocks) {
+  for_each_block(blocks, [&](uint32_t block) {
+    add_centred_block<kErases, kNormalises>(grams, step, centres, block);
+  });
+}
+
 DEVICE void add_centred(Grams& grams, const Operands& step, const Centres& centres,
                         uint32_t blocks) {
-  if (step.args.erase_gate.present) {
-    for_each_block(blocks,
-                   [&](uint32_t i) { add_centred_block<true, true>(grams, step, centres, i); });
-  } else if (step.args.l2norm) {
-    for_each_block(blocks,
-                   [&](uint32_t i) { add_centred_block<false, true>(grams, step, centres, i); });
-  } else {
-    for_each_block(blocks,
-                   [&](uint32_t i) { add_centred_block<false, false>(grams, step, centres, i); });
-  }
+  const bool erases = step.args.erase_gate.present, normalises = step.args.l2norm;
+  if (erases && normalises) add_centred_blocks<true, true>(grams, step, centres, blocks);
+  else if (erases) add_centred_blocks<true, false>(grams, step, centres, blocks);
+  else if (normalises) add_centred_blocks<false, true>(grams, step, centres, blocks);
+  else add_centred_blocks<false, false>(grams, step, centres, blocks);
 }
 
 }  // namespace kda

@@ -20,7 +20,7 @@ DEVICE void add_halved_block(Grams& grams, LevelSums& sums, const Operands& step
   Patch decay;  // over the group of tokens that the lane has reached
   step.load_logs(decay, block);
   step.load_logs<true>(before, block);
-  step.load(e, q, k, grams, block, step.args.erase_gate.present, true);
+  step.load(e, q, k, grams, block, step.args.erase_gate.present, step.args.l2norm);
   auto join = [&](int half, int channel, bool later, float other) {
     e[half][channel] = later ? e[half][channel] * other : e[half][channel];
     q[half][channel] = later ? q[half][channel] * other : q[half][channel];
@@ -30,7 +30,7 @@ DEVICE void add_halved_block(Grams& grams, LevelSums& sums, const Operands& step
   for (int half = 0; half < 2; ++half) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      decay[half][i] = ptx::exp2(decay[half][i] - before[half][i]);
+      decay[half][i] = ptx::exp2((decay[half][i] - before[half][i]) * step.gates.unit());
       join(half, i, true, decay[half][i]);
     }
 #pragma unroll
@@ -53,7 +53,7 @@ DEVICE void add_halved_block(Grams& grams, LevelSums& sums, const Operands& step
   step.store(k, kKeysPanels, block);
 }
 
-// For Gram products that are still zero.
+// For diagonal quarters that are still zero.
 DEVICE void make_halved(Grams& grams, const Operands& step, uint32_t blocks) {
   LevelSums sums = {};
   for_each_block(blocks, [&](uint32_t block) { add_halved_block(grams, sums, step, block); });

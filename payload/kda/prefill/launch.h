@@ -67,11 +67,12 @@ inline Problem checked_problem(const Args& args) {
   problem.beta = delta::view_gate(args.beta, args);
   const int64_t teams = args.blocks >> args.split_values;
   problem.plan = scheduler::checked_plan<Traits>(args, {kKeyDim, 16 * warps * kKeyDim, warps},
-                                                 args.replays * (args.heads + 2 * teams),
+                                                 args.replays * (args.heads + 2 * teams + 1),
                                                  args.replays * kReplayStates * teams);
   problem.first_replay_state = 2 * problem.plan.first_transition - problem.plan.first_cut_state;
   problem.pending = reinterpret_cast<PendingState*>(problem.plan.counters);
-  problem.warm_ups = problem.plan.counters + teams;
+  problem.worst_seam = problem.plan.counters + teams;
+  problem.warm_ups = problem.worst_seam + 1;
   problem.seams = problem.warm_ups + args.heads;
   problem.fix_up_blocks = args.segment_chunks > 0 ? args.fix_up_crews * args.heads * warps : 0;
   problem.state_warps = state_warps;

@@ -1,6 +1,6 @@
 // Generated from tools/kernels/kda/prefill/log_gates.cuh. Do not edit.
 // A step's gates, in its preparer's scratch area. They arrive as panels, and are replaced by the
-// running sums of their logarithms in base 2. A lane takes a piece of four channels.
+// running sums of their logarithms' magnitudes. A lane takes a piece of four channels.
 #pragma once
 
 #include "common/piece.cuh"
@@ -29,18 +29,20 @@ struct HeadGates {
   DEVICE void follow(const Args& args, int next) {
     if (!args.raw_gates || next == head) return;
     head = next;
+    uint32_t bits[4];
+    fetch_biases(bits, args.dt_bias, head, [](int i) { return 4 * own_piece() + i; });
     form = GateForm(args, fetch_a_log(args, head));
-#pragma unroll 1
-    for (int i = 0; i < 4; ++i) {
-      for (int j = 0; j < 3; ++j) biases[j] = biases[j + 1];
-      biases[3] = decode(fetch_bias(args.dt_bias, head, 4 * own_piece() + i), args.dt_bias.dtype);
-    }
+    for (int i = 0; i < 4; ++i) biases[i] = decode(bits[i], args.dt_bias.dtype);
   }
 };
 
 struct LogGates {
   Header& shared;
   uint32_t scratch;
+  const HeadGates& head;
+
+  // A sum times this is a logarithm in base 2.
+  DEVICE float unit() const { return -head.form.unit; }
 
   // Through token `row`, for channels 2 * index and the next of a block. Four rows are read
   // together, from different banks.
@@ -50,9 +52,12 @@ struct LogGates {
   }
 
   // Returns the blocks that have a steep channel. fp16 lacks the range for centring any.
-  DEVICE uint32_t sum_up(const Problem& problem, int length, const HeadGates& head,
-                         Matrices& matrices) const {
-    const Float4 total = accumulate(problem, length, head);
+  DEVICE uint32_t sum_up(const Problem& problem, int length, Matrices& matrices) const {
+    Float4 total = {};
+    Rows rows{shared, problem, scratch};
+    if (head.form.is_softplus() && length == kStep) multiply(total, rows);
+    add(total, rows, length);
+    for (float& sum : total.of) sum *= unit();
     if (has_piece()) store_totals(matrices, total);
     if constexpr (!is_bf16(Element{})) return kEveryBlock;
     const float lowest = ptx::minimum(ptx::minimum(total.of[0], total.of[1]),
@@ -64,47 +69,96 @@ struct LogGates {
 
  private:
   static constexpr int kRows = 4;  // at a time
+  using Numbers = float[4 * kRows];
 
   DEVICE static bool has_piece() { return lane_index() < kKeyDim / 4; }
 
-  // `top` is the place in the first row, before TMA's swizzle of the others.
-  template <class Number>
-  DEVICE void read(float (&gates)[4 * kRows], uint32_t top) const {
-    using Stored = Piece<Number, 4 * sizeof(Number)>;
+  // The rows that are next. They arrive in TMA's swizzle, and leave in that of `pair`.
+  struct Rows {
+    Header& shared;
+    const Problem& problem;
+    uint32_t scratch;
+    bool wide = problem.gate_columns > kKeyDim;
+    uint32_t from = place(own_piece() * (8 << wide)), to = place(own_piece() * 16);
+    int first = 0;
+
+    DEVICE uint32_t place(uint32_t bytes) const {
+      return scratch + bytes / 128 * kPanelBytes + bytes % 128;
+    }
+
+    template <class Number>
+    DEVICE void read_as(Numbers& gates) const {
+      using Stored = Piece<Number, 4 * sizeof(Number)>;
 #pragma unroll
-    for (uint32_t row = 0; row < kRows; ++row) {
-      const Stored stored = shared.at<Stored>((top ^ row * 16) + row * 128);
-      for (int i = 0; i < 4; ++i) gates[4 * row + i] = stored[i];
+      for (uint32_t row = 0; row < kRows; ++row) {
+        const Stored stored = shared.at<Stored>((from ^ row * 16) + row * 128);
+        for (int i = 0; i < 4; ++i) gates[4 * row + i] = stored[i];
+      }
+    }
+
+    DEVICE void read(Numbers& gates) const {
+      if (wide) read_as<float>(gates);
+      else if (problem.args.log_gate.dtype == DType::kFloat16) read_as<ptx::Fp16>(gates);
+      else read_as<ptx::Bf16>(gates);
+    }
+
+    DEVICE void replace(const Numbers& sums) {
+      ptx::sync_warp();  // Other lanes have read what this one overwrites.
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row) {
+        const float* own = &sums[4 * row];
+        if (!has_piece()) continue;
+        shared.at<Float4>((to ^ row % 4 * 32) + row * 128) = {{own[0], own[1], own[2], own[3]}};
+      }
+      from = (from ^ kRows % 8 * 16) + kRows * 128;
+      to += kRows * 128;
+      first += kRows;
+    }
+  };
+
+  // For any gates.
+  DEVICE void add(Float4& sum, Rows& rows, int length) const {
+    const float lowest = kClosed * ptx::reciprocal(head.form.unit);
+#pragma unroll 1
+    while (rows.first < kStep) {
+      Numbers logs;
+      rows.read(logs);
+      head.form.to_logs(logs, head.biases);
+#pragma unroll
+      for (int i = 0; i < 4 * kRows; ++i) {
+        const float sign = i / 4 < length - rows.first ? -1.0f : 0.0f;
+        float& own = sum.of[i % 4];
+        logs[i] = own = ptx::multiply_add(ptx::maximum_or_nan(logs[i], lowest), sign, own);
+      }
+      rows.replace(logs);
     }
   }
 
-  DEVICE Float4 accumulate(const Problem& problem, int length, const HeadGates& head) const {
-    const bool wide = problem.gate_columns > kKeyDim;
-    auto place = [&](uint32_t bytes) { return scratch + bytes / 128 * kPanelBytes + bytes % 128; };
-    uint32_t from = place(own_piece() * (8 << wide)), to = place(own_piece() * 16);
-    const float lowest = kClosed * ptx::reciprocal(head.form.unit);
-    Float4 sum = {};
+  // A sum of softplus terms is the logarithm of a product, which takes half the instructions. Only
+  // the whole sum must keep its digits when it is small. Stops before the product grows too large.
+  DEVICE void multiply(Float4& sum, Rows& rows) const {
+    const float largest = ptx::exp2(ptx::minimum(4 * kClosed * ptx::reciprocal(unit()), -kSteep));
+    Float4 product = {{1, 1, 1, 1}}, excess = {};
 #pragma unroll 1
-    for (int first = 0; first < kStep; first += kRows) {
-      float logs[4 * kRows];
-      if (wide) read<float>(logs, from);
-      else if (problem.args.log_gate.dtype == DType::kFloat16) read<ptx::Fp16>(logs, from);
-      else read<ptx::Bf16>(logs, from);
-      head.form.to_logs(logs, head.biases);
-      ptx::sync_warp();  // Other lanes will now overwrite what this one has read.
+    do {
+      Numbers terms;
+      rows.read(terms);
+      Float4 next = product, next_excess = excess;
+      bool fits = true;
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const float unit = row < length - first ? head.form.unit : 0.0f;
-        for (int i = 0; i < 4; ++i) {
-          const float log = ptx::maximum_or_nan(logs[4 * row + i], lowest);
-          sum.of[i] = ptx::multiply_add(log, unit, sum.of[i]);
-        }
-        if (has_piece()) shared.at<Float4>((to ^ row * 32) + row * 128) = sum;
+      for (int i = 0; i < 4 * kRows; ++i) {
+        const float term = ptx::exp2(head.form.argument(terms[i], head.biases[i % 4]));
+        float &own = next.of[i % 4], &own_excess = next_excess.of[i % 4];
+        own_excess = ptx::multiply_add(term, own, own_excess);
+        own = ptx::multiply_add(term, own, own);
+        terms[i] = ptx::log2(own);
       }
-      from = (from ^ 64) + kRows * 128;
-      to += kRows * 128;
-    }
-    return sum;
+      for (const float own : next.of) fits &= own <= largest;
+      if (ptx::ballot(!fits)) break;
+      product = next, excess = next_excess;
+      rows.replace(terms);
+    } while (rows.first < kStep);
+    for (int i = 0; i < 4; ++i) sum.of[i] = delta::log2_near_one(product.of[i], excess.of[i]);
   }
 
   // All in the order of a ColumnVector.

@@ -74,8 +74,9 @@ struct Operands {
       if (normalises) {
         q[half][channel] *= q_factors[half];
         k[half][channel] *= k_factors[half];
+      } else {
+        grams.undecayed[half] += q[half][channel] * k[half][channel];
       }
-      grams.undecayed[half] += q[half][channel] * k[half][channel];
       e[half][channel] = k[half][channel];
     }
     if (!erases) return;
@@ -105,23 +106,33 @@ struct Operands {
     }
   }
 
-  // From the diagonals of Q Q^T and K K^T.
-  DEVICE void normalise() {
-    float sums[2][8] = {};
-#pragma unroll 2
-    for (uint32_t block = 0; block < kKeyBlocks; ++block) {
+  // From the diagonals of K K^T, Q K^T and Q Q^T. It also takes the undecayed products.
+  DEVICE void normalise(Grams& grams) {
+    // As the left operand half a step has its keys above its queries, and as the right, before.
+    const uint32_t keys = ptx::shared_address(&slot) + kKeysPanels * kPanelBytes;
+    auto address = [&](uint32_t side, uint32_t query) {
+      return keys - query * kPanelBytes + portable::piece_offset(lane % 8, side);
+    };
+    const uint32_t left = address(lane / 16, lane / 8 % 2),
+                   right = address(lane / 8 % 2, lane / 16);
+    GramQuarter with_keys[2] = {}, with_queries[2] = {};
 #pragma unroll
-      for (int which = 0; which < 2; ++which) {
-        const uint32_t panel = panel_of(which ? kKeysPanels : kQueryPanels, block);
-        Fragment a;
-        load_fragment(a, slot, panel, block % 4);
-        portable::add_product<Element>(sums[which], a, &slot, panel, block % 4);
-      }
+    for (uint32_t i = 0; i < 2 * kKeyBlocks; ++i) {
+      const uint32_t half = i % 2, block = i / 2;
+      const uint32_t down = block / 4 * kNextKeyPanel * kPanelBytes + half * 8 * 128;
+      Fragment a, b;
+      ptx::load_matrices<false>(a, (left ^ block % 4 * 32) + down);
+      ptx::load_matrices<false>(b, (right ^ block % 4 * 32) + down);
+      ptx::mma<Element>(with_keys[half], a, b[0], b[1]);
+      ptx::mma<Element>(with_queries[half], a, b[2], b[3]);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      q_factors[half] = delta::reciprocal_norm(from_diagonal(diagonal_entry(sums[0] + 6 * half)));
-      k_factors[half] = delta::reciprocal_norm(from_diagonal(diagonal_entry(sums[1] + 6 * half)));
+      k_factors[half] = delta::reciprocal_norm(from_diagonal(diagonal_entry(with_keys[half])));
+      q_factors[half] =
+          delta::reciprocal_norm(from_diagonal(diagonal_entry(with_queries[half] + 2)));
+      const float own = diagonal_entry(with_keys[half] + 2) * k_factors[half] * q_factors[half];
+      grams.undecayed[half] = lane / 8 == lane % 4 ? own : 0.0f;
     }
   }
 

@@ -57,9 +57,10 @@ struct Problem {
   uint32_t slots_begin, slots_end;  // in shared memory, after the header and the scratch areas
   uint32_t fix_up_blocks;           // The rest of that grid checks the replays.
   int32_t first_replay_state;
-  uint64_t* warm_ups;     // for each head, in chunks; 0 if it remembers
+  uint64_t* warm_ups;     // for each head, in steps; 0 if it remembers
   PendingState* pending;  // for each team
-  uint64_t* seams;        // for each team
+  uint64_t* worst_seam;
+  uint64_t* seams;  // for each team
 };
 
 }  // namespace kda

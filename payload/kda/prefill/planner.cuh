@@ -27,9 +27,11 @@ struct Planner {
 
   // Each half of the warp has a chunk. A step has one sink, so a second takes an empty step.
   template <class Run>
-  DEVICE void list(const Run& run) {
+  DEVICE void list(const Run& run, int skipped = 0) {
     int later_chunks = run.part.end - run.part.begin - 1 - half_warp();
-    run.for_each_two([&](const scheduler::Chunk& chunk, int count, int) {
+    run.for_each_two([&](scheduler::Chunk chunk, int count, int) {
+      if (half_warp() == 0) chunk.token += skipped, chunk.length -= skipped;
+      skipped = 0;
       const int index = lane_index() % 16, left = chunk.length - kStep * index;
       const int steps = greater(divide_up(chunk.length, kStep), 1);
       const auto& [last, checkpoint] = chunk.sinks;
@@ -69,17 +71,21 @@ struct Planner {
 
   DEVICE void run() {
     const Args& args = problem.args;
-    const int replayed = args.replays ? sort_heads(shared.heads, problem) : 0;
     const bool last_launch = problem.plan.summarising_blocks == 0;
+    ReplayShare share(shared, problem);
+    if (args.replays) share.measure();
+    // The later launches read the probe's results without waiting.
+    if (!last_launch) ptx::wait_previous_kernel();
+    ptx::allow_next_kernel();
+    const int replayed = args.replays ? sort_heads(shared.heads, problem) : 0;
     const bool exact = replayed < args.heads && (last_launch || args.segment_chunks > 0);
-    int end_token = exact ? list_exact_work(replayed) : 0;
+    const int end_token = exact ? list_exact_work(replayed) : share.end_token;
     if (replayed > 0) {
-      const ReplayShare share(shared, problem, replayed);
-      share.for_each_run([&](const auto& run) { list(run); });
-      end_token = share.end_token;
+      share.divide_line(replayed);
+      share.for_each_run([&](const auto& run, int skipped) { list(run, skipped); });
     }
     publish({static_cast<int32_t>(n), 0, Step::kEnds}, lane_index() < problem.preparers);
-    if (!last_launch) return;
+    if (last_launch == (replayed == args.heads)) return;
     const int first_token = scheduler::SequenceScan<Traits>{args, 0}.end;
     delta::zero_rows(args, ptx::block_index(), first_token, end_token, lane_index(), 32,
                      args.value_dim);

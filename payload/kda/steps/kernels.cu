@@ -19,14 +19,12 @@ class ChannelGate {
     Tile tile;
     tile.lane = ptx::thread_index() % kRowLanes;
     const int64_t first = offset_of(args.a, batch, token, head);
-#pragma unroll
-    for (int i = 0; i < Tile::kColumns; ++i) {
-      const int column = Tile::kColumns > kLaneColumns
-                             ? lesser<int>(tile.column(i), args.key_dim - 1)
-                             : tile.column(i);
-      gates_[i] = load_float_bits(args.a.data, args.a.dtype, first + column);
-      biases_[i] = fetch_bias(args.dt_bias, head, column);
-    }
+    auto column = [&](int i) {
+      return Tile::kColumns > kLaneColumns ? lesser<int>(tile.column(i), args.key_dim - 1)
+                                           : tile.column(i);
+    };
+    load_float_bits(gates_, args.a.data, args.a.dtype, [&](int i) { return first + column(i); });
+    fetch_biases(biases_, args.dt_bias, head, column);
     a_log_ = fetch_a_log(args, head);
   }
 

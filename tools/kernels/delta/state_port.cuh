@@ -30,9 +30,26 @@ struct StatePort {
     }
   }
 
+  // A state that only these warps will read stays in their own order, which moves in whole lines.
+  template <bool kStore, int kCount>
+  DEVICE void move_unsorted(float (&state)[kCount], const StateView& view) const {
+    float* rows =
+        ptx::in_global_memory(reinterpret_cast<float*>(view.data)) + first_row * view.row_stride;
+    Float4* own = reinterpret_cast<Float4*>(rows) + ptx::opaque(lane_index());
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      if (i / 16 >= groups) continue;
+      Float4 four{{state[i], state[i + 1], state[i + 2], state[i + 3]}};
+      move<kStore>(four, own[8 * i]);
+      for (int j = 0; j < 4; ++j) state[i + j] = four.of[j];
+    }
+  }
+
   // The other formats and strides go group by group, which keeps their code short.
   template <bool kStore, int kCount>
-  DEVICE void move_state(float (&state)[kCount], StateView view) const {
+  DEVICE void move_state(float (&state)[kCount], StatePlace place, int head) const {
+    StateView view = view_of<Traits>(args, plan, place, head);
+    if (place.kind >= StatePlace::kHandOver) return move_unsorted<kStore>(state, view);
     if (view.dtype == DType::kFloat32 &&
         HAS_PAIRS(view.data, sizeof(float), view.column_stride, view.row_stride)) {
       return move_dense<kStore>(state, view);
@@ -57,12 +74,12 @@ struct StatePort {
       return set_diagonal(state, place.kind == StatePlace::kIdentity, first_row);
     }
     await_hand_over(plan, place, first_row);
-    move_state<false>(state, view_of<Traits>(args, plan, place, head));
+    move_state<false>(state, place, head);
   }
 
   template <int kCount>
   DEVICE void store(float (&state)[kCount], StatePlace place, int head) const {
-    move_state<true>(state, view_of<Traits>(args, plan, place, head));
+    move_state<true>(state, place, head);
     announce_hand_over(plan, place, first_row);
   }
 

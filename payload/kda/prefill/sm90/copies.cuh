@@ -14,7 +14,12 @@ class Copies {
       : shared_(shared), problem_(problem), loaded_(shared.copies.loaded[preparer]) {}
 
   // By each of the block's first kOrders threads.
-  DEVICE static void init(Header& shared, int thread) {
+  DEVICE static void init(Header& shared, const Problem& problem, int thread) {
+    if (thread == 0) {
+      const Problem::Maps& maps = problem.maps;
+      const TensorMap* needed[] = {&maps.log_gate, &maps.q, &maps.k, &maps.v, &maps.output};
+      for (const TensorMap* map : needed) ptx::prefetch_map(*map);
+    }
     if (thread < kWarps) {
       auto& [gates, keys, values] = shared.copies.loaded[thread];
       ptx::init(gates, 1);

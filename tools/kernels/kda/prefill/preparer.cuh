@@ -87,8 +87,8 @@ struct Preparer {
     const Args& args = problem.args;
     Operands operands{args, shared.at<Tile>(slot), gates};
     if (args.beta_is_logit && args.erase_gate.present) operands.squash_erase_gates();
-    if (args.l2norm) operands.normalise();
     Grams grams = {};
+    if (args.l2norm) operands.normalise(grams);
     if (steep) make_halved(grams, operands, steep);
     if constexpr (is_bf16(Element{})) {
       add_centred(grams, operands, shared.at<Matrices>(slot).centres, kEveryBlock & ~steep);
@@ -108,9 +108,9 @@ struct Preparer {
     if (duties & Step::kLoads) prefetch_state(step);
 
     copies.await_gates();
-    const LogGates gates{shared, scratch()};
+    const LogGates gates{shared, scratch(), head};
     Matrices& matrices = shared.at<Matrices>(slot);
-    const uint32_t steep = gates.sum_up(problem, step.length, head, matrices);
+    const uint32_t steep = gates.sum_up(problem, step.length, matrices);
     copies.start_values(step, slot);
     copies.await_keys();
     const Grams grams = form_products(slot, gates, steep);

@@ -1,7 +1,7 @@
 // The replay route, for heads whose channels all forget.
 //
 // Their jobs are laid end to end, and the line is divided into equal shares with no hand-overs. A
-// share that begins inside a job has a seam there. It starts from zeros a few chunks before the
+// share that begins inside a job has a seam there. It starts from zeros a few steps before the
 // seam, and stores the state that it has warmed up. The share before stores the state that it has
 // reached at the same token. If the two have the same bits, then so has everything after the seam:
 // the results are those of an uncut job. Nothing rests on a bound, and probe.cuh only guesses where
@@ -23,7 +23,7 @@ struct UncutTraits : Traits {
 };
 
 DEVICE StatePlace replay_state(const Problem& problem, int team, ReplayState which) {
-  return {StatePlace::kWorkspace, problem.first_replay_state + kReplayStates * team + which};
+  return {StatePlace::kParked, problem.first_replay_state + kReplayStates * team + which};
 }
 
 // Lists the heads that remember from the table's start, and the others from its end. Returns how
@@ -49,16 +49,24 @@ DEVICE int sort_heads(HeadTable& table, const Problem& problem) {
 // One team's share of the line. Places in it count chunks, and one more for each job's states.
 class ReplayShare {
  public:
-  DEVICE ReplayShare(Header& shared, const Problem& problem, int heads)
-      : shared_(shared), problem_(problem), heads_(heads) {
+  DEVICE ReplayShare(Header& shared, const Problem& problem) : shared_(shared), problem_(problem) {}
+
+  // This needs nothing from the probe, and runs beside it.
+  DEVICE void measure() {
     uint32_t total = 0;
-    Scan scan{problem.args, 0};
+    Scan scan{problem_.args, 0};
     while (!scan.done()) total += width_of(scan.next().chunks);
     end_token = scan.end;
-    length_ = greater(divide_up(ptx::warp_sum(total) * heads, problem.plan.teams), kShortest);
+    head_length_ = ptx::warp_sum(total);
   }
 
-  // Calls visit(a ChunkPlanner) for each run of chunks that the team has in this launch.
+  DEVICE void divide_line(int heads) {
+    heads_ = heads;
+    length_ = greater(divide_up(head_length_ * heads, problem_.plan.teams), kShortest);
+  }
+
+  // Calls visit(a ChunkPlanner, tokens to skip) for each run of chunks that the team has in this
+  // launch.
   template <class Visit>
   DEVICE void for_each_run(Visit visit) const {
     const bool last_launch = problem_.plan.summarising_blocks == 0;
@@ -83,7 +91,7 @@ class ReplayShare {
     }
   }
 
-  int end_token;  // of the last sequence
+  int end_token = 0;  // of the last sequence
 
  private:
   using Scan = scheduler::SequenceScan<UncutTraits>;
@@ -95,7 +103,8 @@ class ReplayShare {
   template <class Visit>
   DEVICE void visit_job(const scheduler::Sequence& sequence, uint32_t head, int offset,
                         bool last_launch, Visit visit) const {
-    const int warm_up = shared_.heads.warm_ups[head], chunks = sequence.chunks;
+    const int warm_tokens = kStep * shared_.heads.warm_ups[head];
+    const int warm_up = divide_up(warm_tokens, scheduler::kChunk), chunks = sequence.chunks;
     // A seam that would lie within the warm-up moves to the job's start.
     auto chunk_at = [&](int place) {
       return place > chunks ? chunks : place - 1 > warm_up ? place - 1 : 0;
@@ -132,7 +141,7 @@ class ReplayShare {
         if (lane_index() == 0) problem_.pending[team_] = {run.sink.index, static_cast<int>(head)};
         run.sink = replay_state(problem_, team_, kPending);
       }
-      visit(run);
+      visit(run, warming ? warm_up * scheduler::kChunk - warm_tokens : 0);
     }
   }
 
@@ -151,39 +160,44 @@ class ReplayShare {
 
   Header& shared_;
   const Problem& problem_;
-  const int heads_, team_ = divide(ptx::block_index(), problem_.plan.by_team_size);
-  int length_;
+  const int team_ = divide(ptx::block_index(), problem_.plan.by_team_size);
+  int head_length_ = 0, heads_ = 0, length_ = 0;
 };
 
 // Checks a team's seam and stores its pending state, by one block of the fix-up's grid.
 DEVICE void close_seam(const Problem& problem, int team) {
-  struct alignas(16) Bits {
-    uint32_t words[4];
-  };
   const PendingState pending = problem.pending[team];
   if (ptx::load_relaxed(&problem.seams[team]) == kNoSeam) return;
-  const int elements = problem.plan.state_layout.elements;
-  auto bits_of = [&](StatePlace place) {
-    return reinterpret_cast<const Bits*>(problem.plan.states + int64_t{place.index} * elements);
-  };
-  const Bits* warmed_up = bits_of(replay_state(problem, team, kWarmedUp));
-  const Bits* reached = bits_of(replay_state(problem, team - 1, kReached));
-  uint32_t differences = 0;
-#pragma unroll 16
-  for (int i = ptx::thread_index(); i < elements / 4; i += kFixUpThreads) {
-    const Bits ours = warmed_up[i], theirs = reached[i];
-    for (int word = 0; word < 4; ++word) differences |= ours.words[word] ^ theirs.words[word];
-  }
-  if (ptx::ballot(differences) && lane_index() == 0)
-    ptx::exchange(&problem.seams[team], kSeamBreaks);
-
-  if (pending.slot < 0) return;
 #pragma unroll 1
   for (int row = 16 * warp_index(); row < problem.args.value_dim; row += kFixUpThreads / 2) {
-    State s = {};
-    state_port(problem, row).load(s, replay_state(problem, team, kPending), pending.head);
-    state_port(problem, row).store(s, {StatePlace::kFinal, pending.slot}, pending.head);
+    const auto port = state_port(problem, row);
+    State last = {}, warmed_up = {}, reached = {};
+    if (pending.slot >= 0) port.load(last, replay_state(problem, team, kPending), 0);
+    port.load(warmed_up, replay_state(problem, team, kWarmedUp), 0);
+    port.load(reached, replay_state(problem, team - 1, kReached), 0);
+    uint32_t differences = 0;
+#pragma unroll
+    for (int i = 0; i < 8 * kKeyBlocks; ++i) {
+      differences |= ptx::to_bits(warmed_up[i]) ^ ptx::to_bits(reached[i]);
+    }
+    if (ptx::ballot(differences) && lane_index() == 0) {
+      ptx::exchange(&problem.seams[team], kSeamBreaks);
+      ptx::exchange(problem.worst_seam, kSeamBreaks);
+    }
+    if (pending.slot >= 0) port.store(last, {StatePlace::kFinal, pending.slot}, pending.head);
   }
+}
+
+// Whether the replays have left nothing for the last launch.
+DEVICE bool replays_did_everything(const Problem& problem) {
+  bool remembers = false;
+#pragma unroll 1
+  for (int head = lane_index(); head < problem.args.heads; head += 32) {
+    remembers |= ptx::load_relaxed(&problem.warm_ups[head]) == 0;
+  }
+  if (ptx::ballot(remembers)) return false;
+  ptx::wait_previous_kernel();
+  return !ptx::ballot(ptx::load_relaxed(problem.worst_seam) == kSeamBreaks);
 }
 
 }  // namespace kda

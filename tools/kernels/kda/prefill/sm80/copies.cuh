@@ -11,7 +11,7 @@ class Copies {
   DEVICE Copies(Header& shared, const Problem& problem, uint32_t)
       : shared_(shared), problem_(problem) {}
 
-  DEVICE static void init(Header&, int) {}
+  DEVICE static void init(Header&, const Problem&, int) {}
 
   DEVICE void start_gates(const Step& step, uint32_t scratch) const {
     const int length = problem_.args.log_gate.present ? step.length : 0;
