@@ -71,8 +71,8 @@ DEVICE uint32_t load_float_bits(const void* data, DType dtype, int64_t offset) {
   return bits;
 }
 
-// The same at offset(0), offset(1) and so on. A load that is predicated off still waits for the one
-// before it into that register, so these take a branch and are all in flight together.
+// The same at offset(0), offset(1) and so on. Above, the load that is predicated off waits for an
+// fp32 one. These take a branch instead, and stay in flight together.
 template <int kCount, class Offset>
 DEVICE void load_float_bits(uint32_t (&bits)[kCount], const void* data, DType dtype,
                             Offset offset) {

@@ -54,9 +54,13 @@ DEVICE void add_halved_block(Grams& grams, LevelSums& sums, const Operands& step
 }
 
 // For diagonal quarters that are still zero.
-DEVICE void make_halved(Grams& grams, const Operands& step, uint32_t blocks) {
+DEVICE void make_halved(Grams& grams, const Operands& step, uint32_t groups) {
   LevelSums sums = {};
-  for_each_block(blocks, [&](uint32_t block) { add_halved_block(grams, sums, step, block); });
+  for_each_group(groups, [&](uint32_t first) {
+#pragma unroll 1
+    for (uint32_t block = first; block < first + kGroupBlocks; ++block)
+      add_halved_block(grams, sums, step, block);
+  });
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int half = i / 4, entry = i % 4;

@@ -23,15 +23,19 @@ KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
   const bool last_launch = problem.plan.summarising_blocks == 0;
   if (problem.args.replays && last_launch && replays_did_everything(problem)) return;
   Header& shared = ptx::shared_memory<Header>();
-  if (const int order = ptx::thread_index(); order < kOrders) {
-    ptx::init(shared.planned[order], 1);
-    ptx::init(shared.prepared[order], kWarpArrivals);
-    ptx::init(shared.consumed[order], problem.state_warps * kWarpArrivals);
-    Copies::init(shared, problem, order);
+  const uint32_t warp = warp_index();
+  // A warp sets up its barriers one by one, so all take a share.
+  if (ptx::elect_one()) {
+#pragma unroll
+    for (int order = 0; order < kOrders; order += kWarps) {
+      ptx::init(shared.planned[order + warp], 1);
+      ptx::init(shared.prepared[order + warp], kWarpArrivals);
+      ptx::init(shared.consumed[order + warp], problem.state_warps * kWarpArrivals);
+    }
+    Copies::init(shared, problem, warp);
   }
   ptx::sync_block();
 
-  const uint32_t warp = warp_index();
   if (warp < problem.state_warps) {
     take_state_registers();
     Recurrence{shared, problem, warp}.run();
@@ -55,7 +59,7 @@ KERNEL(kda::kFixUpThreads, 1) kda_fix_up(GRID_CONSTANT kda::Problem problem) {
   const uint32_t head =
       block / static_cast<uint32_t>(args.value_dim / 16) % static_cast<uint32_t>(args.heads);
   if (args.replays && ptx::load_relaxed(&problem.warm_ups[head]) > 0) return;
-  delta::fix_up_slices<128, kda::Traits>(args, problem.plan, args.fix_up_crews);
+  delta::fix_up_slices<128, kda::Traits, kda::kKeyDim>(args, problem.plan, args.fix_up_crews);
 }
 
 KERNEL(kda::kProbeThreads, 1) kda_probe(GRID_CONSTANT kda::Problem problem) {

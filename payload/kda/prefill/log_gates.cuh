@@ -14,7 +14,8 @@ namespace kda {
 constexpr float kClosed = -128;
 // A channel that decays by more in one step is steep.
 constexpr float kSteep = -126;
-constexpr uint32_t kEveryBlock = 0x11111111 >> (32 - kKeyDim / 4);  // bit 4 * block
+// Blocks of 16 channels are taken in groups. A set of groups has bit 4 * block of their first.
+constexpr uint32_t kGroupBlocks = 2, kEveryGroup = 0x01010101 >> (32 - kKeyDim / 4);
 
 DEVICE uint32_t own_piece() { return ptx::opaque(lane_index()) % (kKeyDim / 4); }
 
@@ -51,7 +52,7 @@ struct LogGates {
     return shared.at<ptx::Float2>(scratch + block / 2 * kPanelBytes + (own ^ block % 2 * 64));
   }
 
-  // Returns the blocks that have a steep channel. fp16 lacks the range for centring any.
+  // Returns the groups that have a steep channel. fp16 lacks the range for centring any.
   DEVICE uint32_t sum_up(const Problem& problem, int length, Matrices& matrices) const {
     Float4 total = {};
     Rows rows{shared, problem, scratch};
@@ -59,12 +60,13 @@ struct LogGates {
     add(total, rows, length);
     for (float& sum : total.of) sum *= unit();
     if (has_piece()) store_totals(matrices, total);
-    if constexpr (!is_bf16(Element{})) return kEveryBlock;
+    if constexpr (!is_bf16(Element{})) return kEveryGroup;
     const float lowest = ptx::minimum(ptx::minimum(total.of[0], total.of[1]),
                                       ptx::minimum(total.of[2], total.of[3]));
     uint32_t lanes = ptx::ballot(lowest < kSteep);
+    lanes |= lanes >> 4;
     lanes |= lanes >> 2;
-    return ptx::shuffle((lanes | lanes >> 1) & kEveryBlock, 0);
+    return ptx::shuffle((lanes | lanes >> 1) & kEveryGroup, 0);
   }
 
  private:

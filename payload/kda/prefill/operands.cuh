@@ -3,7 +3,7 @@
 //
 // Token i sees token j < i through the product of the gates j + 1 to i, which differs by channel.
 // To be a matrix product, that must be split into a factor for i and one for j. centring.cuh and
-// halving.cuh are two ways to do so. Each takes blocks of 16 channels, replaces their b, q and k in
+// halving.cuh are two ways to do so. Each takes groups of 32 channels, replaces their b, q and k in
 // the slot by E, Q and K, and adds their part of the Gram products.
 #pragma once
 
@@ -38,11 +38,13 @@ struct HalfStep {
   }
 };
 
-// Calls visit(block) for each block that has its bit.
+// Calls visit(its first block) for each group that has its bit.
 template <class Visit>
-DEVICE void for_each_block(uint32_t blocks, Visit visit) {
+DEVICE void for_each_group(uint32_t groups, Visit visit) {
 #pragma unroll 1
-  for (; blocks; blocks &= blocks - 1) visit(ptx::lowest_bit(blocks) / 4);
+  for (uint32_t block = 0; block < kKeyBlocks; block += kGroupBlocks) {
+    if (groups >> 4 * block & 1) visit(block);
+  }
 }
 
 struct Operands {

@@ -72,6 +72,8 @@ struct Planner {
   DEVICE void run() {
     const Args& args = problem.args;
     const bool last_launch = problem.plan.summarising_blocks == 0;
+    // A step with no tokens brings the other roles' code and the tensor maps into their caches.
+    publish({0, 0, Step::kAdvances}, lane_index() == 0);
     ReplayShare share(shared, problem);
     if (args.replays) share.measure();
     // The later launches read the probe's results without waiting.

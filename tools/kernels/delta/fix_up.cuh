@@ -13,7 +13,8 @@ DEVICE Float4 rounded_to_tf32(const Float4& four) {
   return rounded;
 }
 
-template <int kMostKeyDim>
+// If kKnown, the key size is a constant, which leaves registers to fetch a cut ahead.
+template <int kMostKeyDim, bool kKnown = false>
 struct SliceFixUp {
   static constexpr int kTurns = kMostKeyDim / 128;  // 8 warps take 16 columns each at a time
 
@@ -92,14 +93,33 @@ struct SliceFixUp {
     }
   }
 
+  DEVICE void walk_ahead(Part& own, float* slice, const float* m, int64_t stride, int cuts) {
+    static_assert(kTurns == 1 || !kKnown);
+    const bool works = first_column(0) < key_dim;
+    Part n[2] = {};
+    Columns columns[2] = {};
+#pragma unroll 1
+    for (int pair = 0; pair < cuts; pair += 2) {
+#pragma unroll
+      for (int odd = 0; odd < 2; ++odd) {
+        const int cut = pair + odd;
+        if (works && cut + 1 < cuts) {
+          move_slice<false>(n[!odd], slice + (cut + 1) * stride);
+          fetch(columns[!odd], m + (cut + 1) * stride, first_column(0));
+        }
+        if (cut == 0 || cut == cuts) continue;
+        publish(own);
+        if (works) advance(own[0], n[odd][0], columns[odd]);
+        move_slice<true>(own, slice + cut * stride);
+      }
+    }
+  }
+
   // `slice` and `m` are those of the first cut, whose state is already true.
   DEVICE void walk(float* slice, const float* m, int64_t stride, int cuts) {
     Part own = {}, n = {};
     move_slice<false>(own, slice);
-    // With one turn, there are registers for the next cut's M as well.
-    constexpr bool kAhead = kTurns == 1;
-    Columns next = {};
-    if (kAhead && first_column(0) < key_dim) fetch(next, m + stride, first_column(0));
+    if constexpr (kKnown) return walk_ahead(own, slice, m, stride, cuts);
 #pragma unroll 1
     for (int cut = 1; cut < cuts; ++cut) {
       move_slice<false>(n, slice + cut * stride);
@@ -107,9 +127,8 @@ struct SliceFixUp {
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
         if (first_column(turn) >= key_dim) continue;
-        Columns columns = next;
-        if (!kAhead) fetch(columns, m + cut * stride, first_column(turn));
-        else if (cut + 1 < cuts) fetch(next, m + (cut + 1) * stride, first_column(turn));
+        Columns columns;
+        fetch(columns, m + cut * stride, first_column(turn));
         advance(own[turn], n[turn], columns);
       }
       move_slice<true>(own, slice + cut * stride);
@@ -118,10 +137,11 @@ struct SliceFixUp {
 };
 
 // The grid is `groups` fix-up groups, which take the sequences with middle segments in turn.
-template <int kMostKeyDim, class Traits>
+template <int kMostKeyDim, class Traits, int kKeyDim = 0>
 DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups) {
-  using FixUp = SliceFixUp<kMostKeyDim>;
-  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.state_layout.row};
+  using FixUp = SliceFixUp<kMostKeyDim, (kKeyDim > 0)>;
+  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(),
+               kKeyDim ? kKeyDim : plan.state_layout.row};
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
 

@@ -58,7 +58,11 @@ class GateForm {
 // The bits for GateForm.
 template <class Args>
 DEVICE uint32_t fetch_a_log(const Args& args, int head) {
-  return args.raw_gates ? load_float_bits(args.a_log, head) : 0;
+  const Tensor<1>& logs = args.a_log;
+  uint32_t bits[1] = {};
+  if (args.raw_gates)
+    load_float_bits(bits, logs.data, logs.dtype, [&](int) { return head * logs.stride[0]; });
+  return bits[0];
 }
 
 // The bits for `decode`, of channel(0), channel(1) and so on. An absent bias is zero.

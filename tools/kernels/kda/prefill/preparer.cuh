@@ -91,7 +91,7 @@ struct Preparer {
     if (args.l2norm) operands.normalise(grams);
     if (steep) make_halved(grams, operands, steep);
     if constexpr (is_bf16(Element{})) {
-      add_centred(grams, operands, shared.at<Matrices>(slot).centres, kEveryBlock & ~steep);
+      add_centred(grams, operands, shared.at<Matrices>(slot).centres, kEveryGroup & ~steep);
     }
     ptx::sync_warp();  // The gates and their centres have been read.
     return grams;

@@ -8,8 +8,9 @@
 namespace kda {
 
 // By how many bits the slowest channel should decay in a warm-up. fp32 has 24, and a rounding that
-// falls the other way sets off new differences, which must die out too.
-constexpr float kWarmUpBits = 72;
+// falls the other way sets off new differences, which must die out too. They last
+// longer where the decay is slow.
+constexpr float kWarmUpBits = 72, kBitsForEachStep = 2;
 constexpr int kLongestWarmUp = 16;  // steps
 
 DEVICE void probe_head(const Problem& problem) {
@@ -33,6 +34,7 @@ DEVICE void probe_head(const Problem& problem) {
     float logs[kStep];
     for (int i = 0; i < kStep; ++i) logs[i] = decode(stored[i], gates.dtype);
     form.to_logs(logs, {decode(bias[0], args.dt_bias.dtype)});
+    bits = -kBitsForEachStep;
     for (const float log : logs) bits -= log * form.unit;
   }
   // A closed gate in the sample says little about the next step, so there are at least two.

@@ -12,21 +12,15 @@ class Copies {
   DEVICE Copies(Header& shared, const Problem& problem, uint32_t preparer)
       : shared_(shared), problem_(problem), loaded_(shared.copies.loaded[preparer]) {}
 
-  // By each of the block's first kOrders threads.
-  DEVICE static void init(Header& shared, const Problem& problem, int thread) {
-    if (thread == 0) {
-      const Problem::Maps& maps = problem.maps;
-      const TensorMap* needed[] = {&maps.log_gate, &maps.q, &maps.k, &maps.v, &maps.output};
-      for (const TensorMap* map : needed) ptx::prefetch_map(*map);
-    }
-    if (thread < kWarps) {
-      auto& [gates, keys, values] = shared.copies.loaded[thread];
-      ptx::init(gates, 1);
-      ptx::init(keys, 1);
-      ptx::init(values, 1);
-    }
-    if (thread < kMostSlots) shared.copies.outputs[thread] = {};
+  // By one lane of each warp.
+  DEVICE static void init(Header& shared, const Problem& problem, int warp) {
+    auto& [gates, keys, values] = shared.copies.loaded[warp];
+    ptx::init(gates, 1);
+    ptx::init(keys, 1);
+    ptx::init(values, 1);
+    for (int slot = warp; slot < kMostSlots; slot += kWarps) shared.copies.outputs[slot] = {};
     ptx::fence_async_proxy();
+    if (warp == 0) ptx::prefetch_map(problem.maps.output);
   }
 
   DEVICE void start_gates(const Step& step, uint32_t scratch) const {

@@ -20,10 +20,11 @@ DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrice
   for (int block = 0; block < kKeyBlocks; ++block) pack_fragment<Element>(rounded[block], s, block);
   hopper::pin(rounded);
   ptx::wgmma_fence();
+  const uint64_t panels = hopper::describe(&slot, 0);
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
     const int offset = panel_of(kEraserPanels, block) * kPanelBytes + block % 4 * 32;
-    ptx::wgmma<Element, false>(sums, rounded[block], hopper::describe(&slot, offset), block > 0);
+    ptx::wgmma<Element, false>(sums, rounded[block], panels + offset / 16, block > 0);
   }
   ptx::wgmma_commit();
   hopper::under_product(problem.slots, [&] {
