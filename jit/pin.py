@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "85148c9fe40ac772d68fa9f1ce07dfa74f90e7a7b1fda9870ce61d77ab55bb02"
+MANIFEST_SHA256 = "dc80ac733278c195f13b12f32d1264a944421de2c45b00917b2883937b0634dd"

@@ -54,7 +54,8 @@ def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
     drafts.check_sizes(call, sizes, 0 if "batch" in sizes else sizes["tokens"])
     keeps_states = "buffer" in call.layouts or "step_slots" in call.layouts
     module = call.signature.name.partition(".")[0]
-    return plan_steps(module, shape(call, sizes), call.device, keeps_states)
+    wide = call.layouts["state"].dtype == torch.float32
+    return plan_steps(module, shape(call, sizes), call.device, keeps_states, wide)
 
 
 def _check_contents(call: Call, tensors: Tensors, _: object) -> None:

@@ -60,15 +60,20 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
 
 
 def plan_steps(
-    module: str, shape: DecodeShape, device: Device, keeps_states: bool = False
+    module: str, shape: DecodeShape, device: Device, keeps_states: bool = False, wide: bool = False
 ) -> DecodePlan:
-    """The same for several tokens a step. Memory bounds one that keeps every token's state."""
+    """The same for several tokens a step. Memory bounds one that keeps every token's state.
+
+    If those states are `wide`, in fp32, a large batch goes back to many small blocks.
+    """
     _check(shape, device)
     if device.arch == "cpu":
         return DecodePlan(f"{module}_cpu", "default", CpuArgs(device.processors))
     figures = device.tuning.decode
-    bounds = [figures.two_parts] + [figures.one_part] * (not keeps_states)
-    parts = _choose([4, 2, 1], bounds, shape, device)
+    parts = _choose([4, 2, 1], [figures.two_parts, figures.one_part], shape, device)
+    if keeps_states and not device.pick:
+        many = shape.sequences * shape.heads >= figures.streaming * device.processors
+        parts = 4 if wide and many else max(parts, 2)
     return DecodePlan(f"{module}_cuda", shape.dtype, StepsArgs(parts))
 
 

@@ -87,6 +87,7 @@ class DecodeTuning:
     two_passes: float = 0.4  # with one token
     two_parts: float = 1.5  # with several
     one_part: float = 3.5  # unless each token's state is written
+    streaming: float = 7.0  # back to four parts, if they are written in fp32
 
 
 class AttentionTile(NamedTuple):
@@ -123,7 +124,7 @@ class ResidualsTuning:
 
 @dataclass(frozen=True)
 class KdaTuning:
-    """Microseconds at K = 128, roughly fitted on an H200. Only their ratios matter."""
+    """Microseconds at K = 128, roughly fitted on an H200 to the code with no wgmma."""
 
     prepare_chunk: float = 3.2  # four steps
     state_chunk: float = 2.9  # the same for 128 rows of the state
@@ -131,10 +132,13 @@ class KdaTuning:
     job: float = 4.0  # loading and storing those rows
     summary: float = 0.95  # a chunk of M or of N, over one with outputs
     cuts: float = 12.0  # what the further launches add
-    replay: float = 12.0  # the same for the replay route
-    fix_up_step: float = 2.0  # for each middle segment
+    replay: float = 8.0  # the same for the replay route
+    fix_up_step: float = 2.7  # for each middle segment
     hand_over: float = 20.0  # what a round with cuts loses if its blocks have several jobs
     shortest_part: int = 3
+
+
+HOPPER_KDA = KdaTuning(prepare_chunk=1.9, state_chunk=2.2, serial_chunk=2.6)
 
 
 @dataclass(frozen=True)
@@ -184,6 +188,7 @@ def _estimated(slowness: float, bytes_per_us: float) -> Table:
     return Table(Tuning(prefill=figures, portable=figures), cards={})
 
 
+_H100 = Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION, kda=HOPPER_KDA)
 TABLES = {
     "sm_80": _estimated(1.3, 1.6e6),
     "sm_86": _estimated(2.0, 0.6e6),
@@ -194,9 +199,7 @@ TABLES = {
     "sm_121": _estimated(1.4, 0.23e6),
     "sm_90a": Table(
         # An H100 SXM, whose SMs every Hopper card shares.
-        default=Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION),
-        cards={
-            "H200": Tuning(prefill=replace(HOPPER, bytes_per_us=3.7e6), attention=HOPPER_ATTENTION)
-        },
+        default=_H100,
+        cards={"H200": replace(_H100, prefill=replace(HOPPER, bytes_per_us=3.7e6))},
     ),
 }

@@ -112,10 +112,11 @@ def shape_of(lengths, sizes=(128, 128), dtype="bf16"):
 
 
 def test_v_is_split_only_where_sms_would_idle():
-    def split(lengths):
-        return plan_kda(shape_of(lengths), H200, True).launch_args.split_values
+    def splits(device):
+        plans = (plan_kda(shape_of(x), device, True) for x in ([1024] * 32, [8192] * 2, [8192]))
+        return [plan.launch_args.split_values for plan in plans]
 
-    assert [split([1024] * 32), split([8192] * 2), split([8192])] == [0, 1, 2]
+    assert splits(H200) == [0, 1, 1] and splits(Device("sm_100a", 132)) == [0, 1, 2]
     assert [likely_longest(8192, sequences) for sequences in (0, 1, 64)] == [8192, 8192, 1024]
 
 
@@ -126,8 +127,8 @@ def test_each_card_and_head_size_has_a_plan_of_its_own():
         _, split, preparers, slots, *_ = plan.launch_args
         rows = value_dim >> split
         assert plan.variant == f"bf16_k{key_dim}" and 32 <= rows <= 128
-        assert 2 <= preparers < min(slots, 16 - rows // 16)
-        used = 3072 + 64 * key_dim * preparers + slots * (2048 + 32 * (3 * key_dim + 2 * rows))
+        assert 2 <= preparers <= min(slots, 15 - rows // 16)
+        used = 4096 + 64 * key_dim * preparers + slots * (2048 + 32 * (3 * key_dim + 2 * rows))
         assert used <= limits.SHARED_BYTES[arch]
 
 

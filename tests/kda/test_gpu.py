@@ -1,5 +1,7 @@
 """What only a GPU can show: a full card, graph replay, and the error beside FLA's."""
 
+import math
+
 import pytest
 import torch
 
@@ -38,23 +40,31 @@ def test_a_graph_follows_rewritten_offsets(target):
 @pytest.mark.timeout(1200)  # FLA tunes its kernels for minutes.
 @on(GPU)
 @RULES
-@pytest.mark.parametrize("case", ["mixed", "none", "strong", "repeated", "l2norm"])
-def test_the_error_is_within_a_tenth_of_flas(target, rule, case):
+@pytest.mark.parametrize(
+    "case", ["mixed", "none", "faster", "strong", "wide", "repeated", "l2norm"]
+)
+def test_the_error_is_at_most_flas_on_every_route(target, rule, case):
     pytest.importorskip(f"fla.ops.{rule}")
     # At the benchmark's head count FLA can reuse the kernels that it has tuned there.
-    gates = "none" if case in ("none", "repeated") else "mixed"
+    gates = {"none": "none", "repeated": "none", "strong": "strong"}.get(case, "mixed")
     problem = benchmark.arguments(rule, Shape(32, 32, (2001, 95)), target.device, gates)
-    k = problem["k"]
-    if case == "strong":
-        problem["g"] *= 10
+    g, k = problem["g"], problem["k"]
+    if case == "faster":
+        g *= 10
+    elif case == "wide":
+        g[..., 1::8], g[..., 2::8], g[..., 3::8], g[::7, :, 4::8] = 0, -4, -math.inf, -math.inf
     elif case == "repeated":
         k.copy_(unit(target.normal(1, *k.shape[1:]) + 0.02 * target.normal(*k.shape)))
     elif case == "l2norm":
         problem |= {"q": 3 * problem["q"], "k": 3 * k, "use_qk_l2norm_in_kernel": True}
     exact = solve(problem)
-    ours, theirs = (
-        [relative_error(*pair) for pair in zip(results, exact, strict=True)]
-        for results in (target.call(problem), benchmark.bind_fla(rule, problem)())
-    )
-    print("output / state: ours {:.2e} / {:.2e}, FLA {:.2e} / {:.2e}".format(*ours, *theirs))
-    assert ours[0] <= 1.1 * theirs[0] and ours[1] <= 1.1 * theirs[1]
+
+    def errors(results):
+        return [relative_error(*pair) for pair in zip(results, exact, strict=True)]
+
+    # FLA subtracts sums of logarithms, so it gets a finite gate that closes as well.
+    theirs = errors(benchmark.bind_fla(rule, problem | {"g": g.clamp(min=-30)})())
+    for route in ({}, {"use_cp": True}, {"use_cp": True, "_cp_chunk_len": 256}):
+        ours = errors(target.call(problem | route))
+        print(rule, case, route, *(f"{a / b:.2f}x" for a, b in zip(ours, theirs, strict=True)))
+        assert ours[0] <= theirs[0] and ours[1] <= theirs[1]

@@ -72,6 +72,19 @@ def test_any_log_gate_is_safe(target, dtype, pattern):
     target.verify(problem)
 
 
+@on("cpu", "model", "model-old", GPU, f"{GPU}-old")
+@pytest.mark.parametrize(("q_size", "k_size"), [(1e-15, 1e15), (1e15, 1e-15)])
+def test_gates_either_side_of_steep_take_rows_of_any_size(target, q_size, k_size):
+    """Up to 5.46 a token, a step's decay is shared between two factors of up to 2^64."""
+    problem = target.problem("kda", [48], (1, 1))
+    problem["g"][:, :, :32], problem["g"][:, :, 32:64], problem["g"][:, :, 70] = -5.45, -5.47, -5.45
+    problem["q"] *= q_size
+    problem["k"] *= k_size
+    problem["beta"] /= max(k_size, 1) ** 2
+    problem["initial_state"] /= max(k_size, 1 / k_size)
+    target.verify(problem)
+
+
 def test_a_closed_gate_costs_the_later_ones_no_precision(target):
     """As a difference of running sums, a mild gate would be lost beside the huge one."""
     problem = target.problem(lengths=[48], heads=(1, 1))

@@ -37,6 +37,19 @@ def test_raw_gates_and_logits(target, rule, dtype, key_dim, bound):
 
 
 @on("cpu", "model", GPU)
+@pytest.mark.parametrize("a_log", [-5.0, 0.0, 7.0])
+def test_raw_gates_whose_product_outgrows_a_step(target, a_log):
+    """Each step has one channel that does so, a quarter of a step later than the one before."""
+    problem = target.problem("kda", [80], (1, 1), **SMALL)
+    problem |= target.raw_gates(problem)
+    problem["A_log"].fill_(a_log)
+    problem["dt_bias"] -= max(a_log, 0)
+    for step in range(4):
+        problem["g"][20 * step : 20 * step + 2, :, 9 * step] = 60
+    target.verify(problem)
+
+
+@on("cpu", "model", GPU)
 def test_a_slow_raw_gate_keeps_its_digits(target):
     """With no updates the state only decays, by softplus(x) a token, from 1e-7 to 0.05."""
     problem = target.problem("kda", [160], (1, 1), **SMALL)
@@ -165,6 +178,16 @@ def test_cuts_are_opt_in_and_only_where_sms_would_idle():
     assert planned(32, [1024] * 32, use_cp="auto").route == "plain"
     assert planned(32, [1024] * 32, use_cp=True).route == "cp"
     assert planned(8, [8192], 64, use_cp=True).route == "plain"
+
+
+def test_replays_are_opt_in_and_keep_away_from_fixed_cuts():
+    def replays(heads, lengths, **route):
+        return planned(heads, lengths, **route).launch_args.replays
+
+    assert replays(8, [8192], use_cp="auto") and replays(32, [8192], use_cp="auto")
+    assert not replays(8, [8192]) and not replays(32, [1024] * 32, use_cp="auto")
+    assert not replays(8, [8192], use_cp=True, cp_chunk_len=512)
+    assert not replays(8, [8192], use_cp=True, batch_invariant=True)
 
 
 @given(

@@ -102,9 +102,14 @@ def test_a_winner_with_very_many_segments_keeps_the_workspace_small():
 @pytest.mark.parametrize("rule", ["kda", "gdn2"])
 def test_the_candidates_are_distinct_plans_and_hold_the_default(rule):
     candidates = set(kda.candidates(SHAPE, H200, rule == "gdn2"))
-    plans = {planned(tuned(winner, rule=rule), rule=rule) for winner in candidates}
+
+    def choice(device, **route):
+        arguments = planned(device, rule=rule, **route).launch_args
+        return arguments.split_values, arguments.segment_chunks
+
+    plans = {choice(tuned(winner, rule=rule)) for winner in candidates}
     assert len(plans) == len(candidates)
-    assert {planned(H200, rule=rule, use_cp=use_cp) for use_cp in ("auto", False)} < plans
+    assert {choice(H200, use_cp=use_cp) for use_cp in ("auto", False)} < plans
 
 
 @pytest.mark.host_model

@@ -103,7 +103,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench.py kda", description=__doc__)
     add = parser.add_argument
     add("--rules", nargs="+", choices=RULES, default=list(RULES), help="default: both")
-    add("--heads", type=int, help="default: 32; CPU: 4")
+    add("--heads", type=int, nargs="+", help="default: 32; CPU: 4")
     add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
     add("--head-size", nargs="+", default=["128/128", "64/128"], metavar="K/V")
     add("--gates", nargs="+", choices=[*GATES, "strong"], default=["mixed"], help="default: mixed")
@@ -120,9 +120,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--repeats must be at least 1")
     options.device = torch.device("cuda" if on_gpu else "cpu")
     options.peers = list(PEERS) * on_gpu if options.peers is None else options.peers
-    heads = (32 if on_gpu else 4) if options.heads is None else options.heads
+    heads = [f"{count}/{count}" for count in options.heads or [32 if on_gpu else 4]]
     try:
-        shapes = cross([f"{heads}/{heads}"], options.lengths or (_LENGTHS if on_gpu else ["2048"]))
+        shapes = cross(heads, options.lengths or (_LENGTHS if on_gpu else ["2048"]))
         sizes = [parse_head_sizes(text) for text in options.head_size]
     except ValueError as error:
         parser.error(str(error))
@@ -138,8 +138,13 @@ def _contenders(
     forms = {"ours": auto, "plain": given, "fused": _fused(auto)}
     calls = {name: _bind_ours(rule, form) for name, form in forms.items()}
     allowed: list[int] = []
+
+    def note(heights: list[int]) -> int:
+        allowed[:] = heights
+        return heights[0]
+
     if options.rows:
-        with runtime.steered(pick=lambda heights: allowed.extend(heights) or heights[0]):
+        with runtime.steered(pick=note):
             calls["ours"]()
     calls |= {f"{rows} rows": _bind_ours(rule, auto, rows) for rows in allowed}
     differences = []

@@ -12,17 +12,17 @@
 namespace kda {
 
 // One block, from shared memory to what replaces it there.
-template <bool kErases, bool kNormalises>
 struct CentredBlock {
   Patch logs, e, q, k;
   Float4 centre, rest;
   Centres::Scale scale;
 
-  DEVICE void load(Grams& grams, const Operands& step, const Centres& centres, uint32_t block) {
+  DEVICE void load(Grams& grams, const Operands& step, const Centres& centres, uint32_t block,
+                   bool erases, bool normalises) {
     const uint32_t own = 4 * block + step.lane % 4;
     centre = centres.centre[own];
     step.load_logs(logs, block);
-    step.load(e, q, k, grams, block, kErases, kNormalises);
+    step.load(e, q, k, grams, block, erases, normalises);
     rest = centres.rest[own];
     scale = centres.scale[own];
   }
@@ -58,26 +58,30 @@ struct CentredBlock {
   }
 };
 
-// A group's blocks are loaded together, so that each hides the other's waits.
-template <bool kErases, bool kNormalises>
+// A group's blocks are loaded together, so that each hides the other's waits. With erase gates
+// there are no registers for that.
 DEVICE void add_centred_groups(Grams& grams, const Operands& step, const Centres& centres,
-                               uint32_t groups) {
+                               uint32_t groups, bool erases, bool normalises) {
   for_each_group(groups, [&](uint32_t first) {
-    CentredBlock<kErases, kNormalises> blocks[kGroupBlocks];
+    CentredBlock blocks[kGroupBlocks];
 #pragma unroll
-    for (uint32_t i = 0; i < kGroupBlocks; ++i) blocks[i].load(grams, step, centres, first | i);
+    for (uint32_t i = 0; i < kGroupBlocks; ++i) {
+      blocks[i].load(grams, step, centres, first | i, erases, normalises);
+      if (erases) blocks[i].finish(grams, step, first | i);
+    }
 #pragma unroll
-    for (uint32_t i = 0; i < kGroupBlocks; ++i) blocks[i].finish(grams, step, first | i);
+    for (uint32_t i = 0; i < kGroupBlocks && !erases; ++i) blocks[i].finish(grams, step, first | i);
   });
 }
 
+// KDA's two cases have a loop each.
 DEVICE void add_centred(Grams& grams, const Operands& step, const Centres& centres,
                         uint32_t groups) {
-  const bool erases = step.args.erase_gate.present, normalises = step.args.l2norm;
-  if (erases && normalises) add_centred_groups<true, true>(grams, step, centres, groups);
-  else if (erases) add_centred_groups<true, false>(grams, step, centres, groups);
-  else if (normalises) add_centred_groups<false, true>(grams, step, centres, groups);
-  else add_centred_groups<false, false>(grams, step, centres, groups);
+  const bool normalises = step.args.l2norm;
+  if (step.args.erase_gate.present)
+    add_centred_groups(grams, step, centres, groups, true, normalises);
+  else if (normalises) add_centred_groups(grams, step, centres, groups, false, true);
+  else add_centred_groups(grams, step, centres, groups, false, false);
 }
 
 }  // namespace kda

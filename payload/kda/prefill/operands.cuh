@@ -70,20 +70,15 @@ struct Operands {
                    bool normalises) const {
     load(q, kQueryPanels, block);
     load(k, kKeysPanels, block);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int half = i / 4, channel = i % 4;
-      if (normalises) {
-        q[half][channel] *= q_factors[half];
-        k[half][channel] *= k_factors[half];
-      } else {
-        grams.undecayed[half] += q[half][channel] * k[half][channel];
-      }
-      e[half][channel] = k[half][channel];
+    if (normalises) {
+      for (int i = 0; i < 8; ++i) q[i / 4][i % 4] *= q_factors[i / 4];
+      for (int i = 0; i < 8; ++i) k[i / 4][i % 4] *= k_factors[i / 4];
+    } else {
+      for (int i = 0; i < 8; ++i) grams.undecayed[i / 4] += q[i / 4][i % 4] * k[i / 4][i % 4];
     }
-    if (!erases) return;
-    load(e, kEraserPanels, block);
-    for (int i = 0; i < 8; ++i) e[i / 4][i % 4] *= k[i / 4][i % 4];
+    if (erases) load(e, kEraserPanels, block);
+    for (int i = 0; i < 8; ++i)
+      e[i / 4][i % 4] = k[i / 4][i % 4] * (erases ? e[i / 4][i % 4] : 1.0f);
   }
 
   DEVICE void store(const Fragment& rounded, Panel panels, uint32_t block) const {

@@ -49,8 +49,7 @@ struct Recurrence {
     }
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
-      const float* quarter = matrices.solved.t[i / 2][i > 0 ? 8 : 0];
-      step.t[i] = reinterpret_cast<const ptx::Float2*>(quarter)[lane_index()];
+      step.t[i] = reinterpret_cast<const ptx::Float2*>(matrices.solved.t[i])[lane_index()];
     }
     step.p = matrices.solved.p[lane_index()];
     return step;

@@ -13,8 +13,7 @@ DEVICE Float4 rounded_to_tf32(const Float4& four) {
   return rounded;
 }
 
-// If kKnown, the key size is a constant, which leaves registers to fetch a cut ahead.
-template <int kMostKeyDim, bool kKnown = false>
+template <int kMostKeyDim>
 struct SliceFixUp {
   static constexpr int kTurns = kMostKeyDim / 128;  // 8 warps take 16 columns each at a time
 
@@ -55,25 +54,17 @@ struct SliceFixUp {
     ptx::sync_block();
   }
 
-  // A lane's part of M for one turn.
-  struct Columns {
+  // own = own M + n, for one turn's columns. One product takes the even ones, the other the odd.
+  DEVICE void advance(Float4 (&own)[2], const Float4 (&n)[2], const float* m, int first) const {
     ptx::Float2 b[kMostKeyDim / 4];
-    float diagonal[4];
-  };
-
-  DEVICE void fetch(Columns& columns, const float* m, int first) const {
-    auto& [b, diagonal] = columns;
     const float* top = m + lane % 4 * key_dim + first + lane / 4 * 2;
 #pragma unroll
     for (int i = 0; i < kMostKeyDim / 4; ++i) {
       if (i / 8 * 32 < key_dim) b[i] = *reinterpret_cast<const ptx::Float2*>(top + 4 * i * key_dim);
     }
+    float diagonal[4];
     for (int i = 0; i < 4; ++i) diagonal[i] = m[(first + lane % 4 * 4 + i) * (key_dim + 1)];
-  }
 
-  // own = own M + n, for one turn's columns. One product takes the even ones, the other the odd.
-  DEVICE void advance(Float4 (&own)[2], const Float4 (&n)[2], const Columns& columns) const {
-    const auto& [b, diagonal] = columns;
     const uint32_t row = ptx::shared_address(&rounded[step % 2][lane % 16][lane / 16 * 4]);
     float sums[2][4] = {};
 #pragma unroll
@@ -93,33 +84,10 @@ struct SliceFixUp {
     }
   }
 
-  DEVICE void walk_ahead(Part& own, float* slice, const float* m, int64_t stride, int cuts) {
-    static_assert(kTurns == 1 || !kKnown);
-    const bool works = first_column(0) < key_dim;
-    Part n[2] = {};
-    Columns columns[2] = {};
-#pragma unroll 1
-    for (int pair = 0; pair < cuts; pair += 2) {
-#pragma unroll
-      for (int odd = 0; odd < 2; ++odd) {
-        const int cut = pair + odd;
-        if (works && cut + 1 < cuts) {
-          move_slice<false>(n[!odd], slice + (cut + 1) * stride);
-          fetch(columns[!odd], m + (cut + 1) * stride, first_column(0));
-        }
-        if (cut == 0 || cut == cuts) continue;
-        publish(own);
-        if (works) advance(own[0], n[odd][0], columns[odd]);
-        move_slice<true>(own, slice + cut * stride);
-      }
-    }
-  }
-
   // `slice` and `m` are those of the first cut, whose state is already true.
   DEVICE void walk(float* slice, const float* m, int64_t stride, int cuts) {
     Part own = {}, n = {};
     move_slice<false>(own, slice);
-    if constexpr (kKnown) return walk_ahead(own, slice, m, stride, cuts);
 #pragma unroll 1
     for (int cut = 1; cut < cuts; ++cut) {
       move_slice<false>(n, slice + cut * stride);
@@ -127,9 +95,7 @@ struct SliceFixUp {
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
         if (first_column(turn) >= key_dim) continue;
-        Columns columns;
-        fetch(columns, m + cut * stride, first_column(turn));
-        advance(own[turn], n[turn], columns);
+        advance(own[turn], n[turn], m + cut * stride, first_column(turn));
       }
       move_slice<true>(own, slice + cut * stride);
     }
@@ -137,11 +103,10 @@ struct SliceFixUp {
 };
 
 // The grid is `groups` fix-up groups, which take the sequences with middle segments in turn.
-template <int kMostKeyDim, class Traits, int kKeyDim = 0>
+template <int kMostKeyDim, class Traits>
 DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups) {
-  using FixUp = SliceFixUp<kMostKeyDim, (kKeyDim > 0)>;
-  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(),
-               kKeyDim ? kKeyDim : plan.state_layout.row};
+  using FixUp = SliceFixUp<kMostKeyDim>;
+  FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.state_layout.row};
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
 

@@ -12,6 +12,11 @@ class GateForm {
   template <class Args>
   DEVICE GateForm(const Args& args, uint32_t a_log_bits)
       : raw_(args.raw_gates), bounded_(args.lower_bound < 0) {
+    take_head(args, a_log_bits);
+  }
+
+  template <class Args>
+  DEVICE void take_head(const Args& args, uint32_t a_log_bits) {
     const float rate = ptx::exp2(decode(a_log_bits, args.a_log.dtype) * kLog2E);
     slope_ = bounded_ ? -rate * kLog2E : kLog2E;
     unit = !raw_ ? kLog2E : bounded_ ? -static_cast<float>(args.lower_bound) * kLog2E : rate;
@@ -51,7 +56,7 @@ class GateForm {
     return ptx::multiply_add(ratio, small, ptx::minimum(-x, 0.0f));
   }
 
-  bool raw_, bounded_;
+  const bool raw_, bounded_;
   float slope_;
 };
 

@@ -20,11 +20,23 @@ DEVICE void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier
       : "memory");
 }
 
+// The same, and L2 evicts this data first.
+DEVICE void tma_stream(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "  cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], policy; }" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(at.u),
+      "r"(shared_address(&barrier))
+      : "memory");
+}
+
 // A plain copy; addresses and size are multiples of 16.
 DEVICE void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(shared_address(&barrier))
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(&barrier))
       : "memory");
 }
 

@@ -18,6 +18,10 @@ void tma_wait_stores(int later);
 void fence_async_proxy();
 inline void fence_async_proxy_global() {}
 
+inline void tma_stream(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
+  tma_load(shared, map, at, barrier);
+}
+
 template <int kLater = 0>
 void tma_wait_stores() {
   tma_wait_stores(kLater);

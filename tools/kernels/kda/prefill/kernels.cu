@@ -58,7 +58,7 @@ KERNEL(kda::kFixUpThreads, 1) kda_fix_up(GRID_CONSTANT kda::Problem problem) {
   const uint32_t head =
       block / static_cast<uint32_t>(args.value_dim / 16) % static_cast<uint32_t>(args.heads);
   if (args.replays && ptx::load_relaxed(&problem.warm_ups[head]) > 0) return;
-  delta::fix_up_slices<128, kda::Traits, kda::kKeyDim>(args, problem.plan, args.fix_up_crews);
+  delta::fix_up_slices<128, kda::Traits>(args, problem.plan, args.fix_up_crews);
 }
 
 KERNEL(kda::kProbeThreads, 1) kda_probe(GRID_CONSTANT kda::Problem problem) {

@@ -80,8 +80,8 @@ struct Matrices {
   union {
     Centres centres;  // until the Gram products are complete
     struct {
-      float t[2][kStep][8];  // the left and the right half, as TF32
-      Tile::Piece p[32];     // each lane's part, as a right operand
+      float t[3][8][8];   // the upper quarter, the corner and the lower quarter, for TF32
+      Tile::Piece p[32];  // each lane's part, as a right operand
     } solved;
   };
   ColumnVector decay[kKeyPanels];
