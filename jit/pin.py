@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "dc80ac733278c195f13b12f32d1264a944421de2c45b00917b2883937b0634dd"
+MANIFEST_SHA256 = "8f771e17dcb797ffe30ffe693d43a4b6dd8f3d28cf3191a3be3938a14814fa99"
