@@ -39,12 +39,12 @@ struct Recurrence {
     Tile::Piece p;
   };
 
-  DEVICE Fetched fetch(const Tile& slot, const Matrices& matrices) const {
+  DEVICE Fetched fetch(const Tile& slot, const Matrices& matrices, uint32_t own) const {
     Fetched step;
-    load_values(step.values, slot, warp);
+    load_values(step.values, slot, own);
     if (problem.args.write_gate.present) {
       float gates[8];
-      load_values(gates, slot, warp + problem.state_warps);
+      load_values(gates, slot, own + problem.state_warps);
       for (int i = 0; i < 8; ++i) step.values[i] *= gates[i];
     }
 #pragma unroll
@@ -79,10 +79,11 @@ struct Recurrence {
   DEVICE void advance(State& s, const Step& step, uint32_t slot_offset) const {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
+    const uint32_t own = in_this_step(warp);
     Fetched fetched;
     Readings readings = {};
     Fragment u, rounded;
-    read_state(readings, s, slot, matrices, problem, [&] { fetched = fetch(slot, matrices); });
+    read_state(readings, s, slot, matrices, problem, [&] { fetched = fetch(slot, matrices, own); });
     solve(u, readings, fetched);
     float o[8];
     for (int i = 0; i < 8; ++i) o[i] = readings[8 + i];
@@ -91,8 +92,8 @@ struct Recurrence {
     start_update(s, u, slot);
     for (float& sum : o) sum *= problem.plan.scale;
     pack_fragment<Element>(rounded, o, 0);
-    store_fragment<true>(rounded, slot, kValuePanels + warp / 4, warp % 4);
-    send_outputs(problem, slot, step, warp);
+    store_fragment<true>(rounded, slot, kValuePanels + own / 4, own % 4);
+    send_outputs(problem, slot, step, own);
     finish_update(s, u);
   }
 

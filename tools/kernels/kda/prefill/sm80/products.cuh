@@ -8,6 +8,9 @@ namespace kda {
 DEVICE void take_state_registers() {}
 DEVICE void spare_registers() {}
 
+// What follows from the result is not kept from step to step, for which there are no registers.
+DEVICE uint32_t in_this_step(uint32_t warp) { return ptx::shuffle(warp, 0); }
+
 // S E^T and S Q^T. Then S decays, and `meanwhile` runs.
 template <class Work>
 DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,

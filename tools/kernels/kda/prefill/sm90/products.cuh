@@ -10,6 +10,8 @@ namespace kda {
 DEVICE void take_state_registers() { ptx::grow_registers<144>(); }
 DEVICE void spare_registers() { ptx::shrink_registers<112>(); }
 
+DEVICE uint32_t in_this_step(uint32_t warp) { return warp; }
+
 // S E^T and S Q^T. Then S decays, and `meanwhile` runs.
 template <class Work>
 DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
