@@ -13,7 +13,8 @@ void encode_rows(TensorMap& map, Tensor<3> tensor, const Args& args, int64_t hea
                  int rows) {
   const uintptr_t state = reinterpret_cast<uintptr_t>(args.output_state.data);
   if (args.tokens == 0) tensor.data = reinterpret_cast<void*>(state / 16 * 16);
-  cuda::encode_ragged_tiles(map, tensor, args.tokens, heads, columns, rows);
+  // The next head's row would leave L2 before its own block came for it.
+  cuda::encode_ragged_tiles(map, tensor, args.tokens, heads, columns, rows, columns < 128);
 }
 
 }  // namespace delta

@@ -17,7 +17,7 @@ constexpr int kProgrammaticLaunch = 6;     // another
 constexpr int kMostSharedBytes = 97;       // a device attribute: of a block that opts in
 constexpr int kTensorMapUint16 = 1;
 constexpr int kTensorMapSwizzle128 = 3;
-constexpr int kTensorMapPromoteL2To256 = 3;
+constexpr int kTensorMapPromoteL2To128 = 2, kTensorMapPromoteL2To256 = 3;
 
 struct LaunchAttribute {
   int id;

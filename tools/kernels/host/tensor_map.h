@@ -35,14 +35,14 @@ class RecentMaps {
   int oldest_;
 };
 
-// Swizzled tiles of 16-bit elements, on five axes.
+// Swizzled tiles of 16-bit elements, on five axes. L2 fetches 256 bytes at a time, unless `narrow`.
 inline void encode_tiles(TensorMap& map, void* data, const uint64_t* extents,
-                         const uint64_t* strides, const uint32_t* box) {
+                         const uint64_t* strides, const uint32_t* box, bool narrow = false) {
   const uint32_t steps[] = {1, 1, 1, 1, 1};
-  check(
-      driver().tensor_map_encode_tiled(&map, kTensorMapUint16, 5, data, extents, strides, box,
-                                       steps, 0, kTensorMapSwizzle128, kTensorMapPromoteL2To256, 0),
-      "describe a tensor to TMA");
+  const int promotion = narrow ? kTensorMapPromoteL2To128 : kTensorMapPromoteL2To256;
+  check(driver().tensor_map_encode_tiled(&map, kTensorMapUint16, 5, data, extents, strides, box,
+                                         steps, 0, kTensorMapSwizzle128, promotion, 0),
+        "describe a tensor to TMA");
 }
 
 // Maps 16-bit [tokens, heads, dim] in tiles of `rows` x 64. The token axis appears twice: as a
@@ -56,7 +56,8 @@ inline void encode_tiles(TensorMap& map, void* data, const uint64_t* extents,
 //
 // Coordinates: column, W - n, head, the token after the tile's last, W.
 inline void encode_ragged_tiles(TensorMap& map, const Tensor<3>& tensor, uint64_t tokens,
-                                uint64_t heads, uint64_t dim, uint32_t rows = 64) {
+                                uint64_t heads, uint64_t dim, uint32_t rows = 64,
+                                bool narrow = false) {
   constexpr uint64_t kWrap = uint64_t{1} << 34;  // times W is 2^64
   const uint64_t token_bytes = 2 * tensor.stride[0], head_bytes = 2 * tensor.stride[1];
   ffi::require(token_bytes <= kWrap, "a token stride must be at most 16 GiB");
@@ -65,8 +66,8 @@ inline void encode_ragged_tiles(TensorMap& map, const Tensor<3>& tensor, uint64_
   const uint32_t box[] = {64, rows, 1, 1, 1};
   static thread_local RecentMaps recent;
   const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data);
-  recent.fill(map, {address, token_bytes, head_bytes, tokens + 1, heads, dim, rows},
-              [&] { encode_tiles(map, tensor.data, extents, strides, box); });
+  recent.fill(map, {address, token_bytes, head_bytes, tokens + 1, heads, dim, 2 * rows + narrow},
+              [&] { encode_tiles(map, tensor.data, extents, strides, box, narrow); });
 }
 
 // Maps fp32 [slots, heads, 128, 128] in tiles of 64 rows and 32 columns, if its strides allow.
