@@ -41,8 +41,8 @@ def warmup(
         residuals: Whether the model also calls `attention_residuals`, forward or backward.
         channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`,
             and with `decode` or `steps`, `recurrent_kda`.
-        training: Whether gradients flow through `chunk_gated_delta_rule`, and with `layer` through
-            those two.
+        training: Whether gradients flow through `chunk_gated_delta_rule`, and through what
+            `channel_gates` and `layer` add.
         steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
         layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
 
@@ -66,13 +66,15 @@ def warmup(
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     chunk_gated_delta_rule(keys, keys, values, backend=backend)
+    if channel_gates:
+        chunk_kda(keys, keys, values)
     if training:
         with torch.inference_mode(False), torch.enable_grad():
             tracked = keys.clone().requires_grad_()
-            output = chunk_gated_delta_rule(tracked, tracked, values.clone(), backend=backend)
-            torch.autograd.grad(output[0].sum(), tracked)
-    if channel_gates:
-        chunk_kda(keys, keys, values)
+            output = chunk_gated_delta_rule(tracked, tracked, values.clone(), backend=backend)[0]
+            if channel_gates:
+                output = output + chunk_kda(tracked, tracked, values.clone())[0]
+            torch.autograd.grad(output.sum(), tracked)
     if channel_gates and (decode or steps):
         recurrent_kda(keys[None], keys[None], values[None], keys[None], keys[None, ..., 0])
     state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)

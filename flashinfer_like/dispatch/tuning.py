@@ -1,7 +1,7 @@
 """Measured figures that steer planning. They affect speed and never correctness."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ PORTABLE = replace(
 
 @dataclass(frozen=True)
 class BackwardTuning:
-    """What the backward pass's two scans take over one sequence, in microseconds."""
+    """What the two scans of GDN's backward pass on Hopper take over one sequence, in microseconds."""
 
     split_chunk: float = 1.8  # side by side, with V split
     cuts: float = 80.0  # in turn and with cuts, beside their chunks
@@ -123,22 +123,75 @@ class ResidualsTuning:
 
 
 @dataclass(frozen=True)
-class KdaTuning:
+class CutTuning:
+    """What cuts add to a scan whose rounds and fix-up are launches, in microseconds."""
+
+    summary: float = 0.95  # a chunk of M or of N, over one with outputs
+    cuts: float = 12.0  # the further launches
+    fix_up_step: float = 2.7  # for each middle segment
+    hand_over: float = 20.0  # what a round with cuts loses if its blocks have several jobs
+    shortest_part: int = 3
+
+
+@dataclass(frozen=True)
+class KdaTuning(CutTuning):
     """Microseconds at K = 128, roughly fitted on an H200 to the code with no wgmma."""
 
     prepare_chunk: float = 3.2  # four steps
     state_chunk: float = 2.9  # the same for 128 rows of the state
     serial_chunk: float = 1.9  # the least, however few the rows and channels
     job: float = 4.0  # loading and storing those rows
-    summary: float = 0.95  # a chunk of M or of N, over one with outputs
-    cuts: float = 12.0  # what the further launches add
-    replay: float = 8.0  # the same for the replay route
-    fix_up_step: float = 2.7  # for each middle segment
-    hand_over: float = 20.0  # what a round with cuts loses if its blocks have several jobs
-    shortest_part: int = 3
+    replay: float = 8.0  # what the replay route's further launches add
 
 
 HOPPER_KDA = KdaTuning(prepare_chunk=1.9, state_chunk=2.2, serial_chunk=2.6)
+
+
+@dataclass(frozen=True)
+class ScanTuning(CutTuning):
+    """The backward pass's two scans, for head sizes up to K and V. Times are in microseconds."""
+
+    key_dim: int = 128
+    value_dim: int = 128
+    # The rows of a state that a block may keep, each with a chunk's time in the reverse scan.
+    tiles: tuple[tuple[int, float], ...] = ()
+    job: float = 4.0
+    replay: float = 0.85  # the other scan's time, over that one's
+
+
+def _scans(
+    tiles: dict[tuple[int, int], dict[int, float]], slowness: float = 1.0, **figures: Any
+) -> tuple[ScanTuning, ...]:
+    """From the tiles of each K and V, smallest first."""
+    return tuple(
+        ScanTuning(
+            key_dim=key_dim,
+            value_dim=value_dim,
+            tiles=tuple((rows, slowness * time) for rows, time in times.items()),
+            **figures,
+        )
+        for (key_dim, value_dim), times in tiles.items()
+    )
+
+
+_KDA_WGMMA_TILES = {
+    (64, 64): {64: 2.6},
+    (64, 256): {128: 3.6, 64: 2.6},
+    (128, 64): {64: 3.2},
+    (128, 256): {128: 5.0, 64: 3.2},
+}
+_KDA_TILES = {
+    (64, 64): {64: 3.6, 32: 3.0},
+    (64, 256): {128: 4.8, 64: 3.6, 32: 3.0},
+    (128, 64): {64: 4.8, 32: 4.0},
+    (128, 256): {128: 6.4, 64: 4.8, 32: 4.0},
+}
+_GDN_TILES = {
+    (64, 256): {128: 4.0, 64: 2.6},
+    (128, 256): {128: 6.2, 64: 3.8},
+    (256, 256): {64: 6.5},
+}
+_GDN_SCANS: dict[str, Any] = {"job": 6.6, "replay": 0.65, "summary": 0.8}
 
 
 @dataclass(frozen=True)
@@ -165,6 +218,8 @@ class Tuning:
     portable: PrefillTuning = PORTABLE
     layer: LayerTuning = LayerTuning()
     backward: BackwardTuning = BackwardTuning()
+    kda_scans: tuple[ScanTuning, ...] = _scans(_KDA_TILES)
+    portable_scans: tuple[ScanTuning, ...] = _scans(_GDN_TILES, **_GDN_SCANS)
 
 
 @dataclass(frozen=True)
@@ -185,10 +240,15 @@ def _estimated(slowness: float, bytes_per_us: float) -> Table:
         split_summary_chunk=slowness * PORTABLE.split_summary_chunk,
         bytes_per_us=bytes_per_us,
     )
-    return Table(Tuning(prefill=figures, portable=figures), cards={})
+    scans = _scans(_KDA_TILES, slowness), _scans(_GDN_TILES, slowness, **_GDN_SCANS)
+    return Table(
+        Tuning(prefill=figures, portable=figures, kda_scans=scans[0], portable_scans=scans[1]), {}
+    )
 
 
-_H100 = Tuning(prefill=HOPPER, attention=HOPPER_ATTENTION, kda=HOPPER_KDA)
+_H100 = Tuning(
+    prefill=HOPPER, attention=HOPPER_ATTENTION, kda=HOPPER_KDA, kda_scans=_scans(_KDA_WGMMA_TILES)
+)
 TABLES = {
     "sm_80": _estimated(1.3, 1.6e6),
     "sm_86": _estimated(2.0, 0.6e6),

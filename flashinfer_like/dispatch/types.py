@@ -155,6 +155,20 @@ class PrefillPlan:
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
 
 
+class BackwardPlan(NamedTuple):
+    """Which payload module runs a backward pass, and how."""
+
+    module: str
+    variant: str
+    workspace_bytes: int
+    launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+
+
+def cpu_backward(module: str, device: Device) -> BackwardPlan:
+    """The launcher can read the lengths, so it sizes its own scratch space."""
+    return BackwardPlan(module, "default", 0, CpuArgs(device.processors))
+
+
 def cpu_prefill(module: str, device: Device) -> PrefillPlan:
     """One route serves every call: it never cuts a sequence, so it is batch invariant too."""
     stages = (Stage("prefill", 0, (1,), device.processors),)

@@ -4,7 +4,8 @@ from flashinfer_like._core.autograd import resolve_negation
 from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
-from flashinfer_like.dispatch.gdn.backward import BackwardPlan, plan_backward
+from flashinfer_like.dispatch.gdn.backward import plan_backward
+from flashinfer_like.dispatch.types import BackwardPlan
 from flashinfer_like.gdn import signatures
 from flashinfer_like.gdn.gates import check_gates
 
@@ -19,7 +20,8 @@ def _check(call: Call) -> signatures.BackwardScalars:
 
 
 def _plan(call: Call, sizes: Sizes, *hints: object) -> BackwardPlan:
-    route = (call.options[name] for name in ("use_cp", "_cp_chunk_len", "batch_invariant"))
+    names = "use_cp", "_cp_chunk_len", "batch_invariant", "backend", "use_gate_in_kernel"
+    route = (call.options[name] for name in names)
     return plan_backward(prefill.shape(call, sizes, sizes["tokens"], 0), call.device, *route)
 
 

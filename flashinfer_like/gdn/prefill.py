@@ -14,7 +14,6 @@ from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.delta.debug_checks import Tensors, check_states
 from flashinfer_like.dispatch import CHUNK, PrefillPlan, plan_prefill
-from flashinfer_like.dispatch.gdn.backward import check_backward
 from flashinfer_like.gdn import signatures
 from flashinfer_like.gdn.backward import BACKWARD
 from flashinfer_like.gdn.gates import check_gates
@@ -49,12 +48,6 @@ def _plan(call: Call, sizes: Sizes, hint: int | None, offsets: Summary | None) -
     return plan_prefill(shape, call.device, *route, options["backend"])
 
 
-def _plan_training(call: Call, sizes: Sizes, *hints: Any) -> PrefillPlan:
-    plan = _plan(call, sizes, *hints)
-    check_backward(call.device, sizes["key_dim"], sizes["value_dim"])
-    return plan
-
-
 def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None) -> None:
     options, tokens = call.options, len(tensors["q"])
     offsets = debug_checks.read_offsets("cu_seqlens", tensors["cu_seqlens"], tokens, host_copy)
@@ -69,9 +62,9 @@ def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None)
     check_states(tensors, offsets, options["checkpoint_every_n_tokens"])
 
 
-_prefill = partial(Op, check=_check, check_contents=_check_contents)
-TRAINING = Differentiable(_prefill(signatures.TRAINING, plan=_plan_training), BACKWARD)
-PREFILL = _prefill(signatures.PREFILL, plan=_plan, train=TRAINING.train)
+_prefill = partial(Op, check=_check, plan=_plan, check_contents=_check_contents)
+TRAINING = Differentiable(_prefill(signatures.TRAINING), BACKWARD)
+PREFILL = _prefill(signatures.PREFILL, train=TRAINING.train)
 
 
 def _released(*arguments: Any) -> tuple[Tensor, Tensor]:

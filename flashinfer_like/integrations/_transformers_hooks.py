@@ -38,10 +38,7 @@ def delta_rule(
     if not q.dtype == k.dtype == v.dtype:
         ours = _hand_over("q, k and v differ in dtype")
     else:
-        trains = _needs_gradients(q, k, v, g, beta, state)
-        ours = _has_kernel(
-            q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]), trains, by_channel
-        )
+        ours = _has_kernel(q.device, q.dtype, int(k.shape[-1]), int(v.shape[-1]), by_channel)
     if ours:
         # The other keywords come from the model's forward, and transformers drops them too.
         final, norm = given.get("output_final_state"), given.get("use_qk_l2norm_in_kernel")
@@ -158,34 +155,15 @@ def _are_usual(*tensors: Tensor | None) -> bool:
     return all(x is None or (type(x) in plain and x.dtype in floats) for x in tensors)
 
 
-def _needs_gradients(*tensors: Tensor | None) -> bool:
-    if torch.is_grad_enabled():
-        return wants_gradient(tensors)
-    # Reentrant checkpointing runs a layer first without gradients and then with them, and both
-    # runs must round alike. The first is inside an autograd.Function, where forward mode is off.
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._is_fwd_grad_enabled()
-        or torch.is_inference_mode_enabled()
-    )
-
-
 # torch.compile can trace neither the planner nor a logger, so it runs these while tracing.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_kernel(
-    device: torch.device,
-    dtype: torch.dtype,
-    key_dim: int,
-    value_dim: int,
-    trains: bool,
-    by_channel: bool,
+    device: torch.device, dtype: torch.dtype, key_dim: int, value_dim: int, by_channel: bool
 ) -> bool:
     # Asked here, because torch 2.11 answers True to any code that it traces.
     if torch.compiler.is_exporting():
         return bool(_hand_over("the model is being exported"))
-    reason = support.why_no_kernel(
-        support.card_of(device), dtype, key_dim, value_dim, trains, by_channel
-    )
+    reason = support.why_no_kernel(support.card_of(device), dtype, key_dim, value_dim, by_channel)
     return reason is None or _hand_over(reason)
 
 

@@ -112,7 +112,7 @@ def chunk_kda(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.kda.chunk_kda`, for inference. It may cut long sequences.
+    """Stand in for `fla.ops.kda.chunk_kda`. It may cut long sequences.
 
     The arguments that are not listed are those of `chunk_gated_delta_rule`.
 

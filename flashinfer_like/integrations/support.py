@@ -8,7 +8,6 @@ import torch
 from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like._core.runtime import arch_of
 from flashinfer_like.dispatch import Device, limits
-from flashinfer_like.dispatch.gdn.backward import check_backward
 from flashinfer_like.dispatch.kda import check_sizes
 from flashinfer_like.dispatch.layer import plan_conv, plan_norm
 from flashinfer_like.jit import settings
@@ -29,12 +28,7 @@ def card_of(device: torch.device) -> Card:
 
 @cache
 def why_no_kernel(
-    card: Card,
-    dtype: torch.dtype,
-    key_dim: int,
-    value_dim: int,
-    trains: bool = False,
-    by_channel: bool = False,
+    card: Card, dtype: torch.dtype, key_dim: int, value_dim: int, by_channel: bool = False
 ) -> str | None:
     """The reason why a prefill would be refused, or None if it would run."""
     if not isinstance(card, str):
@@ -46,10 +40,6 @@ def why_no_kernel(
         limits.check_formats(name, key_dim, value_dim, Device(card, 1))
         if by_channel:
             check_sizes(Device(card, 1), key_dim, value_dim)
-        if trains and by_channel:
-            return "a gradient is wanted, and KDA has no backward pass"
-        if trains:
-            check_backward(Device(card, 1), key_dim, value_dim)
     except (TypeError, ValueError) as error:
         return str(error)
     return None

@@ -1,18 +1,22 @@
 """The own rules and plan of the prefill with per-channel gates."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from flashinfer_like._core import debug_checks, operators
+from flashinfer_like._core.autograd import Differentiable
 from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.host_offsets import HostOffsets, Summary
 from flashinfer_like._core.op import Op
 from flashinfer_like.delta import prefill
 from flashinfer_like.delta.debug_checks import Tensors, check_states
 from flashinfer_like.dispatch import CHUNK, PrefillPlan
-from flashinfer_like.dispatch.kda import likely_longest, plan_kda
+from flashinfer_like.dispatch.cuts import likely_longest
+from flashinfer_like.dispatch.kda import plan_kda
 from flashinfer_like.kda import gates, signatures
+from flashinfer_like.kda.backward import BACKWARD
 
 OUTPUT, OUTPUT_STATE = 3, 15
 
@@ -48,7 +52,9 @@ def _check_contents(call: Call, tensors: Tensors, host_copy: HostOffsets | None)
     debug_checks.require_range("w", tensors["write_gate"], offsets, 0, 2)
 
 
-PREFILL = Op(signatures.PREFILL, check=_check, plan=_plan, check_contents=_check_contents)
+_prefill = partial(Op, check=_check, plan=_plan, check_contents=_check_contents)
+TRAINING = Differentiable(_prefill(signatures.TRAINING), BACKWARD)
+PREFILL = _prefill(signatures.PREFILL, train=TRAINING.train)
 
 
 def _released(*arguments: Any) -> Tensor:

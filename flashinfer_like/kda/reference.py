@@ -50,13 +50,17 @@ def gated_delta_rule2(
 
     bounds = torch.as_tensor([0, tokens] if cu_seqlens is None else cu_seqlens)
     offsets = bounds.long().clamp(0, tokens).cummax(0).values.tolist()
-    output = torch.zeros_like(v)
     states = v.new_zeros(len(offsets) - 1, heads, v.shape[2], k.shape[2])
     if initial_state is not None:
         states.copy_(initial_state)
-    for state, begin, end in zip(states, offsets, offsets[1:], strict=False):
-        for t in range(begin, end):
-            state.mul_(decay[t, :, None])
-            state.addcmul_(value[t, ..., None] - state @ eraser[t, ..., None], k[t, :, None])
-            output[t, ..., None] = state @ q[t, ..., None]
-    return output.mul_(scale or k.shape[2] ** -0.5), states
+    # Nothing is written in place, so that autograd can follow it.
+    columns = [x[..., None].unbind() for x in (decay, eraser, value, k, q)]
+    outputs, finals = [v.new_zeros(offsets[0], *v.shape[1:])], [states[:0]]
+    for state, begin, end in zip(states.unbind(), offsets, offsets[1:], strict=False):
+        for alpha, erased, written, key, query in zip(*(x[begin:end] for x in columns), strict=True):
+            state = state * alpha.mT
+            state = state.addcmul(written - state @ erased, key.mT)
+            outputs.append((state @ query).permute(2, 0, 1))
+        finals.append(state[None])
+    outputs.append(v.new_zeros(tokens - offsets[-1], *v.shape[1:]))
+    return torch.cat(outputs) * (scale or k.shape[2] ** -0.5), torch.cat(finals)

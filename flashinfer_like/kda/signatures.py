@@ -1,9 +1,9 @@
-"""The arguments of the prefill with per-channel gates, and of KDA's steps."""
+"""The arguments of the prefill with per-channel gates, its backward pass and KDA's steps."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like._core.signature import FLOATS, Dtypes, Option, Signature, Tensor
+from flashinfer_like._core.signature import FLOATS, Dtypes, Option, Signature, Tensor, for_training
 from flashinfer_like.delta import signatures as delta
 from flashinfer_like.delta import step_signatures
 
@@ -29,6 +29,14 @@ class Scalars(NamedTuple):
     l2norm: bool
     checkpoint_every: int  # 0 is off
     write_empty: bool  # An empty sequence writes its initial state or zeros.
+
+
+class BackwardScalars(NamedTuple):
+    scale: float
+    raw_gates: bool
+    lower_bound: float
+    beta_is_logit: bool
+    l2norm: bool
 
 
 class StepScalars(NamedTuple):
@@ -69,6 +77,18 @@ PREFILL = Signature(
     hints=True,
     derived=delta.DERIVED,
 )
+
+TRAINING, _BACKWARD = for_training(
+    PREFILL,
+    "kda",
+    inputs=(
+        "q", "k", "v", "log_gate", "erase_gate", "write_gate", "beta", "a_log", "dt_bias",
+        "initial_state",
+    ),
+    layout=("cu_seqlens", "has_initial_state"),
+    results=("output", "output_state"),
+)  # fmt: skip
+BACKWARD = replace(_BACKWARD, scalars=BackwardScalars)
 
 _GATES = (
     Tensor("a", "batch tokens heads key_dim", FLOATS, rows=True, label="g"),

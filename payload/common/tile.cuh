@@ -162,6 +162,17 @@ struct ColumnVector {
   }
 };
 
+// Multiplies a block's columns, and rounds it again.
+template <class Element>
+DEVICE void scale_fragment(Fragment& block, const ColumnVector::Fragment& factors) {
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const ptx::Float2 value = ptx::unpack<Element>(block[quarter]);
+    const ptx::Float2 factor = factors.of_quarter(quarter);
+    block[quarter] = ptx::pack<Element>(value.x * factor.x, value.y * factor.y);
+  }
+}
+
 // This lane's numbers for the blocks from `first` on.
 template <int kBlocks>
 DEVICE void fetch(ColumnVector::Fragment (&numbers)[kBlocks], const ColumnVector& vector,

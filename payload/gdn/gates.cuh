@@ -134,10 +134,9 @@ struct Units {
 // Tokens past the chunk's end neither decay nor write. With no `gates` the half warp only keeps
 // the other company.
 template <class Traits>
-DEVICE void compute_gates(Gates* gates, const typename Traits::Args& args, const GateInputs& inputs,
-                          const LaunchPlan& plan, const Chunk& chunk, const RawGates& raw,
-                          const HeadDecay& head, Units units = {}) {
-  auto [logs, betas] = decode_gates(raw, args, inputs, head);
+DEVICE void compute_gates(Gates* gates, const LaunchPlan& plan, const Chunk& chunk, LaneGates own,
+                          Units units = {}) {
+  auto& [logs, betas] = own;
   const int first = first_own_token();
   float sum = 0.0f;
 #pragma unroll

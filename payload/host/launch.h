@@ -58,7 +58,6 @@ struct Kernel {
   const char* name;
   uint32_t threads;
   uint32_t shared_bytes;  // the most that a launch uses
-  bool paired = false;    // in clusters of two blocks, from sm_90 on. An odd grid gains a block.
 };
 
 // A module's kernels, loaded on each device when that device first needs it.
@@ -95,10 +94,10 @@ class Program {
       launch(kernel, blocks, kernels_[kernel].shared_bytes, parameters, overlap);
     }
 
+    // `paired` blocks form clusters of two, from sm_90 on. An odd grid then gains a block.
     template <class Parameters>
     void launch(int kernel, uint32_t blocks, uint32_t shared_bytes, Parameters& parameters,
-                bool overlap) const {
-      const uint32_t paired = kernels_[kernel].paired;
+                bool overlap, uint32_t paired = false) const {
       LaunchAttribute attributes[] = {{kClusterSize, {2, 1, 1}}, {kProgrammaticLaunch, {1}}};
       const LaunchConfig config{{blocks + blocks % 2 * paired, 1, 1},
                                 {kernels_[kernel].threads, 1, 1},

@@ -49,7 +49,7 @@ DEVICE int value_half(bool split_values, int place) { return split_values ? plac
 // Whether a pass takes its chunks from the last to the first.
 template <class Traits>
 DEVICE bool goes_back(Pass pass) {
-  if constexpr (Traits::kReverse) return pass != Pass::kTransition;
+  if constexpr (Traits::kReverse) return !Traits::kForwardTransition || pass != Pass::kTransition;
   else return Traits::kJointSummary && pass == Pass::kSummary;
 }
 
@@ -145,10 +145,13 @@ struct ChunkPlanner {
   }
 
   DEVICE int entered_window(int chunk) const {
-    const bool enters =
-        Traits::kReverse ? chunk % 2 == 1 || chunk == sequence.chunks - 1 : chunk % 2 == 0;
+    constexpr int kSize = Traits::kWindowChunks;
+    const bool enters = Traits::kReverse
+                            ? chunk % kSize == kSize - 1 || chunk == sequence.chunks - 1
+                            : chunk % kSize == 0;
     if (!enters || part.pass != Pass::kOutputs || sequence.length == 0) return -1;
-    return (sequence.first_window() + chunk / 2) * static_cast<int>(args.heads) + head;
+    const int window = sequence.first_window(kSize * kChunk) + chunk / kSize;
+    return window * static_cast<int>(args.heads) + head;
   }
 
   // One warp is too slow to keep up chunk by chunk, so each half of it plans one. Calls
@@ -184,7 +187,7 @@ struct ChunkPlanner {
       chunk.sinks[0] = index == last ? sink : StatePlace{};
       chunk.sinks[1] = {};
       chunk.follows = index > first;
-      if constexpr (Traits::kWindows) chunk.window = entered_window(taken);
+      if constexpr (Traits::kWindowChunks > 0) chunk.window = entered_window(taken);
       if constexpr (Traits::kCheckpoints) {
         if (checkpoints) {
           if (end <= length) chunk.sinks[1] = checkpoint(index);

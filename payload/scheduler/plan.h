@@ -8,8 +8,7 @@
 
 namespace scheduler {
 
-constexpr int kChunk = 64;           // tokens
-constexpr int kWindow = 2 * kChunk;  // The backward pass has a state for each.
+constexpr int kChunk = 64;  // tokens
 
 // The shape of a state in the workspace.
 struct StateLayout {

@@ -22,11 +22,12 @@ struct BasicTraits {
   static constexpr bool kCuts = false;
   // There, one job makes both M and N of a segment, from its last chunk to its first.
   static constexpr bool kJointSummary = false;
-  // Chunks and segments are taken from a sequence's last to its first. The M of such a scan is the
-  // transpose of the forward one, so its job goes forward.
+  // Chunks and segments are taken from a sequence's last to its first.
   static constexpr bool kReverse = false;
-  // The state is kept on entering each window.
-  static constexpr bool kWindows = false;
+  // But for the job that makes M, which goes forward and stores its transpose.
+  static constexpr bool kForwardTransition = false;
+  // The state is kept on entering each window of so many chunks.
+  static constexpr int kWindowChunks = 0;
   // The last kernel may still be running, and has the same cuts' states in the workspace.
   static constexpr bool kFollows = false;
   // A team may take several heads: team_heads.

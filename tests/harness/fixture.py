@@ -40,6 +40,8 @@ def target(request, monkeypatch):
     runtime.forget()  # A repeated call allocates its workspace where DirtyMemory cannot see.
     operation = request.node.callspec.params.get("operation")
     family = operation.family if operation else _family(request.node)
+    if request.param.endswith(("-kda", "-gdn2")):
+        family = KdaTarget
     chosen = family(request.param, zlib.crc32(request.node.name.encode()))
     with chosen.installed():
         yield chosen

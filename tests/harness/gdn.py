@@ -30,7 +30,8 @@ class GdnTarget(Target):
     def __init__(self, name, seed):
         super().__init__(name, seed)
         self.portable = "portable" in self.words
-        route = "".join(word for word in self.words if word not in ("portable", "old"))
+        self.rule = next((word for word in self.words if word in ("kda", "gdn2")), "gdn")
+        route = "".join(word for word in self.words if word not in ("portable", "old", self.rule))
         if route == "either":
             route = ("plain", "cut")[seed // 8 % 2]
         self.route = {

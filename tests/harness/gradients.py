@@ -1,4 +1,4 @@
-"""The gradients of GDN prefill, and their check against float64 autograd of the reference."""
+"""The gradients of the delta rules, and their check against float64 autograd of the reference."""
 
 import functools
 import inspect
@@ -7,42 +7,62 @@ import torch
 
 import flashinfer_like
 from flashinfer_like import reference
+from flashinfer_like.kda.reference import gated_delta_rule2
 from flashinfer_like.residuals.reference import with_gradients
+from harness import kda, oracle
 from harness.calls import as_tuple, mapped
-from harness.oracle import PER_TOKEN
+from harness.kda import PER_TOKEN
 from harness.targets import DirtyMemory
 
 INPUTS = (*PER_TOKEN, "initial_state", "A_log", "dt_bias")
-# The portable kernel has no backward pass of its own.
 GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
+PORTABLE_GPU_ROUTES = ("cuda-portable", "cuda-portable-cut", "cuda-portable-old-either")
+PORTABLE_MODEL = "model-portable-old-either"
 TRAINED = ("cpu", "model-either", *GPU_ROUTES)
-_differentiable_reference = inspect.unwrap(reference.gated_delta_rule)  # without its no_grad
 _PREFILL = flashinfer_like.chunk_gated_delta_rule
 _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 
 
-def posed(target, lengths, heads=None, dtype=None, padding=0, sizes=(24, 40), raw=False):
-    """Keywords for a training call. `raw` turns every fused option on. Only the CPU has `sizes`."""
+def by_channel(*names):
+    """These targets for KDA, and for GDN-2."""
+    return tuple(f"{name}-{rule}" for name in names for rule in ("kda", "gdn2"))
+
+
+def prefill(**problem):
+    """The problem's own rule. Those with per-channel gates have the key "lower_bound"."""
+    return (kda.function_for(problem) if "lower_bound" in problem else _PREFILL)(**problem)
+
+
+def posed(target, lengths, heads=None, dtype=None, padding=0, sizes=(24, 40), raw=False, gpu=None):
+    """Keywords for a training call. `raw` turns every fused option on.
+
+    `sizes` are the CPU's head sizes, and `gpu` those of the others.
+    """
     heads = heads or target.pick((2, 4), model=(1, 2))
     dtype = dtype or target.pick(torch.bfloat16, cpu=torch.float32)
-    sizes = target.pick((128, 128), cpu=sizes)
-    problem = target.problem(lengths, heads, dtype, padding, sizes) | target.route
+    shape = {"dtype": dtype, "padding": padding, "sizes": target.pick(gpu or (128, 128), cpu=sizes)}
+    if target.rule == "gdn":
+        problem = target.problem(lengths, heads, **shape) | target.route
+    else:
+        problem = target.problem(target.rule, lengths, heads, **shape) | {"use_cp": "auto"}
+        problem |= target.route | {"lower_bound": None}
     del problem["output"], problem["output_state"]
     if raw:
         problem |= target.raw_gates(problem)
         # From a head that remembers a thousand tokens to one that keeps about e^-8 of each.
-        problem["A_log"] = torch.linspace(-7, 2.3, max(heads), device=target.device)
+        ends = (-7, 2.3) if target.rule == "gdn" else (-1, 1.5)  # The biases spread the channels.
+        problem["A_log"] = torch.linspace(*ends, max(heads), device=target.device)
     return problem
 
 
 def random_grads(target, problem):
     """Gradients for the call's results."""
     with torch.no_grad():
-        results = as_tuple(flashinfer_like.chunk_gated_delta_rule(**problem))
+        results = as_tuple(prefill(**problem))
     return [target.normal(*x.shape, dtype=x.dtype) for x in results]
 
 
-def differentiate(problem, grads, function=flashinfer_like.chunk_gated_delta_rule):
+def differentiate(problem, grads, function=prefill):
     """The gradient of each floating input, by name."""
     names = [name for name in INPUTS if problem.get(name) is not None]
 
@@ -56,8 +76,15 @@ def differentiate(problem, grads, function=flashinfer_like.chunk_gated_delta_rul
 
 def in_float64(*arguments, **options):
     """The reference with the call's own signature, and autograd left on."""
+    if "lower_bound" in options:
+        return kda.solve(options, inspect.unwrap(gated_delta_rule2))
     given = inspect.signature(_PREFILL).bind(*arguments, **options).arguments
-    return _differentiable_reference(**{n: given[n] for n in given if n in _REFERENCE_TAKES})
+    recurrence = inspect.unwrap(reference.gated_delta_rule)
+    return recurrence(**{name: given[name] for name in given if name in _REFERENCE_TAKES})
+
+
+def assert_same_bits(found, expected):
+    oracle.assert_same_bits(*([x.contiguous() for x in y.values()] for y in (found, expected)))
 
 
 def exact(problem, grads):
@@ -68,7 +95,7 @@ def exact(problem, grads):
         return {name: grad.cuda().double() for name, grad in found.items()}
     wide = {name: problem[name].double() for name in INPUTS if problem.get(name) is not None}
     linear = problem.get("gate_domain") != "log" and not problem.get("use_gate_in_kernel")
-    if linear and "g" in wide:
+    if linear and "g" in wide and "lower_bound" not in problem:
         wide["g"] = wide["g"].clamp(min=1e-100)  # The reference takes its logarithm.
 
     def solve(**given):
@@ -83,7 +110,7 @@ def exact(problem, grads):
     return differentiate(problem | wide, [grad.double() for grad in grads], solve)
 
 
-def verify(target, problem, grads=None, function=flashinfer_like.chunk_gated_delta_rule, times=1):
+def verify(target, problem, grads=None, function=prefill, times=1):
     """Check every gradient, for each sequence and head on its own. Returns them.
 
     The arithmetic may err `times` the usual amount, and rounding a gradient adds its own.
@@ -124,11 +151,12 @@ def _offsets(problem):
 
 
 def _squares(name, values, offsets):
-    """Summed for each head, and for each sequence that has any."""
+    """Summed for each head, and for each sequence that has any. A gate's channels stay apart."""
     squares = values.square()
     if name not in PER_TOKEN:
         return squares.sum((2, 3)) if name == "initial_state" else squares
     lengths = offsets.diff().to(values.device)
-    rows = torch.atleast_3d(squares[offsets[0] : offsets[-1]]).sum(2)
+    rows = torch.atleast_3d(squares[offsets[0] : offsets[-1]])
+    rows = rows.flatten(1) if name == "g" else rows.sum(2)
     sums = rows.new_zeros(len(lengths), rows.shape[1])
     return sums.index_add(0, torch.repeat_interleave(lengths), rows)[lengths > 0]

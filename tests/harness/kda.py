@@ -27,13 +27,13 @@ def nth_split(choice):
     return runtime.steered(pick=lambda allowed: allowed[min(choice, len(allowed) - 1)])
 
 
-def solve(problem):
+def solve(problem, recurrence=reference.gated_delta_rule2):
     names = inspect.signature(reference.gated_delta_rule2).parameters
     given = {name: problem[name] for name in names if problem.get(name) is not None}
     if "beta" in given and given["beta"].ndim == 2:
         beta = given["beta"][..., None].double()
         given["beta"] = given["w"] = beta.sigmoid() if given.pop("beta_is_logit", False) else beta
-    return reference.gated_delta_rule2(**given)
+    return recurrence(**given)
 
 
 class KdaTarget(GdnTarget):

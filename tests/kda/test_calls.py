@@ -9,7 +9,8 @@ import torch
 import bench
 import flashinfer_like
 from flashinfer_like.dispatch import Device, PrefillShape, limits
-from flashinfer_like.dispatch.kda import KEY_DIMS, VALUE_DIMS, likely_longest, plan_kda
+from flashinfer_like.dispatch.cuts import likely_longest
+from flashinfer_like.dispatch.kda import KEY_DIMS, VALUE_DIMS, plan_kda
 from harness import oracle
 from harness.kda import GPU, RULES, function_for
 from harness.targets import on, recorded_modules

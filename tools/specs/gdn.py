@@ -1,5 +1,6 @@
 """GDN prefill, its backward pass, decode and steps of several tokens."""
 
+from flashinfer_like.dispatch import backward as any_backward
 from flashinfer_like.dispatch import decode
 from flashinfer_like.dispatch.gdn import backward, hopper, portable
 from flashinfer_like.gdn.signatures import BACKWARD, DECODE, PREFILL, STEPS
@@ -32,6 +33,10 @@ SPECS = {
     "gdn_backward_hopper": cuda_module(
         "gdn_backward_hopper", "gdn::backward", BACKWARD, "gdn/backward/hopper",
         backward.LaunchArgs, HALVES, archs=("sm_90a",), stages=("backward",),
+    ),
+    "gdn_backward_portable": cuda_module(
+        "gdn_backward_portable", "gdn::backward", BACKWARD, "gdn/backward/portable",
+        any_backward.LaunchArgs, _BY_KEY_SIZE, stages=("backward",),
     ),
     "gdn_decode_cpu": cpu_module(
         "gdn_decode_cpu", "gdn::decode_step", DECODE, "gdn/decode/cpu/launch.h", ("decode",)

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits
-from flashinfer_like.dispatch.gdn import hopper
+from flashinfer_like.dispatch import backward, limits, types
+from flashinfer_like.dispatch.gdn import hopper, portable
 from flashinfer_like.dispatch.gdn.routes import Choice
 from flashinfer_like.dispatch.types import (
     CHUNK,
-    CpuArgs,
+    BackwardPlan,
     Device,
     PrefillShape,
     UseCp,
@@ -18,17 +18,8 @@ from flashinfer_like.dispatch.types import (
 )
 
 _WINDOW = 2 * CHUNK
-_ROW_BYTES = 2 * limits.HOPPER_HEAD_SIZE
+_REPLAY_WORDS, _ROUND_WORDS = 12, 3  # the replay's own flags: for each block, and for the launch
 _SCRATCH_BYTES = 64 * _WINDOW  # of a block of the windows' kernel
-
-
-class BackwardPlan(NamedTuple):
-    """Which payload module runs a backward pass, and how."""
-
-    module: str
-    variant: str
-    workspace_bytes: int
-    launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
 
 
 class LaunchArgs(NamedTuple):
@@ -53,40 +44,36 @@ class _Scan(hopper.Route):
     summary_jobs = 2  # in the reverse scan
 
 
-def check_backward(device: Device, key_dim: int, value_dim: int) -> None:
-    """Refuse a card or a head size that has a forward pass, but no backward pass."""
-    size = limits.HOPPER_HEAD_SIZE
-    if device.arch != "cpu" and (device.arch, key_dim, value_dim) != ("sm_90a", size, size):
-        raise ValueError(
-            f"a gradient is wanted on {device.arch} with head sizes {key_dim} and {value_dim}; "
-            f"training runs on the CPU, and on sm_90a with head size {size}. "
-            "For inference, use torch.no_grad()"
-        )
-
-
 def plan_backward(
     shape: PrefillShape,
     device: Device,
     use_cp: UseCp = "auto",
     cp_chunk_len: int | None = None,
     batch_invariant: bool = False,
+    backend: str = "auto",
+    raw_gates: bool = False,
 ) -> BackwardPlan:
     """Choose the module for a backward pass, or raise if it lies outside the limits.
 
-    The last three are the forward call's. No hint plays a part: the device reads the lengths.
+    The options are the forward call's. No hint plays a part: the device reads the lengths.
     """
     limits.check_counts(shape)
     limits.check_heads(shape.q_heads, shape.k_heads, shape.v_heads)
     limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
     limits.check_route(use_cp, cp_chunk_len)
-    check_backward(device, shape.key_dim, shape.value_dim)
     if device.arch == "cpu":
-        # The launcher can read the lengths, so it sizes its own scratch space.
-        return BackwardPlan("gdn_backward_cpu", "default", 0, CpuArgs(device.processors))
+        return types.cpu_backward("gdn_backward_cpu", device)
     limits.check_cuda_size(shape, shape.heads)
+    if batch_invariant:
+        use_cp = False
+    if backend == "portable" or not limits.suits_hopper(shape, device):
+        figures = backward.tuning_for(device.tuning.portable_scans, shape)
+        scans = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len)
+        workspace = backward.windows_workspace(shape, scans, raw_gates)
+        return BackwardPlan("gdn_backward_portable", portable.variant_for(shape), workspace, scans)
 
     shape = replace(shape, max_seqlen=shape.tokens)
-    if use_cp and not batch_invariant and (cp_chunk_len or _cuts_may_pay(shape, device)):
+    if use_cp and (cp_chunk_len or _cuts_may_pay(shape, device)):
         arguments = _with_cuts(shape, device, cp_chunk_len)
     else:
         arguments = _without_cuts(shape, device)
@@ -157,14 +144,8 @@ def _route_for_heads(heads: PrefillShape, device: Device) -> _Scan:
 
 
 def _workspace(shape: PrefillShape, arguments: LaunchArgs) -> int:
-    rows = shape.tokens * shape.heads * _ROW_BYTES
-    states = (shape.tokens // _WINDOW + shape.sequences) * shape.heads * shape.key_dim * _ROW_BYTES
-    # U and the scans' space lie in the gradients of q and k, where those have room.
-    parts = [states] * 2 + [rows] * ((shape.q_heads < shape.heads) + (shape.v_heads < shape.heads))
     hand_overs = arguments.replay_blocks if arguments.replay_shortest_part else 0
-    scans = arguments.scan_bytes + hand_overs * 2 * shape.key_dim * _ROW_BYTES
-    if scans > shape.tokens * shape.k_heads * _ROW_BYTES:
-        parts.append(scans)
-    parts.append(8 * (12 * arguments.replay_blocks + 3))  # the replay's own flags
-    parts += [arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads)]
-    return sum(256 * divide_up(part, 256) for part in parts)
+    scans = arguments.scan_bytes + hand_overs * 4 * shape.key_dim * shape.value_dim
+    flags = 8 * (_REPLAY_WORDS * arguments.replay_blocks + _ROUND_WORDS)
+    windows = (arguments.window_blocks * size for size in (_SCRATCH_BYTES, 8 * shape.heads))
+    return backward.workspace_bytes(shape, _WINDOW, scans, (flags, *windows))

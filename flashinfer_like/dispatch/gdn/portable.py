@@ -38,17 +38,25 @@ class LaunchArgs(NamedTuple):
     overlap_launches: bool
 
 
+def _key_class(shape: PrefillShape) -> int:
+    return 128 if shape.key_dim <= 128 else 256
+
+
+def variant_for(shape: PrefillShape) -> str:
+    """Of the prefill, and of its backward pass."""
+    return f"{shape.dtype}_k{_key_class(shape)}"
+
+
 class Route(routes.Route):
     """The plain route is one launch, and the CP route is three."""
 
     def __init__(self, shape: PrefillShape, device: Device, cp: bool) -> None:
-        key_class = 128 if shape.key_dim <= 128 else 256
-        most_warps = 1024 // key_class
+        most_warps = 1024 // _key_class(shape)
         rows = max(shape.value_dim, shape.key_dim if cp else 0)  # M has K rows
         self.warps, self.state_bytes = rows // _WARP_ROWS, rows * shape.key_dim * 4
         self.hand_over_bytes = types.hand_over_bytes(self.state_bytes, rows)
         self.halvings = (divide_up(self.warps, most_warps) - 1).bit_length()
-        self.variant = f"{shape.dtype}_k{key_class}"
+        self.variant = variant_for(shape)
         self.threads = 32 * (most_warps + _HELPER_WARPS)
         self.crew = shape.heads * shape.value_dim // _WARP_ROWS
         self.most_crews = device.processors // self.crew

@@ -12,11 +12,6 @@ BLOCK_ROWS = (128, 64, 32)  # of a state, that one block may keep
 _MOST_CUT_BYTES = 22 * 2**20  # of the states at the cuts, and as much for their transitions
 
 
-def likely_longest(tokens: int, sequences: int) -> int:
-    """With no hint: the geometric mean of the least and the most that it can be."""
-    return math.isqrt(tokens * types.divide_up(tokens, max(sequences, 1)))
-
-
 def check_sizes(device: Device, key_dim: int, value_dim: int) -> None:
     """Refuse head sizes that GDN may have on a GPU, and these rules may not."""
     if device.arch != "cpu" and not (key_dim in KEY_DIMS and value_dim in VALUE_DIMS):
@@ -26,36 +21,44 @@ def check_sizes(device: Device, key_dim: int, value_dim: int) -> None:
         )
 
 
+def check_call(
+    shape: PrefillShape, device: Device, use_cp: UseCp, cp_chunk_len: int | None
+) -> None:
+    """Refuse a call, forward or backward, that lies outside the stated limits."""
+    q, k, v, heads = shape.q_heads, shape.k_heads, shape.v_heads, shape.heads
+    limits.check_processors(device)
+    limits.check_counts(shape)
+    limits.check_route(use_cp, cp_chunk_len)
+    # Unlike GDN's, these keys may be as many as the larger count too.
+    limits.check_heads(q, min(q, v) if k == heads else k, v)
+    check_sizes(device, shape.key_dim, shape.value_dim)
+    limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
+    if device.arch != "cpu":
+        limits.check_cuda_size(shape, heads)
+
+
 def allowed_rows(shape: PrefillShape, device: Device) -> list[int]:
     """The rows of a state that a block may keep. The planner, winners and the tuner all obey it."""
     fewest = 64 if device.arch == "sm_90a" else 0  # for wgmma
     return [rows for rows in BLOCK_ROWS if fewest <= rows <= shape.value_dim]
 
 
-def _can_cut(shape: PrefillShape) -> bool:
+def can_cut(shape: PrefillShape) -> bool:
     return shape.value_dim >= shape.key_dim  # Otherwise M would have more rows than a block.
 
 
-def _within_workspace(shape: PrefillShape, segment: int) -> int:
-    states = 4 * shape.heads * shape.value_dim * shape.key_dim
-    return types.fit_segment(shape, segment, _MOST_CUT_BYTES // states)
-
-
-def _segments(tiling: Tiling, shape: PrefillShape, use_cp: UseCp) -> list[int]:
-    """The lengths to choose among, where 0 stands for no cuts."""
-    if not use_cp:
-        return [0]
-    fitting = (_within_workspace(shape, segment) for segment in tiling.segments(shape))
-    return [0] * (use_cp == "auto") + sorted(fitting)
+def _most_cuts(shape: PrefillShape) -> int:
+    return _MOST_CUT_BYTES // (4 * shape.heads * shape.value_dim * shape.key_dim)
 
 
 def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[types.KdaWinner]:
     """For the tuner: all that `plan_kda` chooses among with `use_cp="auto"`."""
     sizes = shape.key_dim, shape.value_dim, shape.dtype, device, write_gate
+    use_cp: UseCp = "auto" if can_cut(shape) else False
     return [
         types.KdaWinner(rows, winners.count_segments(shape, segment))
         for rows in allowed_rows(shape, device)
-        for segment in _segments(Tiling(*sizes, rows), shape, _can_cut(shape) and "auto")
+        for segment in Tiling(*sizes, rows).segments(shape, use_cp, _most_cuts(shape))
     ]
 
 
@@ -66,7 +69,7 @@ def _tuned(shape: PrefillShape, device: Device, rule: str, use_cp: UseCp) -> tup
         return None
     rows, segment = winner.block_rows, winners.segment_length(shape, winner.segments)
     fits = rows in allowed_rows(shape, device) and use_cp in ("auto", segment > 0)
-    return (rows, _within_workspace(shape, segment)) if fits else None
+    return (rows, types.fit_segment(shape, segment, _most_cuts(shape))) if fits else None
 
 
 def plan_kda(
@@ -82,18 +85,10 @@ def plan_kda(
 
     A call with either of GDN-2's gates follows that rule's winners, and any other follows KDA's.
     """
-    q, k, v, heads = shape.q_heads, shape.k_heads, shape.v_heads, shape.heads
-    limits.check_processors(device)
-    limits.check_counts(shape)
-    limits.check_route(use_cp, cp_chunk_len)
-    # Unlike GDN's, these keys may be as many as the larger count too.
-    limits.check_heads(q, min(q, v) if k == heads else k, v)
-    check_sizes(device, shape.key_dim, shape.value_dim)
-    limits.check_formats(shape.dtype, shape.key_dim, shape.value_dim, device)
+    check_call(shape, device, use_cp, cp_chunk_len)
     if device.arch == "cpu":
         return types.cpu_prefill("kda_prefill_cpu", device)
-    limits.check_cuda_size(shape, heads)
-    if batch_invariant or not _can_cut(shape):
+    if batch_invariant or not can_cut(shape):
         use_cp = False
     sizes = shape.key_dim, shape.value_dim, shape.dtype, device, write_gate
     if device.winners and not (cp_chunk_len or device.pick):
@@ -105,7 +100,7 @@ def plan_kda(
     least, heights = math.inf, allowed_rows(shape, device)
     for rows in [device.pick(heights)] if device.pick else heights:
         tiling = Tiling(*sizes, rows)
-        for segment in fixed or _segments(tiling, shape, use_cp):
+        for segment in fixed or tiling.segments(shape, use_cp, _most_cuts(shape)):
             if (time := tiling.time(shape, segment)) < least:
                 best, least = (tiling, segment), time
     return best[0].plan(shape, best[1], use_cp, bool(cp_chunk_len))

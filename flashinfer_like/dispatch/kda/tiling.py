@@ -4,12 +4,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flashinfer_like.dispatch import limits, types
+from flashinfer_like.dispatch.cuts import Pace
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, Stage, UseCp
 
 # As in kda/prefill/parameters.h.
 _STEP, _WARPS, _MOST_SLOTS, _HEADER_BYTES, _PANEL_BYTES = 16, 16, 24, 4096, 2048
 _FIX_UP_THREADS, _PROBES, _MOST_REPLAY_HEADS, _REPLAY_STATES = 256, 4, 128, 3
-_CHUNK_COST = 16
 
 
 class LaunchArgs(NamedTuple):
@@ -33,85 +33,56 @@ class LaunchArgs(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-class Tiling:
+def ring(key_dim: int, rows: int, write_gate: bool, arch: str) -> tuple[int, int]:
+    """The most preparers that have enough slots, and the slots."""
+    slots_each = 1 if arch == "sm_90a" else 1.25  # Without wgmma the state warps hold one longer.
+    slot = (1 + 3 * key_dim // 64 + types.divide_up(rows << write_gate, 64)) * _PANEL_BYTES
+    space = limits.SHARED_BYTES[arch] - _HEADER_BYTES
+    rings = (
+        (warps, min((space - warps * _STEP * key_dim * 4) // slot, _MOST_SLOTS))
+        for warps in range(1, _WARPS - rows // 16)
+        if warps not in (9, 10)  # They share four schedulers, so these are slower than 8.
+    )
+    return max((warps, slots) for warps, slots in rings if slots >= slots_each * warps)
+
+
+@lru_cache(maxsize=256)
+class Tiling(Pace):
     """Blocks that keep `rows` rows of a state each, and their plans for any batch."""
 
     def __init__(
         self, key_dim: int, value_dim: int, dtype: str, device: Device, write_gate: bool, rows: int
     ) -> None:
         figures, team_size = device.tuning.kda, value_dim // rows
-        self.figures, self.overlaps = figures, limits.overlaps_launches(device)
-        self.teams, self.shortest = max(device.processors // team_size, 1), figures.shortest_part
-        # Microseconds for a job apart from its chunks, and for a chunk.
+        self.replay, self.overlaps = figures.replay, limits.overlaps_launches(device)
         width, height = (1 + key_dim / 128) / 2, rows / 128
         work = (figures.prepare_chunk + figures.state_chunk * height) * width
-        self.job = figures.job * (1 + width * height) / 2
-        self.chunk = max(work, figures.serial_chunk)
-
-        # The most preparers that have enough slots, and the slots. They share four schedulers, so
-        # 9 or 10 are slower than 8. Without wgmma the state warps hold a slot for longer.
-        hopper = device.arch == "sm_90a"
-        slots_each = 1 if hopper else 1.25
-        slot = (1 + 3 * key_dim // 64 + types.divide_up(rows << write_gate, 64)) * _PANEL_BYTES
-        space = limits.SHARED_BYTES[device.planned_arch()] - _HEADER_BYTES
-        rings = (
-            (warps, min((space - warps * _STEP * key_dim * 4) // slot, _MOST_SLOTS))
-            for warps in range(1, _WARPS - rows // 16)
-            if warps not in (9, 10)
-        )
-        ring = max((warps, slots) for warps, slots in rings if slots >= slots_each * warps)
+        job, teams = figures.job * (1 + width * height) / 2, max(device.processors // team_size, 1)
+        super().__init__(teams, job, max(work, figures.serial_chunk), figures)
 
         self.blocks = blocks = self.teams * team_size
-        job_cost = min(round(_CHUNK_COST * self.job / self.chunk), _CHUNK_COST - 1)
-        costs = job_cost, _CHUNK_COST, round(_CHUNK_COST * figures.summary)
-        arguments = LaunchArgs(blocks, team_size.bit_length() - 1, *ring, 0, *costs, hopper)
+        depths = ring(key_dim, rows, write_gate, device.planned_arch())
+        split, hopper = team_size.bit_length() - 1, device.arch == "sm_90a"
+        arguments = LaunchArgs(blocks, split, *depths, 0, *self.costs(), hopper)
         stages = (Stage("prefill", 0, (blocks,), 32 * _WARPS),)
         head = "kda_prefill_cuda", f"{dtype}_k{key_dim}", "plain", stages
         self.whole_jobs = PrefillPlan(*head, 0, arguments)
         workspace = blocks * types.hand_over_bytes(value_dim * key_dim * 4, value_dim)
-        arguments = arguments._replace(shortest_part=self.shortest)
+        arguments = arguments._replace(shortest_part=figures.shortest_part)
         self.hand_overs = PrefillPlan(*head, workspace, arguments)
-
-    def time(self, shape: PrefillShape, segment: int) -> float:
-        """With as many sequences of the longest length as fit. `segment` is 0 for no cuts."""
-        job, chunk, heads = self.job, self.chunk, shape.heads
-        work = shape.sequences * (job + chunk / 2) + shape.tokens / CHUNK * chunk
-        longest = shape.max_seqlen / CHUNK
-        if not 0 < segment < longest:
-            return max(heads * work / self.teams, job + longest * chunk)
-        long, segments = (
-            min(shape.tokens // shape.max_seqlen, shape.sequences),
-            -(-longest // segment),
-        )
-        length = longest / segments * chunk
-        summaries = 2 * (segments - 2) * (job + length * self.figures.summary)
-        rounds = long * (job + length + summaries), work + long * ((segments - 2) * job - length)
-        fix_up = self.figures.cuts + (segments - 2) * self.figures.fix_up_step
-        shares, alone = [heads * x / self.teams for x in rounds], job + length
-        return fix_up + sum(x + self.figures.hand_over if x > alone else alone for x in shares)
-
-    def segments(self, shape: PrefillShape) -> set[int]:
-        """Lengths that are worth an estimate: those that fill the card, and some longer ones."""
-        longest = types.divide_up(shape.max_seqlen, CHUNK)
-        long = min(shape.tokens // max(shape.max_seqlen, 1), shape.sequences)
-        places = self.teams // max(long * shape.heads, 1)
-        counts = places + 1, places, (places + 3) // 2, places // 4 + 2
-        return {types.divide_up(longest, max(count, 3)) or 1 for count in counts}
 
     def replay_pays(self, shape: PrefillShape, segment: int) -> bool:
         """Whether heads that forget would gain much more than the search for them costs others."""
         work = shape.sequences * self.job + shape.tokens / CHUNK * self.chunk
-        time = shape.heads * work / self.teams + self.job + self.chunk + self.figures.replay
-        return time + self.figures.replay < self.time(shape, segment)
+        time = shape.heads * work / self.teams + self.job + self.chunk + self.replay
+        return time + self.replay < self.time(shape, segment)
 
     def plan(self, shape: PrefillShape, segment: int, use_cp: UseCp, fixed: bool) -> PrefillPlan:
         """With cuts, if `segment` is not 0. If `fixed`, they are all, and at its multiples."""
         replays = bool(use_cp) and not fixed and shape.heads <= _MOST_REPLAY_HEADS
         replays = replays and (use_cp is True or self.replay_pays(shape, segment))
         cuts = segment and types.most_cuts(shape, segment)
-        crowded = (shape.sequences + 2 * cuts) * shape.heads > self.teams
-        divides = crowded and types.divisible(shape, self.shortest)
-        plan = self.hand_overs if divides else self.whole_jobs
+        plan = self.hand_overs if self.divides_jobs(shape, cuts) else self.whole_jobs
         if not (segment or replays):
             return plan
 

@@ -26,6 +26,18 @@ class Decays {
     }
   }
 
+  // Of a raw gate's logarithm, for vector `n` of the channels.
+  struct Slopes {
+    Floats by_gate, by_a_log;
+  };
+
+  Slopes slopes(const Floats* gates, int n) const {
+    const Floats x = gates[n] + bias_[n];
+    if (lower_bound_ == 0) return {-rate_ * ::cpu::sigmoid(x), log_of(x)};
+    const Floats by_gate = rate_ * log_of(x) * ::cpu::sigmoid(-rate_ * x);
+    return {by_gate, by_gate * x};
+  }
+
  private:
   Floats log_of(Floats x) const {
     return lower_bound_ < 0 ? lower_bound_ * ::cpu::sigmoid(rate_ * x)

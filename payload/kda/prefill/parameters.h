@@ -14,7 +14,7 @@ using variant::kKeyDim;
 
 constexpr int kStep = 16;  // tokens
 constexpr int kWarps = 16, kMostStateWarps = 8;
-constexpr int kMostSlots = 24;
+constexpr int kMostSlots = 24, kMostSharedBytes = 227 * 1024;
 constexpr int kFixUpThreads = 256, kFixUpBytes = 2 * 16 * (128 + 4) * sizeof(float);
 constexpr int kProbes = 4, kProbeThreads = kProbes * kKeyDim, kProbeBytes = kProbeThreads / 8;
 constexpr int kMostReplayHeads = 128;

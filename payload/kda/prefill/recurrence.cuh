@@ -13,7 +13,7 @@
 
 namespace kda {
 
-struct Recurrence {
+struct StateWarp {
   Header& shared;
   const Problem& problem;
   uint32_t warp;
@@ -47,36 +47,60 @@ struct Recurrence {
       load_values(gates, slot, own + problem.state_warps);
       for (int i = 0; i < 8; ++i) step.values[i] *= gates[i];
     }
+    fetch_matrices(step, matrices);
+    return step;
+  }
+
+  DEVICE static void fetch_matrices(Fetched& step, const Matrices& matrices) {
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
       step.t[i] = reinterpret_cast<const ptx::Float2*>(matrices.solved.t[i])[lane_index()];
     }
     step.p = matrices.solved.p[lane_index()];
-    return step;
   }
 
-  // In TF32, which spares both operands a rounding to 16 bits. Its k index is free to follow the
-  // accumulators' order, as long as T's does too.
-  DEVICE static void solve(Fragment& u, const float* erased, const Fetched& step) {
+  // sums += a P^T
+  DEVICE static void add_pairs(float* sums, const Fragment& a, const Fetched& step) {
+    const uint32_t (&p)[4] = step.p.pairs;
+    portable::add_abt<Element>(sums, a, {{p[0], p[1], p[2], p[3]}});
+  }
+
+  // given(0), given(1) and so on, times T^T. In TF32, which spares both operands a rounding to 16
+  // bits. Its k index is free to follow the accumulators' order, as long as T's does too.
+  template <bool kUpper = false, class Given>
+  DEVICE static void solve(float (&solved)[8], Given given, const Fetched& step) {
     Fragment r[2];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      r[i / 4][i % 2 * 2 + i / 2 % 2] = ptx::to_bits((step.values[i] - erased[i]) * kRoundsToTf32);
+      r[i / 4][i % 2 * 2 + i / 2 % 2] = ptx::to_bits(given(i) * kRoundsToTf32);
     }
     float sums[2][4] = {};
 #pragma unroll
     for (int turn = 0; turn < 3; ++turn) {
-      const int i = turn < 2 ? 1 - turn : 2;  // The last adds to the first.
-      ptx::mma_tf32(sums[i > 0], r[i / 2], ptx::to_bits(step.t[i].x), ptx::to_bits(step.t[i].y));
+      const int i = turn == 0 ? 1 : (turn == 1) == kUpper ? 2 : 0;  // The last adds to the first.
+      ptx::mma_tf32(sums[(i + !kUpper) / 2], r[(i + kUpper) / 2], ptx::to_bits(step.t[i].x),
+                    ptx::to_bits(step.t[i].y));
     }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      u[i] = ptx::pack<Element>(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
-    }
+    for (int i = 0; i < 8; ++i) solved[i] = sums[i / 4][i % 4];
   }
 
-  // The outputs take the place of the warp's own columns of v, which turns them into rows.
-  DEVICE void advance(State& s, const Step& step, uint32_t slot_offset) const {
+  // They take the place of the warp's own columns of v, which turns them into rows.
+  DEVICE void put_outputs(const Fragment& rounded, Tile& slot, const Step& step,
+                          uint32_t own) const {
+    store_fragment<true>(rounded, slot, kValuePanels + own / 4, own % 4);
+    send_outputs(problem, slot, step, own);
+  }
+
+  DEVICE void load(State& s, const Step& step) const {
+    state_port(problem, first_row()).load(s, step.source, step.head);
+  }
+  DEVICE void store(State& s, const Step& step) const {
+    state_port(problem, first_row()).store(s, step.sink, step.head);
+  }
+};
+
+struct Recurrence : StateWarp {
+  DEVICE void advance(State& s, uint32_t n, uint32_t slot_offset) const {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
     const uint32_t own = in_this_step(warp);
@@ -84,46 +108,44 @@ struct Recurrence {
     Readings readings = {};
     Fragment u, rounded;
     read_state(readings, s, slot, matrices, problem, [&] { fetched = fetch(slot, matrices, own); });
-    solve(u, readings, fetched);
-    float o[8];
+    float solved[8], o[8];
+    solve(solved, [&](int i) { return fetched.values[i] - readings[i]; }, fetched);
+    pack_fragment<Element>(u, solved, 0);
     for (int i = 0; i < 8; ++i) o[i] = readings[8 + i];
-    const uint32_t (&p)[4] = fetched.p.pairs;
-    portable::add_abt<Element>(o, u, {{p[0], p[1], p[2], p[3]}});
+    add_pairs(o, u, fetched);
     start_update(s, u, slot);
     for (float& sum : o) sum *= problem.plan.scale;
     pack_fragment<Element>(rounded, o, 0);
-    store_fragment<true>(rounded, slot, kValuePanels + own / 4, own % 4);
-    send_outputs(problem, slot, step, own);
+    put_outputs(rounded, slot, shared.step(n), own);
     finish_update(s, u);
   }
-
-  DEVICE void run() const {
-    ptx::wait_previous_kernel();
-    State s = {};
-    uint32_t n = 0, slot = problem.slots_begin;
-    // The shuffle tells the compiler that the warp takes one branch.
-    auto duties = [&] { return ptx::shuffle<uint32_t>(shared.step(n).duties, 0); };
-    auto next = [&] {
-      shared.consumed.arrive_warp(n++);
-      slot += problem.slot_bytes;
-      if (slot == problem.slots_end) slot = problem.slots_begin;
-      shared.prepared.wait(n);
-    };
-    for (shared.prepared.wait(0); !(duties() & Step::kEnds); next()) {
-      const Step& first = shared.step(n);
-      if (duties() & Step::kLoads) {
-        state_port(problem, first_row()).load(s, first.source, first.head);
-      }
-      // Every delay here adds to the time of a step, so this loop does nothing else.
-      for (bool advances = duties() & Step::kAdvances; advances; next()) {
-        const bool runs_on = duties() & Step::kRunsOn;
-        advance(s, shared.step(n), slot);
-        if (!runs_on) break;
-      }
-      const Step& last = shared.step(n);
-      if (duties() & Step::kStores) state_port(problem, first_row()).store(s, last.sink, last.head);
-    }
-  }
 };
+
+// `Steps` is a StateWarp with an `advance`.
+template <class Steps>
+DEVICE void run_states(const Steps& steps) {
+  Header& shared = steps.shared;
+  const Problem& problem = steps.problem;
+  State s = {};
+  uint32_t n = 0, slot = problem.slots_begin;
+  // The shuffle tells the compiler that the warp takes one branch.
+  auto duties = [&] { return ptx::shuffle<uint32_t>(shared.step(n).duties, 0); };
+  auto next = [&] {
+    shared.consumed.arrive_warp(n++);
+    slot += problem.slot_bytes;
+    if (slot == problem.slots_end) slot = problem.slots_begin;
+    shared.prepared.wait(n);
+  };
+  for (shared.prepared.wait(0); !(duties() & Step::kEnds); next()) {
+    if (duties() & Step::kLoads) steps.load(s, shared.step(n));
+    // Every delay here adds to the time of a step, so this loop does nothing else.
+    for (bool advances = duties() & Step::kAdvances; advances; next()) {
+      const bool runs_on = duties() & Step::kRunsOn;
+      steps.advance(s, n, slot);
+      if (!runs_on) break;
+    }
+    if (duties() & Step::kStores) steps.store(s, shared.step(n));
+  }
+}
 
 }  // namespace kda

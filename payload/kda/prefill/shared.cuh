@@ -17,6 +17,9 @@ using scheduler::StatePlace;
 
 constexpr int kOrders = 32;
 
+// What a block works out: the outputs, or one of the backward pass's two scans.
+enum class Job { kPrefill, kReplay, kReverse };
+
 struct alignas(16) Step {
   enum Duty : uint16_t {
     kLoads = 1,
@@ -26,6 +29,7 @@ struct alignas(16) Step {
     kStores = 16,
     kRunsOn = 32,  // The next step advances the same state, and nothing is stored between.
     kEnds = 64,    // No step is left, and `token` is how many there were.
+    kKeeps = 128,  // A scan enters a window.
   };
 
   int32_t token;
@@ -35,6 +39,11 @@ struct alignas(16) Step {
   StatePlace source, sink;
 
   DEVICE int rows_for(Duty duty) const { return duties & duty ? length : 0; }
+
+  template <Job kJob>
+  DEVICE int query_rows() const {
+    return kJob == Job::kReplay ? 0 : rows_for(kJob == Job::kPrefill ? kOutputs : kReadsValues);
+  }
 };
 
 // The heads in the order of their routes: see replay.cuh.
@@ -59,6 +68,7 @@ struct Header {
   Ring<kOrders> planned, prepared, consumed;
   HeadTable heads;
   CopyTable copies;
+  int32_t windows[kOrders];  // that the steps enter
 
   DEVICE Step& step(uint32_t n) { return steps[n % kOrders]; }
 
@@ -86,6 +96,7 @@ struct Matrices {
     } solved;
   };
   ColumnVector decay[kKeyPanels];
+  ColumnVector::Fragment betas[4];  // in a scan, whose T lacks them
 };
 
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Matrices) <= kPanelBytes);

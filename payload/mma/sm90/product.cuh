@@ -22,7 +22,7 @@ namespace hopper {
 
 // A block's rank in its cluster is the top byte of its addresses, and has no place in a descriptor.
 DEVICE uint32_t offset_in_block(const void* shared) {
-#ifdef PAIRED_BLOCKS  // by a module that has a cuda::Kernel with `paired`
+#ifdef PAIRED_BLOCKS  // by a module that launches its blocks in pairs
   return ptx::shared_address(shared) & 0xffffff;
 #else
   return ptx::shared_address(shared);

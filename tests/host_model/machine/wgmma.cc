@@ -150,13 +150,15 @@ void wgmma(float* d, const uint32_t* a_registers, uint64_t a, uint64_t b, bool a
 }
 
 void wgmma_wait(int pending) {
-  collective([] {
-    auto& products = this_warp().products;
-    const int first_pending = this_warp().committed_groups - operands_of<int>(0);
-    auto product = products.begin();
-    while (product != products.end() && product->group < first_pending) retire(*product++);
-    products.erase(products.begin(), product);
-  }, &pending);
+  collective(
+      [] {
+        auto& products = this_warp().products;
+        const int first_pending = this_warp().committed_groups - operands_of<int>(0);
+        auto product = products.begin();
+        while (product != products.end() && product->group < first_pending) retire(*product++);
+        products.erase(products.begin(), product);
+      },
+      &pending);
 }
 
 // The shapes of tools/generator/wgmma.py.
@@ -176,6 +178,8 @@ template void wgmma<ptx::Bf16, true, 64>(float*, const uint32_t*, uint64_t, uint
 template void wgmma<ptx::Fp16, true, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, false, 16>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, false, 16>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 
 }  // namespace model
 

@@ -102,17 +102,18 @@ struct SliceFixUp {
   }
 };
 
-// The grid is `groups` fix-up groups, which take the sequences with middle segments in turn.
+// The blocks are `groups` fix-up groups, which take the sequences with middle segments in turn.
 template <int kMostKeyDim, class Traits>
-DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups) {
+DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups,
+                          int block = ptx::block_index()) {
   using FixUp = SliceFixUp<kMostKeyDim>;
   FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.state_layout.row};
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
 
   const int slices = args.value_dim / 16, heads = args.heads;
-  const int slice = ptx::block_index() % slices, head = ptx::block_index() / slices % heads;
-  int until_own = ptx::block_index() / slices / heads;
+  const int slice = block % slices, head = block / slices % heads;
+  int until_own = block / slices / heads;
   for (SequenceScan<Traits> scan{args, 0}; !scan.done();) {
     const Sequence s = scan.next();
     for (uint32_t lanes = lanes_to_fix_up(s); lanes; lanes &= lanes - 1, --until_own) {

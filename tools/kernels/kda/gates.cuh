@@ -42,6 +42,18 @@ class GateForm {
     }
   }
 
+  // Of a raw gate's natural logarithm. `log` is what `to_logs` made of it.
+  struct Slopes {
+    float by_gate, by_a_log;
+  };
+
+  DEVICE Slopes slopes(float gate, float bias, float log) const {
+    const float x = argument(gate, bias), natural = log * unit * (1 / kLog2E);
+    const float rising = ptx::reciprocal(1.0f + ptx::exp2(-x));
+    const float by_x = -natural * rising * (1 / kLog2E);  // if bounded
+    return bounded_ ? Slopes{by_x * slope_, by_x * x} : Slopes{-unit * rising, natural};
+  }
+
   float unit;
 
  private:

@@ -16,9 +16,9 @@ struct Sequence {
   int segments;
   int first_cut;  // the number of cuts in earlier sequences
 
-  // Windows are numbered with gaps, so that no sum is needed, and below tokens / kWindow +
-  // sequences.
-  DEVICE int first_window() const { return begin / kWindow + index; }
+  // Windows of `size` tokens are numbered with gaps, so that no sum is needed, and below tokens /
+  // size + sequences.
+  DEVICE int first_window(int size) const { return begin / size + index; }
 };
 
 // How many tokens came before this call. Chunks are aligned to the absolute position, so that

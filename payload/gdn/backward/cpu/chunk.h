@@ -16,42 +16,23 @@
 // Gates are only ever multiplied, so any of them may be 0.
 #pragma once
 
-#include "cpu/matrix.h"
+#include "delta/backward/cpu/chunk.h"
 
 namespace gdn::backward {
 
-using namespace ::cpu;
+using namespace delta::backward::cpu;
+using delta::backward::cpu::kChunk;
 
-constexpr int kChunk = 16;
-
-// A chunk's rows of q, k or v.
-struct Input {
-  explicit Input(int size) : rows(kChunk, size), grad(kChunk, size) {}
-
-  Matrix rows, grad;
-  float reciprocal_norms[kChunk];
-};
-
-// Past its sequence's end, a chunk has rows of zeros, alpha = 1 and beta = 0.
-struct Chunk {
-  Chunk(int key_dim, int value_dim)
-      : q(key_dim),
-        k(key_dim),
-        v(value_dim),
-        grad_output(kChunk, value_dim),
-        state(value_dim, key_dim),
-        r(kChunk, value_dim),
-        u(kChunk, value_dim) {}
+// Past its sequence's end, alpha = 1 and beta = 0.
+struct Chunk : ChunkRows {
+  Chunk(int key_dim, int value_dim) : ChunkRows(key_dim, value_dim), u(kChunk, value_dim) {}
 
   float e(int j) const { return decay(kChunk - 1, j); }
 
-  Input q, k, v;
-  Matrix grad_output;
   float alpha[kChunk], beta[kChunk];
-  Matrix state;  // S^T
 
   // From `advance`
-  Matrix r, u, decay{kChunk, kChunk}, kk{kChunk, kChunk};
+  Matrix u, decay{kChunk, kChunk}, kk{kChunk, kChunk};
   float c[kChunk];
 
   // From `retreat`, which also adds to the inputs' gradients
@@ -61,6 +42,8 @@ struct Chunk {
 // Carries a state forward through chunks, and its gradient back. It holds only scratch space.
 class Rule {
  public:
+  using Chunk = backward::Chunk;
+
   Rule(int key_dim, int value_dim)
       : keys_(vectors_for(key_dim)),
         values_(vectors_for(value_dim)),

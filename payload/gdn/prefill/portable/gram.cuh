@@ -5,6 +5,8 @@
 //
 // One loads K and forms A, the other loads Q and forms P. They run the same instructions, since
 // the instruction cache has no room for two copies.
+//
+// In a reverse scan P has no beta, and A has it on the left.
 #pragma once
 
 #include "delta/row_norms.cuh"
@@ -17,6 +19,7 @@ namespace gdn {
 template <class Config>
 struct Gram {
   using Element = typename Config::Element;
+  static constexpr bool kReverse = Config::Traits::kReverse;
 
   const SharedStorage& shared;
   const Args& args;
@@ -24,8 +27,12 @@ struct Gram {
   bool queries;  // or keys
 
   DEVICE int blocks() const { return static_cast<int>(args.key_dim) / 16; }
-  DEVICE bool needed(Pass pass) const { return !queries || pass == Pass::kOutputs; }
   DEVICE float* norms() const { return shared->norms[queries]; }
+
+  DEVICE bool needed(Pass pass) const {
+    if (kReverse) return !queries || pass != Pass::kTransition;
+    return !queries || (Config::Traits::kWindowChunks == 0 && pass == Pass::kOutputs);
+  }
 
   // False at the end of the work.
   DEVICE bool start_loading(uint32_t n) const {
@@ -68,7 +75,7 @@ struct Gram {
     portable::sum_squares<Element>(
         tiles, blocks(), [&](int row, float sum) { norms()[row] = reciprocal_norm(sum); });
     ptx::sync_warp();
-    if (Config::kRescaleKeys && !queries) rescale_keys(tiles);
+    if (!is_bf16(Element{}) && (kReverse || !queries)) rescale_keys(tiles);
     const int pair = lane_index();
     const float x = norms()[2 * pair], y = norms()[2 * pair + 1];
     auto scale = [&](ColumnVector& vector) {
@@ -79,6 +86,15 @@ struct Gram {
     scale(gates.key_write);
     ptx::Float2& logs = gates.column_log.pair(pair);
     logs = {logs.x - ptx::log2(x), logs.y - ptx::log2(y)};
+  }
+
+  // `key_read` has beta and the norm, which become the factors of A's rows.
+  DEVICE void apply_betas(Gates& gates) const {
+    const ptx::Float2 factors = gates.key_read.pair(lane_index());
+    const ptx::Float2 logs = gates.row_log.pair(lane_index());
+    norms()[2 * lane_index()] = factors.x, norms()[2 * lane_index() + 1] = factors.y;
+    gates.key_read.pair(lane_index()) = {-factors.x * ptx::exp2(logs.x),
+                                         -factors.y * ptx::exp2(logs.y)};
   }
 
   DEVICE void store_decayed(Tile& tile, Gates& gates, portable::Triangle& gram) const {
@@ -116,6 +132,7 @@ struct Gram {
     shared->gates_ready.wait(n);
     ptx::sync_warp();
     if (wanted && args.l2norm) fold_norms(shared.gates(n), tiles);
+    if (kReverse && !queries) apply_betas(shared.gates(n));
     shared->loaded.arrive(n);
     if (wanted) {
       shared->loaded.wait(n);

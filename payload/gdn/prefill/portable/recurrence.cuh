@@ -19,6 +19,7 @@ namespace gdn {
 template <class Config>
 struct Recurrence {
   using Element = typename Config::Element;
+  using Traits = typename Config::Traits;
   static constexpr int kMostGroups = Config::kMostKeyDim / portable::kGroup;
   using State = float[Config::kMostKeyDim / 2];
   using Sums = float[32];  // 16 rows by 64 tokens
@@ -100,8 +101,23 @@ struct Recurrence {
     ptx::sync_warp();  // The strip is free.
   }
 
+  // Block `own` of the sums becomes the outputs of a block of tokens.
+  template <int kCount>
+  DEVICE void put_block(const float (&sums)[kCount], int own, int tokens) const {
+    Fragment rounded;
+    pack_fragment<Element>(rounded, sums, own);
+    store_fragment<true>(rounded, strip().tile, tokens, strip().column);
+  }
+
+  DEVICE void store_outputs(uint32_t n) const {
+    ptx::sync_warp();
+    const Chunk& chunk = shared.chunk(n);
+    strip().store({args().output, chunk.token, chunk.head, chunk.length});
+  }
+
   // U for token blocks `first` and the next, and their outputs. Going by halves saves registers.
-  template <bool kOutputs>
+  // With kKeeps, U stands for the outputs.
+  template <bool kOutputs, bool kKeeps = false>
   DEVICE void solve_half(Fragment (&writes)[4], Sums& o, const Fragment (&r)[4], int first,
                          uint32_t n) const {
     const Tile *t = shared.t_or_p(n, false), *p = shared.t_or_p(n, true);
@@ -122,10 +138,10 @@ struct Recurrence {
         for (int i = 0; i < 4; ++i) {
           if (i >= j) portable::add_product<Element>(&o[8 * i], block, p, j, i);
         }
-        pack_fragment<Element>(block, o, j);
-        store_fragment<true>(block, strip().tile, j, strip().column);
+        put_block(o, j, j);
       }
     }
+    for (int i = 0; i < 2 && kKeeps; ++i) put_block(u, i, first + i);
     scale_columns(u, shared.gates(n).key_write, first);
     for (int i = 0; i < 2; ++i) pack_fragment<Element>(writes[first + i], u, i);
   }
@@ -150,14 +166,12 @@ struct Recurrence {
     solve_half<true>(writes, o, r, 0, n);
     strip().fetch_two(r, 2);
     solve_half<true>(writes, o, r, 2, n);
-    ptx::sync_warp();
-    const Chunk& chunk = shared.chunk(n);
-    strip().store({args().output, chunk.token, chunk.head, chunk.length});
+    store_outputs(n);
   }
 
-  DEVICE void update(State& s, const Fragment (&writes)[4], uint32_t n) const {
-    const float decay = shared.gates(n).step.decay;
-    const Tile* k = shared.k_or_q(n, false);
+  // S = decay * S + `writes` times the rows of `tiles`
+  DEVICE void add_writes(State& s, float decay, const Fragment (&writes)[4],
+                         const Tile* tiles) const {
 #pragma unroll
     for (int group = 0; group < kMostGroups; ++group) {
       if (group > 0 && group >= groups()) break;
@@ -166,39 +180,55 @@ struct Recurrence {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int column = 2 * group + i % 2;
-        portable::add_product<Element, false>(&s[8 * column], writes[i / 2], k, i / 2, column);
+        portable::add_product<Element, false>(&s[8 * column], writes[i / 2], tiles, i / 2, column);
       }
     }
   }
 
-  DEVICE void run() const {
-    ptx::wait_previous_kernel();
-    State s = {};
-    Pass pass = look_ahead(0);
-    for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
-      const Chunk& chunk = shared.chunk(n);
-      Fragment writes[4] = {};
-      if (has_rows(pass)) {
-        if (chunk.source.kind != StatePlace::kRegisters) port().load(s, chunk.source, chunk.head);
-        shared->loaded.wait(n);
-        // Multiplying by zero would not erase a state whose products overflow.
-        if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
-        solve(writes, s, n, pass == Pass::kOutputs);
-      } else {
-        shared->matrices_ready.wait(n);  // to keep step
-      }
-      shared->matrices_used.arrive(n);
-      pass = look_ahead(n + 1);
-      if (has_rows(chunk.pass)) {
-        update(s, writes, n);
-#pragma unroll 1
-        for (const StatePlace& sink : chunk.sinks) {
-          if (sink.kind != StatePlace::kRegisters) port().store(s, sink, chunk.head);
-        }
-      }
-      shared->consumed.arrive(n);
-    }
+  // A chunk's two halves. T and P are free between them.
+  struct Writes {
+    Fragment keys[4];
+  };
+
+  DEVICE void read(Writes& writes, State& s, uint32_t n, Pass pass) const {
+    // Multiplying by zero would not erase a state whose products overflow.
+    if (shared.gates(n).erases) set_diagonal(s, 0.0f, first_row);
+    solve(writes.keys, s, n, pass == Pass::kOutputs);
+  }
+
+  DEVICE void write(State& s, const Writes& writes, uint32_t n) const {
+    add_writes(s, shared.gates(n).step.decay, writes.keys, shared.k_or_q(n, false));
   }
 };
+
+// `Steps` is a Recurrence, which may have other halves.
+template <class Steps>
+DEVICE void run_states(const Steps& steps) {
+  const SharedStorage& shared = steps.shared;
+  typename Steps::State s = {};
+  Pass pass = steps.look_ahead(0);
+  for (uint32_t n = 0; pass != Pass::kEnd; ++n) {
+    const Chunk& chunk = shared.chunk(n);
+    typename Steps::Writes writes = {};
+    if (steps.has_rows(pass)) {
+      if (chunk.source.kind != StatePlace::kRegisters)
+        steps.port().load(s, chunk.source, chunk.head);
+      shared->loaded.wait(n);
+      steps.read(writes, s, n, pass);
+    } else {
+      shared->matrices_ready.wait(n);  // to keep step
+    }
+    shared->matrices_used.arrive(n);
+    pass = steps.look_ahead(n + 1);
+    if (steps.has_rows(chunk.pass)) {
+      steps.write(s, writes, n);
+#pragma unroll 1
+      for (const StatePlace& sink : chunk.sinks) {
+        if (sink.kind != StatePlace::kRegisters) steps.port().store(s, sink, chunk.head);
+      }
+    }
+    shared->consumed.arrive(n);
+  }
+}
 
 }  // namespace gdn

@@ -13,9 +13,10 @@ DEVICE void spare_registers() { ptx::shrink_registers<112>(); }
 
 DEVICE uint32_t in_this_step(uint32_t warp) { return warp; }
 
-// S E^T and S Q^T. Then S decays, and `meanwhile` runs.
-template <class Work>
-DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
+// S E^T, or S with the operand kFirst, and in 16 sums S Q^T too. Then S decays, and `meanwhile`
+// runs.
+template <Panel kFirst = kEraserPanels, int kCount, class Work>
+DEVICE void read_state(float (&sums)[kCount], State& s, const Tile& slot, const Matrices& matrices,
                        const Problem& problem, Work meanwhile) {
   hopper::finish(s);  // It has. But ptxas does not see that, and would wait for the next product.
   Fragment rounded[kKeyBlocks];
@@ -26,7 +27,7 @@ DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrice
   const uint64_t panels = hopper::describe(&slot, 0);
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
-    const int offset = panel_of(kEraserPanels, block) * kPanelBytes + block % 4 * 32;
+    const int offset = panel_of(kFirst, block) * kPanelBytes + block % 4 * 32;
     ptx::wgmma<Element, false>(sums, rounded[block], panels + offset / 16, block > 0);
   }
   ptx::wgmma_commit();
@@ -39,13 +40,13 @@ DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrice
   hopper::pin(rounded);
 }
 
-// S += U K
+// S += U K, or U with another operand.
+template <Panel kRight = kKeysPanels>
 DEVICE void start_update(State& s, Fragment& u, const Tile& slot) {
   ptx::pin(s);
   ptx::pin(u);
   ptx::wgmma_fence();
-  const uint64_t keys =
-      hopper::describe(&slot, kKeysPanels * kPanelBytes, kNextKeyPanel * kPanelBytes);
+  const uint64_t keys = hopper::describe(&slot, kRight * kPanelBytes, kNextKeyPanel * kPanelBytes);
   ptx::wgmma<Element, true>(s, u, keys, true);
   ptx::wgmma_commit();
 }

@@ -91,7 +91,8 @@ struct Planner {
         const float inside = gradient_unit(plan.scale);
         units = {ends ? 1.0f : inside, tokens_left == 0 ? 1.0f : inside};
       }
-      compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, shared.head_decay, units);
+      compute_gates<Traits>(gates, plan, chunk, decode_gates(raw, args, inputs, shared.head_decay),
+                            units);
       announce(shared.gates_ready, count);
       n += count;
     });

@@ -33,7 +33,7 @@ struct StateLoop : StateWarp {
   // Multiplying by zero would not erase a state whose products overflow. But the derivative by a
   // linear gate of zero depends on the state before it.
   DEVICE bool erases(uint32_t n, Pass pass) const {
-    const bool kept = Traits::kWindows && parameters.problem.gates.mode == kLinearGate;
+    const bool kept = Traits::kWindowChunks > 0 && parameters.problem.gates.mode == kLinearGate;
     return shared.gates(n).erases && !goes_back<Traits>(pass) && !kept;
   }
 

@@ -12,38 +12,21 @@
 // With cuts or replays the kernel runs twice. Between the two, the fix-up carries states across the
 // cuts and checks the replays' seams. Before them, the probe picks the heads to replay.
 #include "delta/fix_up.cuh"
+#include "kda/prefill/block.cuh"
 #include "kda/prefill/planner.cuh"
-#include "kda/prefill/preparer.cuh"
 #include "kda/prefill/probe.cuh"
-#include "kda/prefill/recurrence.cuh"
 
 KERNEL(32 * kda::kWarps, 1) kda_steps(GRID_CONSTANT kda::Problem problem) {
   using namespace kda;
   const bool last_launch = problem.plan.summarising_blocks == 0;
   if (problem.args.replays && last_launch && replays_did_everything(problem)) return;
-  Header& shared = ptx::shared_memory<Header>();
-  const uint32_t warp = warp_index();
-  // A warp sets up its barriers one by one, so all take a share.
-  if (ptx::elect_one()) {
-#pragma unroll
-    for (int order = 0; order < kOrders; order += kWarps) {
-      ptx::init(shared.planned[order + warp], 1);
-      ptx::init(shared.prepared[order + warp], kWarpArrivals);
-      ptx::init(shared.consumed[order + warp], problem.state_warps * kWarpArrivals);
-    }
-    Copies::init(shared, problem, warp);
-  }
-  ptx::sync_block();
-
-  if (warp < problem.state_warps) {
-    take_state_registers();
-    Recurrence{shared, problem, warp}.run();
-  } else {
-    spare_registers();
-    const uint32_t index = warp - problem.state_warps;
-    if (index < problem.preparers) Preparer{shared, problem, index}.run();
-    else if (warp == kWarps - 1) Planner{shared, problem}.run();
-  }
+  run_block<Job::kPrefill>(
+      problem,
+      [](const StateWarp& warp) {
+        ptx::wait_previous_kernel();
+        run_states(Recurrence{warp});
+      },
+      [&](Header& shared) { Planner{{shared, problem}}.run(); });
 }
 
 KERNEL(kda::kFixUpThreads, 1) kda_fix_up(GRID_CONSTANT kda::Problem problem) {

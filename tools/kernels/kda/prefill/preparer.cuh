@@ -8,6 +8,7 @@
 
 namespace kda {
 
+template <Job kJob>
 struct Preparer {
   Header& shared;
   const Problem& problem;
@@ -60,7 +61,7 @@ struct Preparer {
     const uint32_t slot = problem.slots_begin + slot_index * problem.slot_bytes;
     copies.start_gates(step, scratch());
     if (n >= problem.slots) shared.consumed.wait(n - problem.slots);
-    copies.start_keys(step, slot_index, slot);
+    copies.template start_keys<kJob>(step, slot_index, slot);
     head.follow(args, ptx::shuffle<int>(step.head, 0));
     const BetaBits bits = load_beta(step);
     if (duties & Step::kLoads) prefetch_state(step);
@@ -73,10 +74,10 @@ struct Preparer {
     copies.await_keys();
     Grams grams = {};
     form_products(grams, slot, gates, steep);
-    store_p(matrices, grams);
+    if constexpr (kJob != Job::kReplay) store_p<kJob>(matrices, grams);
     const float given = decode(bits.wide | bits.narrow, args.beta.dtype);
     const float beta = args.beta_is_logit ? sigmoid(given) : given;
-    store_t(matrices, shared.at<System>(scratch()), grams, args.beta.present ? beta : 1.0f);
+    store_t<kJob>(matrices, shared.at<System>(scratch()), grams, args.beta.present ? beta : 1.0f);
     copies.finish_step();
   }
 

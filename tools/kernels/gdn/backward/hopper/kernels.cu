@@ -10,13 +10,13 @@
 // holds only one scan's loops, so their blocks are launched in pairs.
 #define PAIRED_BLOCKS
 
+#include "delta/backward/zeros.cuh"
 #include "gdn/backward/hopper/gate_gradients.cuh"
 #include "gdn/backward/hopper/loader.cuh"
 #include "gdn/backward/hopper/planner.cuh"
 #include "gdn/backward/hopper/rows.cuh"
 #include "gdn/backward/hopper/scans.cuh"
 #include "gdn/backward/hopper/totals.cuh"
-#include "gdn/backward/hopper/zeros.cuh"
 #include "gdn/hopper/block.cuh"
 #include "generated/gdn_backward_hopper_variant.h"
 #include "generated/gdn_backward_hopper_variant_types.h"
@@ -51,8 +51,12 @@ DEVICE void run_windows(const WindowParameters& parameters) {
     if (warp == 1) return GateGradients{shared, parameters}.run();
     ptx::wait_previous_kernel();  // The others touch nothing of the scans' before a tile is loaded.
     if (warp == 2) {
-      zero_padding_gradients(parameters.args);
-      return zero_unused_states(parameters.args);
+      const Args& args = parameters.args;
+      // The reverse scan has done dV's.
+      delta::backward::zero_gradients(args, kHeadDim, kHeadDim, [&](uint32_t row) {
+        delta::backward::zero_gates(args.grad_g, row, args.heads);
+      });
+      return;
     }
     if (ptx::elect_one()) WindowLoader{shared, parameters}.run();
   }

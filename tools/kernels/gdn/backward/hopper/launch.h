@@ -1,6 +1,7 @@
 // Launches the backward pass on Hopper: three kernels, and a fourth if there are totals to take.
 #pragma once
 
+#include "delta/backward/workspace.h"
 #include "gdn/backward/hopper/parameters.h"
 #include "gdn/hopper/scan.h"
 #include "generated/gdn_backward_hopper_variant.h"
@@ -8,8 +9,8 @@
 namespace gdn::backward {
 
 constexpr cuda::Kernel kKernels[] = {
-    {"gdn_backward_reverse", kThreads, kSharedBytes, true},
-    {"gdn_backward_replay", kThreads, kSharedBytes, true},
+    {"gdn_backward_reverse", kThreads, kSharedBytes},
+    {"gdn_backward_replay", kThreads, kSharedBytes},
     {"gdn_backward_windows", kWindowThreads, kSharedBytes},
     {"gdn_backward_totals", kTotalsThreads, 0},
 };
@@ -18,43 +19,7 @@ static cuda::Program<4> program(kKernels);
 
 static void attach(const void* cubin, size_t bytes) { program.attach(cubin, bytes); }
 
-// Hands out the workspace. flashinfer_like.dispatch sizes it by the same rules.
-//
-// Only the windows' kernel writes dQ and dK, so until then they serve too, where they have room.
-class Workspace {
- public:
-  explicit Workspace(const Args& args) : args_(args) {}
-
-  char* take(int64_t bytes) {
-    const int64_t start = used_;
-    used_ += (bytes + 255) / 256 * 256;
-    ffi::require(bytes >= 0 && used_ <= args_.workspace_bytes, "the workspace has ",
-                 args_.workspace_bytes, " bytes, but the plan needs more");
-    return static_cast<char*>(args_.workspace.data) + start;
-  }
-
-  // [tokens, heads, 128]
-  Tensor<3> take_rows() {
-    const int64_t token = args_.heads * kHeadDim;
-    return {take(2 * args_.tokens * token), {token, kHeadDim, 1}, variant::kDType, true};
-  }
-
-  // A step has read its rows of U when it writes the same rows of dQ.
-  Tensor<3> take_updates() { return args_.q_heads == args_.heads ? args_.grad_q : take_rows(); }
-
-  char* take_scan_space(int64_t bytes) {
-    const bool fits = bytes <= 2 * args_.tokens * args_.k_heads * kHeadDim;
-    return fits ? static_cast<char*>(args_.grad_k.data) : take(bytes);
-  }
-
-  char* take_window_states() {
-    return take((args_.tokens / kWindow + args_.sequences) * args_.heads * kWindowStateBytes);
-  }
-
- private:
-  const Args& args_;
-  int64_t used_ = 0;
-};
+using Workspace = delta::backward::Workspace<Args, kWindow>;
 
 // The replay has states of its own to hand over, which lie just before the space that they share.
 inline int64_t replay_hand_overs(const Args& args) {
@@ -88,7 +53,7 @@ inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
 // From the initial state and v to U.
 inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& args,
                             Workspace& workspace) {
-  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_updates();
+  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_replay_rows();
   scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
   scan.has_initial_state = args.has_initial_state;
   const int64_t reverse_hand_overs = args.shortest_part > 0 ? args.blocks : 0;
@@ -112,7 +77,7 @@ inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& 
 inline void describe_reverse(Parameters& parameters, gdn::Args scan, const Args& args,
                              Workspace& workspace) {
   scan.v = args.grad_output, scan.v_heads = args.heads;
-  scan.output = args.v_heads < args.heads ? workspace.take_rows() : args.grad_v;
+  scan.output = workspace.take_reverse_rows();
   scan.initial_state = args.grad_output_state, scan.output_state = args.grad_initial_state;
   scan.initial_slots = scan.output_slots = args.sequences;
   scan.write_empty = args.grad_initial_state.present;
@@ -121,24 +86,10 @@ inline void describe_reverse(Parameters& parameters, gdn::Args scan, const Args&
 }
 
 inline void check_results(const Args& args) {
-  for (const Tensor<3>* tensor : {&args.grad_q, &args.grad_k, &args.grad_v}) {
-    ffi::require(tensor->dtype == variant::kDType, "the gradients of q, k and v must be ",
-                 variant::kDType);
-  }
+  delta::backward::check_results(args, variant::kDType);
   ffi::require(args.k_heads == std::min(args.q_heads, args.v_heads) &&
                    args.heads == std::max(args.q_heads, args.v_heads),
                "k must have the lesser of q's and v's head counts, and the output the greater");
-  ffi::require(
-      args.tokens == 0 || ((args.k_heads == 1 || args.grad_k.stride[1] == kHeadDim) &&
-                           (args.tokens == 1 || args.grad_k.stride[0] == args.k_heads * kHeadDim)),
-      "the gradient of k must be contiguous");
-  const Tensor<4>& states = args.grad_initial_state;
-  const bool dense = states.stride[3] == 1 && states.stride[2] == kHeadDim &&
-                     (args.heads == 1 || states.stride[1] == kStateElements) &&
-                     (args.sequences == 1 || states.stride[0] == args.heads * kStateElements) &&
-                     reinterpret_cast<uintptr_t>(states.data) % 16 == 0;
-  ffi::require(!states.data || dense,
-               "the initial state's gradient must be contiguous and aligned");
   ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16 && args.replay_blocks > 0 &&
                    args.replay_blocks <= args.blocks,
                "the plan's blocks are out of range");
@@ -170,7 +121,8 @@ static void launch(const Args& args, DLDevice device) {
     // Blocks for cuts that the device cannot choose would only hold up the next kernel's.
     const bool is_whole = own.device_chooses && own.tokens <= own.segment_chunks * kChunk;
     const bool follows = kernel == kReplayKernel;
-    gpu.launch(kernel, (is_whole ? 1 : own.rounds) * own.blocks + follows, parameters, follows);
+    const int64_t blocks = (is_whole ? 1 : own.rounds) * own.blocks + follows;
+    gpu.launch(kernel, blocks, kSharedBytes, parameters, follows, true);
   };
   scan(kReverseKernel, reverse);
   scan(kReplayKernel, replay);

@@ -8,10 +8,13 @@ namespace gdn::backward {
 
 enum KernelIndex { kReverseKernel, kReplayKernel, kWindowsKernel, kTotalsKernel };
 
+constexpr int kWindow = 2 * kChunk;  // tokens
+
 template <bool kBack>
 struct ScanTraits : PrefillTraits<gdn::Args> {
-  static constexpr bool kCheckpoints = false, kWindows = true;
-  static constexpr bool kReverse = kBack, kJointSummary = !kBack, kFollows = !kBack;
+  static constexpr int kWindowChunks = kWindow / kChunk;
+  static constexpr bool kCheckpoints = false, kReverse = kBack, kForwardTransition = kBack;
+  static constexpr bool kJointSummary = !kBack, kFollows = !kBack;
 };
 
 constexpr int kRowWarps = kWindow / 16;  // of the windows' kernel; each has 16 tokens

@@ -124,8 +124,8 @@ struct WindowPlanner {
         const int nth = window - ptx::shuffle(through, lane) + divide_up(found.length, kWindow);
         const int left = found.length - nth * kWindow;
         // The heads rotate, or a block might get the same steep one in every job.
-        plan_job(found.begin + nth * kWindow, lesser(left, kWindow), found.first_window() + nth,
-                 (job + window) % k_heads, left <= kWindow);
+        plan_job(found.begin + nth * kWindow, lesser(left, kWindow),
+                 found.first_window(kWindow) + nth, (job + window) % k_heads, left <= kWindow);
       }
       job -= jobs;
     } while (!sequences.done());

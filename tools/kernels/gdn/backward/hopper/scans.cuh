@@ -88,13 +88,7 @@ struct WindowSteps : StateWarp {
     load_values(scaled, n);
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
-      const ColumnVector::Fragment factors = shared.gates(n).query_read.of_block(column);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const ptx::Float2 value = ptx::unpack<Element>(scaled[column][quarter]);
-        const ptx::Float2 factor = factors.of_quarter(quarter);
-        scaled[column][quarter] = ptx::pack<Element>(value.x * factor.x, value.y * factor.y);
-      }
+      scale_fragment<Element>(scaled[column], shared.gates(n).query_read.of_block(column));
     }
     hopper::pin(scaled);
     ptx::pin(g);

@@ -7,7 +7,21 @@
 
 namespace gdn {
 
-// Each half of the warp has a chunk of its own. At the end it zeroes the outputs of no sequence.
+// The reverse scan's beta scales the rows of A and what the keys write, and nothing else. Until its
+// Gram warp has applied it, it stands in `key_read`.
+template <class Traits>
+DEVICE void compute_reverse_gates(Gates* gates, const LaunchPlan& plan, const Chunk& chunk,
+                                  const LaneGates& own) {
+  LaneGates unscaled = own;
+  for (float& beta : unscaled.betas) beta = 1;
+  compute_gates<Traits>(gates, plan, chunk, unscaled);
+  for (int i = 0; i < kLaneTokens && gates; i += 2) {
+    gates->key_read.pair_from(first_own_token(), i) = {own.betas[i], own.betas[i + 1]};
+  }
+}
+
+// Each half of the warp has a chunk of its own. A prefill then zeroes the outputs of no sequence.
+template <class Traits>
 DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
   const Args& args = problem.args;
   const GateInputs& inputs = problem.gates;
@@ -32,13 +46,15 @@ DEVICE void run_planner(const SharedStorage& shared, const Problem& problem) {
         publish(chunk, count);
         const bool exists = half_warp() < count;
         Gates* gates = exists ? &shared.gates(n + half_warp()) : nullptr;
-        compute_gates<Traits>(gates, args, inputs, plan, chunk, raw, head);
+        const LaneGates own = decode_gates(raw, args, inputs, head);
+        if constexpr (Traits::kReverse) compute_reverse_gates<Traits>(gates, plan, chunk, own);
+        else compute_gates<Traits>(gates, plan, chunk, own);
         if (exists) shared->gates_ready.arrive(n + half_warp());
         n += count;
       });
   publish(Chunk{Pass::kEnd}, 1);
 
-  if (!summarises(plan, place)) zero_padding(work, end_token);
+  if (Traits::kWindowChunks == 0 && !summarises(plan, place)) zero_padding(work, end_token);
 }
 
 template <class Element>

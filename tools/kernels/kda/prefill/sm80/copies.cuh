@@ -24,13 +24,14 @@ class Copies {
   }
 
   // q, k and the erase gate go where their decayed forms will replace them.
+  template <Job kJob>
   DEVICE void start_keys(const Step& step, uint32_t, uint32_t slot) const {
     const Args& args = problem_.args;
     auto load = [&](Panel first, const Tensor<3>& tensor, int head, int length) {
       start(slot + first * kPanelBytes, kNextKeyPanel, {tensor, step.token, head, length},
             kKeyDim / 8);
     };
-    load(kQueryPanels, args.q, step.q_head, step.rows_for(Step::kOutputs));
+    load(kQueryPanels, args.q, step.q_head, step.query_rows<kJob>());
     load(kKeysPanels, args.k, step.k_head, step.length);
     if (args.erase_gate.present) load(kEraserPanels, args.erase_gate, step.head, step.length);
     ptx::commit_copies();

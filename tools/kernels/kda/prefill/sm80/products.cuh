@@ -11,27 +11,30 @@ DEVICE void spare_registers() {}
 // What follows from the result is not kept from step to step, for which there are no registers.
 DEVICE uint32_t in_this_step(uint32_t warp) { return ptx::shuffle(warp, 0); }
 
-// S E^T and S Q^T. Then S decays, and `meanwhile` runs.
-template <class Work>
-DEVICE void read_state(Readings& sums, State& s, const Tile& slot, const Matrices& matrices,
+// S E^T, or S with the operand kFirst, and in 16 sums S Q^T too. Then S decays, and `meanwhile`
+// runs.
+template <Panel kFirst = kEraserPanels, int kCount, class Work>
+DEVICE void read_state(float (&sums)[kCount], State& s, const Tile& slot, const Matrices& matrices,
                        const Problem&, Work meanwhile) {
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
     Fragment rounded;
     pack_fragment<Element>(rounded, s, block);
-    portable::add_product<Element>(sums, rounded, &slot, panel_of(kEraserPanels, block), block % 4);
-    portable::add_product<Element>(sums + 8, rounded, &slot, panel_of(kQueryPanels, block),
-                                   block % 4);
+    for (int i = 0; i < kCount / 8; ++i) {
+      portable::add_product<Element>(sums + 8 * i, rounded, &slot, panel_of(kFirst, block) + i,
+                                     block % 4);
+    }
     apply_decay(s, matrices, block);
   }
   meanwhile();
 }
 
-// S += U K
+// S += U K, or U with another operand.
+template <Panel kRight = kKeysPanels>
 DEVICE void start_update(State& s, Fragment& u, const Tile& slot) {
 #pragma unroll
   for (int block = 0; block < kKeyBlocks; ++block) {
-    portable::add_product<Element, false>(&s[8 * block], u, &slot, panel_of(kKeysPanels, block),
+    portable::add_product<Element, false>(&s[8 * block], u, &slot, panel_of(kRight, block),
                                           block % 4);
   }
 }

@@ -34,6 +34,7 @@ class Copies {
 
   // Into slot `index`, which has been consumed. q, k and the erase gate go where their decayed
   // forms will replace them.
+  template <Job kJob>
   DEVICE void start_keys(const Step& step, uint32_t index, uint32_t slot) const {
     if (!ptx::elect_one()) return;
     store_outputs(index, slot);
@@ -45,7 +46,7 @@ class Copies {
       load(slot + first * kPanelBytes, kNextKeyPanel, map, ragged_tile(step.token, rows, head, 0),
            kKeyDim, loaded_.keys);
     };
-    start(kQueryPanels, problem_.maps.q, step.q_head, outputs);
+    start(kQueryPanels, problem_.maps.q, step.q_head, step.query_rows<kJob>());
     start(kKeysPanels, problem_.maps.k, step.k_head, step.length);
     if (erases) start(kEraserPanels, problem_.maps.erase_gate, step.head, step.length);
   }

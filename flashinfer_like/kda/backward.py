@@ -1,0 +1,23 @@
+"""The backward pass of the prefill with per-channel gates."""
+
+from flashinfer_like._core.autograd import resolve_negation
+from flashinfer_like._core.call import Call, Sizes
+from flashinfer_like._core.op import Op
+from flashinfer_like.delta import prefill
+from flashinfer_like.dispatch.kda.backward import plan_backward
+from flashinfer_like.dispatch.types import BackwardPlan
+from flashinfer_like.kda import gates, signatures
+
+
+def _check(call: Call) -> signatures.BackwardScalars:
+    l2norm = call.options["use_qk_l2norm_in_kernel"]
+    return signatures.BackwardScalars(prefill.scale(call), *gates.check_gates(call), l2norm)
+
+
+def _plan(call: Call, sizes: Sizes, *hints: object) -> BackwardPlan:
+    names = "use_cp", "_cp_chunk_len", "batch_invariant", "use_gate_in_kernel"
+    shape, write_gate = prefill.shape(call, sizes, sizes["tokens"], 0), "write_gate" in call.layouts
+    return plan_backward(shape, call.device, write_gate, *(call.options[name] for name in names))
+
+
+BACKWARD = Op(signatures.BACKWARD, check=_check, plan=_plan, adapt=resolve_negation)

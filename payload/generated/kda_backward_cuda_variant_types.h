@@ -1,0 +1,20 @@
+// Generated from tools/specs/kda.py. Do not edit.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace kda::backward::variant {
+
+#if defined(VARIANT_bf16_k64)
+using Element = ptx::Bf16;
+#elif defined(VARIANT_bf16_k128)
+using Element = ptx::Bf16;
+#elif defined(VARIANT_fp16_k64)
+using Element = ptx::Fp16;
+#elif defined(VARIANT_fp16_k128)
+using Element = ptx::Fp16;
+#else
+#error "Define one of: VARIANT_bf16_k64, VARIANT_bf16_k128, VARIANT_fp16_k64, VARIANT_fp16_k128"
+#endif
+
+}  // namespace kda::backward::variant
