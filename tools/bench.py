@@ -17,6 +17,7 @@ modes:
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
   kda         GDN-2 and KDA beside FLA and cuDNN; see `bench.py kda --help`
   kda-decode  recurrent_kda beside FlashInfer and FLA; see `bench.py kda-decode --help`
+  kda-training  their backward passes beside FLA and cuDNN; see `bench.py kda-training --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -52,6 +53,7 @@ from benchmark import (
     first_call,
     kda,
     kda_decode,
+    kda_training,
     latency,
     new_shapes,
     peers,
@@ -73,6 +75,7 @@ _WITH_OWN_OPTIONS = {
     "residuals": residuals.main,
     "kda": kda.main,
     "kda-decode": kda_decode.main,
+    "kda-training": kda_training.main,
 }
 
 
@@ -190,13 +193,11 @@ def run_training(options: Namespace, contenders: Sequence[Contender], failures: 
     """Returns whether the contenders' results and gradients agreed on every shape."""
     device, timer = options.device, timer_for(options.device, options.repeats)
     inputs, agreed = Inputs(options.shapes, device), True
-    rows = [("microseconds", "gates", "contender", "backward", "both", "peak MiB", "difference")]
+    rows: list[tuple[str, ...]] = [("microseconds", "gates", *training.COLUMNS)]
     for gates, shape in itertools.product(options.gates, options.shapes):
-        steps = training.measure(contenders, inputs, shape, gates, timer, failures)
-        for name, step in steps.items():
-            times = (f"{step.backward_us:.1f}", f"{step.both_us:.1f}")
-            peak = cell(ratio(step.peak_bytes, 2**20), ".0f", "-")
-            rows.append((str(shape), gates, name, *times, peak, f"{step.difference:.1e}"))
+        problem = training.gdn_problem(inputs, inputs.arguments(shape, gates))
+        for name, step in training.measure(contenders, problem, timer, failures).items():
+            rows.append((str(shape), gates, name, *step.cells()))
             agreed &= step.difference <= AGREEMENT
     print(table(rows))
     return agreed
@@ -208,9 +209,8 @@ def run_gradients(options: Namespace, contenders: Sequence[Contender], failures:
         ("shape", "gates", "keys", "beta", "contender", *training.TRACKED)
     ]
     for shape, case in itertools.product(options.shapes, accuracy.CASES):
-        arguments = case.arguments(inputs, shape)
-        found = training.gradient_errors(contenders, inputs, arguments, failures)
-        for name, errors in found.items():
+        problem = training.gdn_problem(inputs, case.arguments(inputs, shape))
+        for name, errors in problem.errors(contenders, training.gdn_reference, failures).items():
             cells = (f"{error:.2e}" for error in errors)
             rows.append((str(shape), case.gates, case.keys, case.beta, name, *cells))
     print(f"Relative L2 error of each input's gradient\n{table(rows)}")

@@ -117,7 +117,8 @@ def for_training(
         made = replace(tensor, name=f"grad_{tensor.name}", label="")
         if tensor.name in results:
             return replace(made, access="in", allocate=False)
-        return replace(made, access="result", allocate=tensor.name, like=tensor.name)
+        like = "" if tensor.dtypes.converted else tensor.name  # Autograd converts it back.
+        return replace(made, access="result", allocate=tensor.name, like=like)
 
     tensors = tuple(map(unpooled, forward.tensors))
     backward = (

@@ -72,7 +72,7 @@ PORTABLE = replace(
 
 @dataclass(frozen=True)
 class BackwardTuning:
-    """What the two scans of GDN's backward pass on Hopper take over one sequence, in microseconds."""
+    """What the two scans of GDN's Hopper backward pass take over one sequence, in microseconds."""
 
     split_chunk: float = 1.8  # side by side, with V split
     cuts: float = 80.0  # in turn and with cuts, beside their chunks

@@ -57,7 +57,9 @@ def gated_delta_rule2(
     columns = [x[..., None].unbind() for x in (decay, eraser, value, k, q)]
     outputs, finals = [v.new_zeros(offsets[0], *v.shape[1:])], [states[:0]]
     for state, begin, end in zip(states.unbind(), offsets, offsets[1:], strict=False):
-        for alpha, erased, written, key, query in zip(*(x[begin:end] for x in columns), strict=True):
+        for alpha, erased, written, key, query in zip(
+            *(x[begin:end] for x in columns), strict=True
+        ):
             state = state * alpha.mT
             state = state.addcmul(written - state @ erased, key.mT)
             outputs.append((state @ query).permute(2, 0, 1))

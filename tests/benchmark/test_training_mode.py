@@ -41,6 +41,27 @@ def test_a_peer_is_timed_and_its_gradients_are_compared(monkeypatch, capsys, fac
     assert float(theirs[-1]) == factor - 1
 
 
+@pytest.mark.parametrize("rule", ["kda", "gdn2"])
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (2, 1)])
+def test_per_channel_gates_beside_a_peer(monkeypatch, capsys, rule, factor, status):
+    def prefill(q, k, v, g, *gates, **options):
+        g.register_hook(lambda grad: factor * grad)
+        return getattr(fla, f"chunk_{rule}")(q, k, v, g, *gates, **options)
+
+    monkeypatch.setitem(
+        sys.modules, f"fla.ops.{rule}", SimpleNamespace(**{f"chunk_{rule}": prefill})
+    )
+    monkeypatch.setenv("FLA_FLASH_KDA", "0")
+    options = ["kda-training", "--device", "cpu", "--rules", rule, "--heads", "1", "--repeats", "1"]
+    options += ["--lengths", "20+3", "--head-size", "32/32", "--peers", "fla"]
+    assert bench.main(options) == status
+    assert f"ours_plain, {rule}, mixed gates, speed over the best peer" in capsys.readouterr().out
+    assert bench.main([*options, "--errors"]) == 0
+    ours, _, theirs = (line.split() for line in capsys.readouterr().out.splitlines()[-3:])
+    assert all(0 < float(cell) < 4e-3 for cell in ours[-7:-1])
+    assert (float(theirs[-4]) > 0.99) == (factor == 2)
+
+
 @pytest.mark.parametrize(
     "option", [["--peers", "flashinfer"], ["--ours", "fused"], ["--set", "engine_step"]]
 )

@@ -15,10 +15,10 @@ from harness.kda import PER_TOKEN
 from harness.targets import DirtyMemory
 
 INPUTS = (*PER_TOKEN, "initial_state", "A_log", "dt_bias")
-GPU_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
-PORTABLE_GPU_ROUTES = ("cuda-portable", "cuda-portable-cut", "cuda-portable-old-either")
-PORTABLE_MODEL = "model-portable-old-either"
-TRAINED = ("cpu", "model-either", *GPU_ROUTES)
+HOPPER_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
+PORTABLE_ROUTES = ("cuda-portable", "cuda-portable-cut", "cuda-portable-old-either")
+# One of each rule, for the passes by mma.sync.
+WINDOW_MODELS = ("model-portable-old-either", "model-either-kda", "model-old-either-gdn2")
 _PREFILL = flashinfer_like.chunk_gated_delta_rule
 _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 
@@ -26,6 +26,14 @@ _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 def by_channel(*names):
     """These targets for KDA, and for GDN-2."""
     return tuple(f"{name}-{rule}" for name in names for rule in ("kda", "gdn2"))
+
+
+def every_rule(*names):
+    return (*names, *by_channel(*names))
+
+
+def per_token(problem):
+    return [name for name in PER_TOKEN if problem.get(name) is not None]
 
 
 def prefill(**problem):
@@ -59,7 +67,7 @@ def random_grads(target, problem):
     """Gradients for the call's results."""
     with torch.no_grad():
         results = as_tuple(prefill(**problem))
-    return [target.normal(*x.shape, dtype=x.dtype) for x in results]
+    return [target.normal(*x.shape).to(x.dtype) for x in results]
 
 
 def differentiate(problem, grads, function=prefill):

@@ -6,6 +6,7 @@ from torch.nn.functional import normalize, softplus
 
 from flashinfer_like.integrations.fla import chunk_gdn2, chunk_kda
 from flashinfer_like.reference import relative_error
+from flashinfer_like.residuals.reference import with_gradients
 from harness.targets import on
 
 pytestmark = pytest.mark.parametrize("rule", ["kda", "gdn2"])
@@ -57,6 +58,24 @@ def test_a_batch_and_its_states_have_flas_layout(target, rule):
     assert_right(found, given)
 
 
+@on("cpu", "cuda")
+def test_gradients_match_the_definition(target, rule):
+    given = problem(target, rule)
+    inputs = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
+
+    def ours(*tensors):
+        return FUNCTIONS[rule](**given | dict(zip(inputs, tensors, strict=True)))
+
+    def defined(*tensors):
+        output, states = recurrence(**dict(zip(inputs, tensors, strict=True)))
+        return output, states[:, -1]
+
+    grads = [target.normal(*x.shape, dtype=x.dtype) for x in ours(*inputs.values())]
+    wide = ([x.double() for x in tensors] for tensors in (inputs.values(), grads))
+    pairs = with_gradients(ours, list(inputs.values()), grads), with_gradients(defined, *wide)
+    assert max(map(relative_error, *pairs)) < 1e-2
+
+
 @on("cpu")
 @pytest.mark.parametrize("form", ["softplus", "bounded", "bounded with no parameters"])
 def test_raw_gates(target, rule, form):
@@ -82,7 +101,10 @@ def test_what_is_not_offered_is_named(target, rule):
         ({"g": given["g"][..., 0]}, "g has shape"),
         ({"cp_context": object()}, "cp_context is not supported"),
         ({"use_gate_in_kernel": True, "safe_gate": True}, "lower_bound is None"),
-        ({"v": given["v"].clone().requires_grad_()}, "v requires grad"),
+        (
+            {"v": given["v"].clone().requires_grad_(), "return_intermediate_states": True},
+            "return_intermediate_states must be False",
+        ),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             FUNCTIONS[rule](**given | change)

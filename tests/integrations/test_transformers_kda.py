@@ -108,15 +108,41 @@ def test_a_packed_batch_gives_the_results_of_separate_runs(adapter, kernel, fami
     with torch.set_grad_enabled(gradients):
         found = layer(hidden, cu_seq_lens_q=torch.tensor([0, 20, 50]))
     assert relative_error(found.detach(), expected.detach()) < TOLERANCE
-    assert found.requires_grad == gradients != bool(kernel.call_count)
+    assert found.requires_grad == gradients and kernel.call_count == 1
+
+
+@FAMILIES
+def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kernel, caplog, family):
+    def gradients():
+        return torch.autograd.grad((layer(hidden) * hidden.flip(1)).sum(), list(layer.parameters()))
+
+    (_, layer), hidden = build(family), hidden_states(2, 70)
+    theirs = gradients()
+    adapter.enable()
+    assert max(map(relative_error, gradients(), theirs)) < TOLERANCE
+    assert kernel.call_count == 1 and not warnings_of(caplog)
+
+
+@on("cuda")
+def test_a_layer_trains_in_bf16(adapter, kernel, target):
+    def gradients(layer):
+        rows = hidden.to(layer.o_proj.weight)
+        found = torch.autograd.grad((layer(rows) * rows.flip(1)).sum(), list(layer.parameters()))
+        return torch.cat([x.flatten().cpu() for x in found])
+
+    (_, exact), hidden = build("kimi_linear", 64), hidden_states(2, 150)
+    layer, truth = copy.deepcopy(exact).to(target.device, torch.bfloat16), gradients(exact)
+    yardstick = relative_error(gradients(layer), truth)
+    adapter.enable()
+    assert relative_error(gradients(layer), truth) < 2**0.5 * yardstick
+    assert kernel.call_count == 1
 
 
 def test_a_call_that_has_no_kernel_is_handed_over_with_the_reason(adapter, kernel, caplog):
     (_, layer), hidden = build("kimi_linear", 32), hidden_states(1, 5)
     adapter.enable()
-    layer(hidden)
     with torch.no_grad(), mock.patch.object(support, "card_of", return_value=(9, 0)):
         layer.bfloat16()(hidden.bfloat16())
-    training, size = warnings_of(caplog)
-    assert "KDA has no backward pass" in training and "64 or 128 for k" in size
+    (size,) = warnings_of(caplog)
+    assert "64 or 128 for k" in size
     assert kernel.call_count == 0

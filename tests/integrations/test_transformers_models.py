@@ -300,38 +300,23 @@ def test_each_parameter_gets_the_gradient_that_transformers_gives(adapter, kerne
 
 
 @on("model", "cuda")
-def test_a_model_trains_in_bf16_on_hopper(adapter, kernel, target, caplog):
+@pytest.mark.parametrize(("family", "sizes"), [("qwen3_5", (128, 128)), ("olmo_hybrid", (96, 192))])
+def test_a_model_trains_in_bf16(adapter, kernel, target, caplog, family, sizes):
+    if target.backend == "model" and family == "olmo_hybrid":
+        pytest.skip("its modules would be built for this test alone")
+
     def gradients(model):
         logits = model(given.to(model.device)).logits
         found = torch.autograd.grad(logits.float().square().mean(), list(model.parameters()))
         return torch.cat([x.flatten().cpu() for x in found])
 
-    exact, given = build("qwen3_5").train(), tokens(2, 150)
+    exact, given = build(family, sizes).train(), tokens(2, 150)
     model = copy.deepcopy(exact).to(target.device, torch.bfloat16)
     truth = gradients(exact)
     yardstick = relative_error(gradients(model), truth)
     adapter.enable()
     assert relative_error(gradients(model), truth) < BF16_FACTOR * yardstick
     assert kernel.call_count == 2 and not warnings_of(caplog)
-
-
-@pytest.mark.parametrize(("card", "size"), [(HOPPER, 32), ((8, 0), 128)])
-def test_with_no_backward_pass_gradients_come_from_the_original(
-    adapter, kernel, caplog, card, size
-):
-    model = build("qwen3_5", (size, size)).bfloat16()
-    parameter = model.model.layers[0].linear_attn.A_log
-
-    def gradient():
-        return torch.autograd.grad(model(tokens(1, 20)).logits.square().sum(), parameter)[0]
-
-    expected = gradient()
-    adapter.enable()
-    with seen_as(card), mock.patch.object(support, "takes_rows", return_value=False):
-        assert expected.abs().min() > 0 and torch.equal(gradient(), expected)
-    assert kernel.call_count == 0
-    (warning,) = warnings_of(caplog)
-    assert "a gradient is wanted on sm_" in warning
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ H200 = Device("sm_90a", 132, "NVIDIA H200")
 MISTAKES = [
     ("g", lambda p: p["g"][..., 0], ValueError, "g has shape [20, 2]; it must be [tokens=20, h"),
     ("g", lambda p: p["g"].double(), TypeError, "g has dtype torch.float64"),
-    ("g", lambda p: p["g"].requires_grad_(), ValueError, "g requires grad"),
+    ("g", lambda p: p["g"].requires_grad_(), ValueError, "g requires grad, so output must be None"),
     ("beta", lambda p: p["beta"][..., 0], ValueError, "beta has shape [20, 2]; it must be"),
     ("beta", lambda p: p["beta"].int(), TypeError, "beta has dtype torch.int32"),
     ("w", lambda p: p["beta"], ValueError, "it must be [tokens=20, heads=2, V=128]"),

@@ -59,10 +59,9 @@ def bind_fla(rule: str, given: Arguments) -> Call:
     shared = ("initial_state", "cu_seqlens", "use_qk_l2norm_in_kernel")
     options = {name: given[name] for name in shared if name in given}
 
-    @torch.no_grad()
     def call() -> Sequence[Tensor]:
         output, states = function(*batched, **options, output_final_state=True, state_v_first=True)
-        return output[0], states
+        return output.squeeze(0), states
 
     return call
 
@@ -72,13 +71,18 @@ def bind_cudnn(rule: str, given: Arguments) -> Call:
     function = importlib.import_module("cudnn.linear_attention").kimi_delta_attention
     inputs = [given[name] for name in ("q", "k", "v", "g", "beta", "cu_seqlens")]
     options = {name: given[name] for name in ("initial_state", "use_qk_l2norm_in_kernel")}
-    return torch.no_grad()(functools.partial(function, *inputs, **options, output_final_state=True))
+    return functools.partial(function, *inputs, **options, output_final_state=True)
 
 
 PEERS = {"fla": bind_fla, "cudnn": bind_cudnn}
 
 
-def _fused(given: Arguments) -> Arguments:
+def peers_of(rule: str, options: argparse.Namespace) -> list[str]:
+    """Those that were asked for, and have the rule."""
+    return [name for name in options.peers if (name, rule) != ("cudnn", "gdn2")]
+
+
+def fused(given: Arguments) -> Arguments:
     """The call of an engine, whose raw gates are in bf16."""
     g = given["g"]
     return given | {
@@ -99,8 +103,8 @@ def _bind_ours(rule: str, given: Arguments, rows: int | None = None) -> Call:
     return call
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench.py kda", description=__doc__)
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """`parser` gains the options that the modes for these rules share."""
     add = parser.add_argument
     add("--rules", nargs="+", choices=RULES, default=list(RULES), help="default: both")
     add("--heads", type=int, nargs="+", help="default: 32; CPU: 4")
@@ -108,14 +112,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--head-size", nargs="+", default=["128/128", "64/128"], metavar="K/V")
     add("--gates", nargs="+", choices=[*GATES, "strong"], default=["mixed"], help="default: mixed")
     add("--l2norm", action="store_true", help="every contender normalises q and k")
-    add("--rows", action="store_true", help="also time each split of V, to check dispatch's choice")
     add("--peers", nargs="*", choices=PEERS, help="default: both on a GPU")
     add("--repeats", type=int, default=15, help="timings per median; default: 15")
     add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
     options = parser.parse_args(argv)
     on_gpu = options.device != "cpu" and torch.cuda.is_available()
-    if (options.device == "cuda" or options.rows) and not on_gpu:
-        parser.error("--device cuda and --rows need a GPU")
+    if options.device == "cuda" and not on_gpu:
+        parser.error("--device cuda needs a GPU")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     options.device = torch.device("cuda" if on_gpu else "cpu")
@@ -135,7 +138,7 @@ def _contenders(
 ) -> tuple[dict[str, Call], float | None]:
     """The calls that work, and the peers' largest distance from ours."""
     auto = given | {"use_cp": "auto"}
-    forms = {"ours": auto, "plain": given, "fused": _fused(auto)}
+    forms = {"ours": auto, "plain": given, "fused": fused(auto)}
     calls = {name: _bind_ours(rule, form) for name, form in forms.items()}
     allowed: list[int] = []
 
@@ -148,17 +151,22 @@ def _contenders(
             calls["ours"]()
     calls |= {f"{rows} rows": _bind_ours(rule, auto, rows) for rows in allowed}
     differences = []
-    for name in options.peers:
-        if (name, rule) != ("cudnn", "gdn2"):
-            with reported(name, failures):
-                peer = PEERS[name](rule, given)
-                differences.append(largest_difference([calls["ours"](), peer()]))
-                calls[name] = peer
+    for name in peers_of(rule, options):
+        with reported(name, failures):
+            peer = PEERS[name](rule, given)
+            differences.append(largest_difference([calls["ours"](), peer()]))
+            calls[name] = peer
     return calls, max(differences, default=None)
 
 
 def main(argv: Sequence[str]) -> int:
-    options, failures = _parse(argv), Failures()
+    parser = argparse.ArgumentParser(prog="bench.py kda", description=__doc__)
+    parser.add_argument(
+        "--rows", action="store_true", help="also time each split of V, to check dispatch's choice"
+    )
+    options, failures = parse(parser, argv), Failures()
+    if options.rows and options.device.type != "cuda":
+        parser.error("--rows needs a GPU")
     timer = timer_for(options.device, options.repeats)
     splits = [f"{rows} rows" for rows in planning.BLOCK_ROWS if options.rows]
     names = ["ours", "plain", "fused", *splits, *options.peers]
@@ -179,7 +187,11 @@ def main(argv: Sequence[str]) -> int:
         verdict = (cell(speedup, ".2f", "-"), cell(difference, ".1e", "-"))
         lines.append((str(shape), rule, gates, *cells, *verdict))
     print(table(lines))
+    print_speedups(speedups)
+    return int(not sound)
+
+
+def print_speedups(speedups: dict[str, list[float]]) -> None:
     for case, ratios in speedups.items():
         mean = f"{statistics.geometric_mean(ratios):.2f}x (geomean of {len(ratios)})"
         print(f"{case}, speed over the best peer: {mean}, worst {min(ratios):.2f}x")
-    return int(not sound)

@@ -1,13 +1,13 @@
-"""A training step of GDN prefill: its time, its memory, and its gradients' errors."""
+"""A training step of a delta rule: its time, its memory, and its gradients' errors."""
 
 import ctypes
 import functools
 import gc
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from flashinfer_like.residuals.reference import with_gradients
 
 from .contenders import Contender
 from .inputs import Arguments, Inputs
-from .shapes import Shape
+from .results import cell, ratio
 from .summary import largest_difference
 from .timing import Calls, GraphTimer, OnError, WallTimer, reported
 
@@ -25,6 +25,8 @@ PEERS = ("flashqla", "fla", "transformers")
 GPU_HEADS = ["16/32", "4/16", "32/32"]
 GPU_LENGTHS = ["8192", "4096x8", "3001+1777+950+611+333+129+64+7"]
 TRACKED = ("q", "k", "v", "g", "beta", "initial_state")
+COLUMNS = ("contender", "backward", "both", "peak MiB", "difference")
+Reference = Callable[[Arguments], Any]
 
 
 class Step(NamedTuple):
@@ -33,47 +35,61 @@ class Step(NamedTuple):
     peak_bytes: int | None  # above the inputs and results: saved tensors, scratch space, gradients
     difference: float  # the largest relative L2 distance from the first working contender's tensors
 
+    def cells(self) -> tuple[str, ...]:
+        """Under the last four `COLUMNS`."""
+        peak = cell(ratio(self.peak_bytes, 2**20), ".0f", "-")
+        return f"{self.backward_us:.1f}", f"{self.both_us:.1f}", peak, f"{self.difference:.1e}"
 
-class _Problem:
-    """A call with log gates, and gradients that flow in through the output and the state."""
 
-    def __init__(self, inputs: Inputs, arguments: Arguments) -> None:
-        self.given: Arguments = arguments | {"g": arguments["g"].log(), "gate_domain": "log"}
+class Problem:
+    """A call whose `names` want gradients, which flow in through the output and the state."""
+
+    def __init__(self, inputs: Inputs, arguments: Arguments, names: Sequence[str]) -> None:
+        self.given, self.names = dict(arguments), names
         buffers = self.given.pop("output"), self.given.pop("output_state")
         self.grads = [inputs.normal(*x.shape, dtype=x.dtype) for x in buffers]
-        self.tracked = [self.given[name] for name in TRACKED]
+        self.tracked = [self.given[name] for name in names]
 
-    def _call(self, contender: Contender, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        return contender.bind(self.given | dict(zip(TRACKED, tensors, strict=True)))()
+    def _with(self, tensors: Iterable[Tensor]) -> Arguments:
+        return self.given | dict(zip(self.names, tensors, strict=True))
 
     def forward(self, contender: Contender) -> object:
-        return self._call(contender, *(x.detach().requires_grad_() for x in self.tracked))
+        return contender.bind(self._with(x.detach().requires_grad_() for x in self.tracked))()
 
     def both(self, contender: Contender) -> list[Tensor]:
         """The two results, and then the gradients."""
-        return with_gradients(functools.partial(self._call, contender), self.tracked, self.grads)
+        return with_gradients(lambda *x: contender.bind(self._with(x))(), self.tracked, self.grads)
 
-    def exact(self) -> list[Tensor]:
-        """The same by autograd of the float64 reference."""
-        options = {name: self.given[name] for name in ("cu_seqlens", "gate_domain")}
-        function = functools.partial(inspect.unwrap(gated_delta_rule), **options)
-        return with_gradients(
-            lambda *tensors: function(**dict(zip(TRACKED, tensors, strict=True))),
-            [x.double() for x in self.tracked],
-            [x.double() for x in self.grads],
-        )
+    def errors(
+        self, contenders: Sequence[Contender], reference: Reference, on_error: OnError
+    ) -> dict[str, list[float]]:
+        """By name, each gradient's relative L2 error against autograd of the float64 reference."""
+        wide = ([x.double() for x in tensors] for tensors in (self.tracked, self.grads))
+        expected, errors = with_gradients(lambda *x: reference(self._with(x)), *wide), {}
+        for contender in contenders:
+            with reported(contender.name, on_error):
+                pairs = zip(self.both(contender), expected, strict=True)
+                errors[contender.name] = [relative_error(*x) for x in pairs][-len(self.names) :]
+        return errors
+
+
+def gdn_problem(inputs: Inputs, arguments: Arguments) -> Problem:
+    """With log gates."""
+    return Problem(inputs, arguments | {"g": arguments["g"].log(), "gate_domain": "log"}, TRACKED)
+
+
+def gdn_reference(given: Arguments) -> Any:
+    names = *TRACKED, "cu_seqlens", "gate_domain"
+    return inspect.unwrap(gated_delta_rule)(**{name: given[name] for name in names})
 
 
 def measure(
     contenders: Sequence[Contender],
-    inputs: Inputs,
-    shape: Shape,
-    gates: str,
+    problem: Problem,
     timer: GraphTimer | WallTimer,
     on_error: OnError,
 ) -> dict[str, Step]:
     """By name, each contender that works."""
-    problem = _Problem(inputs, inputs.arguments(shape, gates))
     first: list[Tensor] = []
     steps = {}
     for contender in contenders:
@@ -86,24 +102,11 @@ def measure(
                 "forward": functools.partial(problem.forward, contender),
                 "both": functools.partial(problem.both, contender),
             }
-            peak, us = _peak_bytes(calls["both"], inputs.device), timer.measure(calls)
+            peak, us = _peak_bytes(calls["both"], problem.grads[0].device), timer.measure(calls)
             peak = peak and peak - sum(x.nbytes for x in problem.grads)
             backward_us = us["both"] - us["forward"]
             steps[contender.name] = Step(us["both"], backward_us, peak, difference)
     return steps
-
-
-def gradient_errors(
-    contenders: Sequence[Contender], inputs: Inputs, arguments: Arguments, on_error: OnError
-) -> dict[str, list[float]]:
-    """By name, the relative L2 error of each of the `TRACKED` inputs' gradients."""
-    problem = _Problem(inputs, arguments)
-    expected, errors = problem.exact(), {}
-    for contender in contenders:
-        with reported(contender.name, on_error):
-            pairs = zip(problem.both(contender), expected, strict=True)
-            errors[contender.name] = [relative_error(*pair) for pair in pairs][-len(TRACKED) :]
-    return errors
 
 
 def _peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:

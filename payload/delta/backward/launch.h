@@ -126,7 +126,7 @@ void launch_passes(cuda::Program<kKernelCount>& program, const Args& args, DLDev
   };
   if (cuts) {
     round(true);
-    FixUp<decltype(shared)> fix_up{shared, {scans[0].problem.plan, scans[1].problem.plan}};
+    FixUp<decltype(shared)> fix_up{shared, scans[kReverse].problem.plan, space_bytes / 4};
     gpu.launch(kFixUp, 2 * args.fix_up_crews * args.heads * (args.value_dim / 16), fix_up,
                overlap());
   }

@@ -58,8 +58,8 @@ DEVICE void change_unit(float (&grad_state)[kCount], StatePlace place, float sca
 template <int kMostKeyDim, class Traits>
 DEVICE void fix_up_scans(const FixUp<typename Traits::Args>& both) {
   const int half = ptx::block_count() / 2, second = ptx::block_index() >= half;
-  fix_up_slices<kMostKeyDim, Traits>(both.args, both.plans[second], both.args.fix_up_crews,
-                                     ptx::block_index() - second * half);
+  fix_up_slices<kMostKeyDim, Traits>(both.args, both.plan, both.args.fix_up_crews,
+                                     ptx::block_index() - second * half, second * both.apart);
 }
 
 }  // namespace delta::backward

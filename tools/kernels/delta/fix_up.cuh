@@ -102,10 +102,11 @@ struct SliceFixUp {
   }
 };
 
-// The blocks are `groups` fix-up groups, which take the sequences with middle segments in turn.
+// The blocks are `groups` fix-up groups, which take the sequences with middle segments in turn. The
+// states lie `shift` floats after the plan's.
 template <int kMostKeyDim, class Traits>
 DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& plan, int groups,
-                          int block = ptx::block_index()) {
+                          int block = ptx::block_index(), int64_t shift = 0) {
   using FixUp = SliceFixUp<kMostKeyDim>;
   FixUp fix_up{ptx::shared_memory<typename FixUp::Rounded>(), plan.state_layout.row};
   ptx::allow_next_kernel();
@@ -122,7 +123,7 @@ DEVICE void fix_up_slices(const typename Traits::Args& args, const LaunchPlan& p
       const int lane = ptx::lowest_bit(lanes);
       const int64_t first = int64_t{ptx::shuffle(s.first_cut, lane)} * heads + head;
       auto state_at = [&](int64_t index) {
-        return plan.states + index * plan.state_layout.elements;
+        return plan.states + shift + index * plan.state_layout.elements;
       };
       fix_up.walk(state_at(plan.first_cut_state + first) + 16 * slice * plan.state_layout.row,
                   state_at(plan.first_transition + first),

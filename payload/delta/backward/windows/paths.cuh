@@ -36,55 +36,67 @@ struct Tokens {
 template <class Element, bool kChannels, class Args>
 class Paths : StepView<Args> {
   using View = StepView<Args>;
-  using View::shared, View::factors, View::own_block;
-  using Packed = uint32_t[2][kBlock / 2];
+  using View::shared, View::step, View::factors, View::own_block;
 
  public:
   DEVICE Paths(const View& view, Tokens<Element, kChannels>& tokens, Gradients& sums)
       : View(view), tokens_(tokens), sums_(sums) {}
 
-  // Afterwards the sums are those with the state before the lane's block, and its gradient after.
-  DEVICE void across_blocks() {
-    Packed queries, erasers;
+  // Afterwards the keys' sums are those with the state's gradient after the lane's block.
+  DEVICE void to_later_blocks() {
     float from_state[2] = {};
-#pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      float decay = 1, q[2], e[2];
-#pragma unroll
-      for (int t = 0; t < kBlock; ++t) {
-        decay *= tokens_.alpha(c, t);
-        q[t % 2] = decay * query(c, t);
-        e[t % 2] = decay * tokens_.eraser(c, t);
-        from_state[c] += q[t % 2] * sums_.queries.at(c, t);
-        from_state[c] += e[t % 2] * sums_.erasers.at(c, t);
-        if (t % 2) queries[c][t / 2] = ptx::pack<Element>(q[0], q[1]);
-        if (t % 2) erasers[c][t / 2] = ptx::pack<Element>(e[0], e[1]);
-      }
-      decays_[c] = decay;
-    }
-    Fragment later_queries[3], later_erasers[3], earlier_keys[3];
-    exchange(later_queries, queries, 1);
-    exchange(later_erasers, erasers, 1);
-    take_later_blocks(later_queries, later_erasers, from_state);
-    exchange(earlier_keys, decayed_keys(queries), 0);
-#pragma unroll
+    // A reader has the gates of its block through its own, and a key those after it.
+    const auto readers = [&](Sums& sums, auto given) {
+      share<false>([&](int c, int t) {
+        decays_[c] = t > 0 ? decays_[c] * tokens_.alpha(c, t)
+                           : ptx::from_bits(step.afresh(ptx::to_bits(tokens_.alpha(c, 0))));
+        const float decayed = decays_[c] * given(c, t);
+        from_state[c] += decayed * sums.at(c, t);
+        return decayed;
+      });
+    };
+    readers(sums_.queries, [&](int c, int t) { return query(c, t); });
+    Fragment queries[3];
+    for (int i = 0; i < 3; ++i) load_shared(queries[i], 1 + i);
+    readers(sums_.erasers, [&](int c, int t) { return tokens_.eraser(c, t); });
+    carry_keys(queries, from_state);
+  }
+
+  // Afterwards the other sums are those with the state before it.
+  DEVICE void from_earlier_blocks() {
+    float after = 1;
+    share<true>([&](int c, int t) {
+      after = t < kBlock - 1 ? after * tokens_.alpha(c, t + 1) : 1.0f;
+      return after * tokens_.keys[c][t];
+    });
+#pragma unroll 1
     for (uint32_t block = 0; block < 3; ++block) {
-      const Columns columns;
+      const Columns columns(step.lane());
+      Fragment keys;
+      load_shared(keys, block);
       decay(sums_.queries, block, own_block() > block);
       decay(sums_.erasers, block, own_block() > block);
-#pragma unroll
-      for (int kind = 0; kind < 2; ++kind) {
-        columns.add<Element>(kind ? sums_.erasers : sums_.queries, earlier_keys[block],
-                             shared.pairs[kind], block, Columns::block() > block, shared.zeros);
-      }
+      const bool later = columns.block > block;
+      columns.add<Element>(sums_.queries, keys, shared.pairs[0], block, later, shared.zeros);
+      columns.add<Element>(sums_.erasers, keys, shared.pairs[1], block, later, shared.zeros);
     }
   }
 
-  // From the last token to the first. The gates' gradients replace the erasers' sums.
+  // From the last token to the first. The gates' gradients replace the erasers' sums. With
+  // kChannels they are by the logarithms.
   DEVICE void within_block() {
+    // The queries wait in the warp's operand, which is free.
+    const uint32_t thread = step.thread();
+    uint32_t* const parked =
+        reinterpret_cast<uint32_t*>(shared.operands) + thread / 32 * 512 + thread % 32;
+    ptx::sync_warp();
+#pragma unroll
+    for (int t = 0; t < kBlock; ++t) parked[32 * t] = tokens_.queries[t];
+    ptx::sync_warp();
 #pragma unroll
     for (int t = kBlock - 1; t >= 0; --t) {
       float read[2][kBlock], grad_erase[2];
+      tokens_.queries[t] = parked[32 * t];
 #pragma unroll
       for (int kind = 0; kind < 2; ++kind) {
 #pragma unroll
@@ -116,44 +128,39 @@ class Paths : StepView<Args> {
     }
   }
 
-  // Gives every lane its part of three blocks from `first` on, as left operands.
-  DEVICE void exchange(Fragment (&blocks)[3], const Packed& own, int first) const {
-    const uint32_t warp = ptx::opaque(ptx::thread_index()) / 32, r = lane_index() / 4;
+  // Rounds own(c, t), and leaves it for the whole warp. It takes each channel's tokens in order, or
+  // with kKeys in reverse.
+  template <bool kKeys, class Own>
+  DEVICE void share(Own own) const {
+    const uint32_t warp = step.thread() / 32, r = step.lane() / 4;
+    const uint32_t place = (16 * (warp % 4) + r) * 128 + (2 * own_block() ^ r) * 16;
     Tile& tile = shared.operands[warp / 4];
     ptx::sync_warp();
+    step.apart([&] {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t* pairs = own[i / 2] + i % 2 * 4;
-      const uint32_t place = (16 * (warp % 4) + r) * 128 + (2 * own_block() ^ r) * 16;
-      at_offset<Tile::Piece>(
-          tile, (place ^ i % 2 * 16) + i / 2 * 1024) = {{pairs[0], pairs[1], pairs[2], pairs[3]}};
-    }
+      for (int i = 0; i < 4; ++i) {
+        const int c = i / 2, half = i % 2 ^ kKeys;
+        float eight[8];
+#pragma unroll
+        for (int n = 0; n < 8; ++n) eight[n ^ 7 * kKeys] = own(c, 8 * half + (n ^ 7 * kKeys));
+        at_offset<Piece<Element>>(tile, (place ^ half * 16) + c * 1024) =
+            Piece<Element>::of([&](int t) { return eight[t]; });
+      }
+    });
     ptx::sync_warp();
-    for (int i = 0; i < 3; ++i) load_fragment(blocks[i], tile, warp % 4, first + i);
   }
 
-  // Each with the gates after it in its block.
-  DEVICE const Packed& decayed_keys(Packed& keys) const {
-#pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      float after = 1;
-#pragma unroll
-      for (int t = kBlock - 2; t >= 0; t -= 2) {
-        const float second = after * tokens_.keys[c][t + 1];
-        after *= tokens_.alpha(c, t + 1);
-        keys[c][t / 2] = ptx::pack<Element>(after * tokens_.keys[c][t], second);
-        after *= tokens_.alpha(c, t);
-      }
-    }
-    return keys;
+  // As a left operand.
+  DEVICE void load_shared(Fragment& operand, int block) const {
+    const uint32_t warp = step.thread() / 32;
+    load_fragment(operand, shared.operands[warp / 4], warp % 4, block);
   }
 
   // Carries the keys' sums back through the later blocks. On the way it finds, for each block, the
   // paths that go through all of it.
-  DEVICE void take_later_blocks(const Fragment (&queries)[3], const Fragment (&erasers)[3],
-                                const float (&from_state)[2]) {
+  DEVICE void carry_keys(Fragment (&queries)[3], const float (&from_state)[2]) {
     float state[2] = {sums_.through[0], sums_.through[1]};  // <S, the gradient after the block>
-#pragma unroll
+#pragma unroll 1
     for (uint32_t block = 3; block > 0; --block) {
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
@@ -163,21 +170,23 @@ class Paths : StepView<Args> {
           from_keys = from_keys * tokens_.alpha(c, t) + tokens_.keys[c][t] * sums_.keys.at(c, t);
         }
 #pragma unroll
-        for (uint32_t earlier = 0; earlier < block; ++earlier) {
-          through =
+        for (uint32_t earlier = 0; earlier < 3; ++earlier) {
+          const float more =
               through * of_block(decays_[kChannels * c], earlier) + of_block(from_keys, earlier);
+          through = earlier < block ? more : through;
         }
         state[c] =
             state[c] * of_block(decays_[kChannels * c], block) + of_block(from_state[c], block);
         if (own_block() == block) sums_.through[c] = through;
       }
+      Fragment erasers;
+      load_shared(erasers, block);
       decay(sums_.keys, block, own_block() < block);
-      const Columns columns;
-#pragma unroll
-      for (int kind = 0; kind < 2; ++kind) {
-        columns.add<Element>(sums_.keys, (kind ? erasers : queries)[block - 1], shared.pairs[kind],
-                             block, Columns::block() < block, shared.zeros);
-      }
+      const Columns columns(step.lane());
+      const bool earlier = columns.block < block;
+      columns.add<Element>(sums_.keys, queries[2], shared.pairs[0], block, earlier, shared.zeros);
+      columns.add<Element>(sums_.keys, erasers, shared.pairs[1], block, earlier, shared.zeros);
+      for (int i = 11; i >= 4; --i) queries[i / 4][i % 4] = queries[i / 4 - 1][i % 4];
     }
     for (int c = 0; c < 2 && own_block() == 0; ++c) sums_.through[c] = state[c];
   }
@@ -202,7 +211,7 @@ class Paths : StepView<Args> {
     of_eraser = -alpha * (of_eraser + between * erasers);
     queries = alpha * (of_query + between * queries) + by_query[t] * tokens_.keys[c][t];
     sums_.keys.at(c, t) += by_query[t] * q + tokens_.erase_gate(c, t) * of_eraser;
-    erasers = of_gate + between * from_before;
+    erasers = (of_gate + between * from_before) * (kChannels ? alpha : 1.0f);
     sums_.through[c] = alpha * from_before;
     return this->problem.scale * tokens_.keys[c][t] * of_eraser;
   }

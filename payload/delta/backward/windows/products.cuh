@@ -25,8 +25,9 @@ class Products : StepView<Args> {
  public:
   // A warp past the last channel repeats the last block, and has its share of the pairs.
   DEVICE explicit Products(const StepView<Args>& view) : StepView<Args>(view) {
-    const int block = lesser(step.first_channel / 16 + warp_index(), key_blocks() - 1);
-    offset_ = state_offset(args, step) + (32 * block + lane_index()) * sizeof(Tile::Piece);
+    const int block =
+        lesser(step.first_channel / 16 + static_cast<int>(step.thread() / 32), key_blocks() - 1);
+    offset_ = state_offset(args, step) + (32 * block + step.lane()) * sizeof(Tile::Piece);
 #pragma unroll
     for (int column = 0; column < 4; ++column) fetch(column, column);
   }
@@ -53,8 +54,8 @@ class Products : StepView<Args> {
 
   // A warp has 16 rows of one of the two matrices, and a lane those of one block.
   DEVICE void store_pairs() {
-    const uint32_t lane = ptx::opaque(lane_index()), r = lane / 4, m = lane % 4;
-    const uint32_t warp = ptx::opaque(ptx::thread_index()) / 32, rows = warp % 4;
+    const uint32_t lane = step.lane(), r = lane / 4, m = lane % 4;
+    const uint32_t warp = step.thread() / 32, rows = warp % 4;
     Tile& tile = shared.pairs[warp / 4];
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
@@ -104,14 +105,14 @@ class Products : StepView<Args> {
 
   DEVICE void add(Gradients& sums, int panel, int column) {
     const Tile* const tiles = shared.panels[panel % 2];
-    const uint32_t lane = ptx::opaque(lane_index()), warp = ptx::opaque(ptx::thread_index()) / 32;
+    const uint32_t lane = step.lane(), warp = step.thread() / 32;
     Fragment s, g, own;
     turn(s, states_[column]);
     turn(g, grad_states_[column]);
     fetch(column, 4 * (panel + 1) + column);
     const uint32_t rows = token_piece(kBlock * (warp % 4) + lane % 16, lane / 16);
     ptx::load_matrices<false>(own, (ptx::shared_address(&tiles[warp / 4]) + rows) ^ column * 32);
-    const Columns columns;
+    const Columns columns(step.lane());
     columns.add<Element>(sums.queries, s, tiles[kGradOutput], column);
     columns.add<Element>(sums.erasers, s, tiles[kGradUpdates], column);
     const uint32_t residuals = ptx::shared_address(&tiles[kResiduals]) + columns.offset;

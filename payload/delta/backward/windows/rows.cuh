@@ -14,9 +14,9 @@ struct Rows : StepView<Args> {
   using View::problem, View::args, View::shared, View::step, View::factors;
   using Eight = Piece<Element>;
 
-  DEVICE static uint32_t own_row() { return ptx::opaque(ptx::thread_index()) / 4; }
+  DEVICE uint32_t own_row() const { return step.thread() / 4; }
   // Among the sums, a lane's neighbours have the rows that follow its own.
-  DEVICE static uint32_t own_token() { return own_row() % 4 * kBlock + own_row() / 4; }
+  DEVICE uint32_t own_token() const { return own_row() % 4 * kBlock + own_row() / 4; }
   DEVICE bool has_token() const { return static_cast<int>(own_token()) < step.length; }
 
   // Calls visit(a piece of the thread's row of q or k, its first channel). Four are in flight.
@@ -24,7 +24,7 @@ struct Rows : StepView<Args> {
   DEVICE void for_own_pieces(const Tensor<3>& tensor, int head, Visit visit) const {
     const char* const row = row_of(tensor, step.token + own_token(), head);
 #pragma unroll 1
-    for (int first = lane_index() % 4 * 8; first < args.key_dim && has_token(); first += kSlice) {
+    for (int first = step.lane() % 4 * 8; first < args.key_dim && has_token(); first += kSlice) {
       Eight pieces[4] = {};
 #pragma unroll
       for (int i = 0; i < 4 && args.l2norm; ++i) {
@@ -57,15 +57,15 @@ struct Rows : StepView<Args> {
     const uint32_t bits = gate_bits(args.beta), token = own_token();
     float query = 1, norm = 1, beta = 1, slope = 1;
     if (args.l2norm) {
-      query = reciprocal_norm_of(args.q, step.head / problem.q_sharers);
-      norm = reciprocal_norm_of(args.k, step.head / problem.k_sharers);
+      query = reciprocal_norm_of(args.q, step.head_of(problem.q_sharers));
+      norm = reciprocal_norm_of(args.k, step.head_of(problem.k_sharers));
     }
     if (args.beta.present) beta = decode(bits, args.beta.dtype);
     if (args.beta.present && args.beta_is_logit) {
       slope = sigmoid(beta) * sigmoid(-beta);  // 1 - beta would cancel.
       beta = sigmoid(beta);
     }
-    if (lane_index() % 4 > 0) return;
+    if (step.lane() % 4 > 0) return;
     factors.query[token] = has_token() ? query : 0.0f;
     factors.key[token] = has_token() ? beta * norm : 0.0f;
     factors.norm[token] = norm, factors.beta[token] = beta, factors.beta_slope[token] = slope;
@@ -74,7 +74,7 @@ struct Rows : StepView<Args> {
   // It is x . r, whose terms do not cancel even where keys repeat.
   DEVICE void store_grad_beta() const {
     const Tensor<2>& grad = args.grad_beta;
-    const int token = ptx::opaque(ptx::thread_index());
+    const int token = step.thread();
     if (!grad.present || token >= step.length || !this->ends_head()) return;
     const float own = shared.diagonals[1][token / kBlock].entries[token % kBlock][token % kBlock];
     store_float(grad.data, (step.token + token) * grad.stride[0] + step.head * grad.stride[1],
@@ -85,10 +85,9 @@ struct Rows : StepView<Args> {
   template <class Weigh>
   DEVICE void store_grad_values(int panel, Weigh weigh) const {
     if (!this->ends_head()) return;
-    const uint32_t sharer = step.head % problem.v_sharers;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const PanelPiece piece(panel, half);
+      const PanelPiece piece(step, panel, half);
       if (!piece.exists(step, args.value_dim)) continue;
       const Eight x = at_offset<Eight>(shared.panels[panel % 2][kGradUpdates], piece.offset());
       float grad[8];
@@ -97,15 +96,15 @@ struct Rows : StepView<Args> {
       if (problem.v_sharers > 1) {
         float* const sums = this->sums() + 2 * kChunk * this->sums_row() +
                             piece.token * static_cast<int>(args.value_dim) + piece.column;
-        if (sharer > 0) add_eight(grad, sums);
+        if (step.follows_sharer(problem.v_sharers)) add_eight(grad, sums);
         for (int i = 0; i < 8; i += 4) {
           reinterpret_cast<Float4&>(sums[i]) = {{grad[i], grad[i + 1], grad[i + 2], grad[i + 3]}};
         }
-        if (sharer + 1 < problem.v_sharers) continue;
+        if (step.precedes_sharer(problem.v_sharers)) continue;
       }
       Eight::of([&](int i) {
         return grad[i];
-      }).store(piece.in(args.grad_v, step, step.head / problem.v_sharers));
+      }).store(piece.in(args.grad_v, step, step.head_of(problem.v_sharers)));
     }
   }
 
@@ -120,7 +119,7 @@ struct Rows : StepView<Args> {
     };
     ptx::Float2 before[kBlock] = {};
 #pragma unroll
-    for (int t = 0; t < kBlock && step.head % sharers > 0; ++t) before[t] = pair(t);
+    for (int t = 0; t < kBlock && step.follows_sharer(sharers); ++t) before[t] = pair(t);
 #pragma unroll
     for (int t = 0; t < kBlock; ++t) {
       const float factor = this->of_own_token(keys ? factors.key : factors.query, t);
@@ -130,8 +129,8 @@ struct Rows : StepView<Args> {
 
   // Once the sums have all their heads and channels.
   DEVICE void store_gradient(bool keys) const {
-    const int sharers = keys ? problem.k_sharers : problem.q_sharers, head = step.head / sharers;
-    if ((step.head + 1) % sharers > 0) return;
+    const int sharers = keys ? problem.k_sharers : problem.q_sharers, head = step.head_of(sharers);
+    if (step.precedes_sharer(sharers)) return;
     const Tensor<3>& given = keys ? args.k : args.q;
     const float* const sums = this->sums() + (keys * kChunk + own_row()) * this->sums_row();
     float along = 0;

@@ -28,7 +28,7 @@ class ChannelGates : windows::StepView<Args> {
     windows::prefetch_rows(args.erase_gate, step, step.head, args.key_dim);
     if (!args.write_gate.present) return;
     windows::prefetch_rows(args.write_gate, step, step.head, args.value_dim);
-    windows::prefetch_rows(args.v, step, step.head / problem.v_sharers, args.value_dim);
+    windows::prefetch_rows(args.v, step, step.head_of(problem.v_sharers), args.value_dim);
   }
 
   DEVICE void begin() const {}
@@ -36,7 +36,7 @@ class ChannelGates : windows::StepView<Args> {
   DEVICE void weigh(const windows::PanelPiece& piece, float (&grad)[8]) const {
     if (!args.write_gate.present) return;
     const Eight w = Eight::load(piece.in(args.write_gate, step, step.head));
-    const Eight v = Eight::load(piece.in(args.v, step, step.head / problem.v_sharers));
+    const Eight v = Eight::load(piece.in(args.v, step, step.head_of(problem.v_sharers)));
     const Eight grad_w = Eight::of([&](int i) { return grad[i] * v[i]; });
     grad_w.store(piece.in(args.grad_write_gate, step, step.head));
     for (int i = 0; i < 8; ++i) grad[i] *= w[i];
@@ -44,7 +44,14 @@ class ChannelGates : windows::StepView<Args> {
 
   DEVICE void load(Tokens& tokens) {
     load_gates(tokens.gates);
-    if (args.erase_gate.present) load_own(tokens.erase_gates, args.erase_gate, step.head);
+    load_erase_gates(tokens);
+  }
+
+  DEVICE void load_erase_gates(Tokens& tokens) const {
+    for (uint32_t& pair : tokens.erase_gates) pair = ptx::pack<Element>(1, 1);
+    if (!args.erase_gate.present) return;
+    for_own_tokens<uint32_t>(args.erase_gate, step.head,
+                             [&](int t, uint32_t pair) { tokens.erase_gates[t] = pair; });
   }
 
   DEVICE void decode(Tokens& tokens) const {
@@ -59,9 +66,11 @@ class ChannelGates : windows::StepView<Args> {
         tokens.gates[c][t] = t < left ? ptx::exp2(tokens.gates[c][t] * form.unit) : 1.0f;
       }
     }
-    if (!args.erase_gate.present) {
-      for (uint32_t& pair : tokens.erase_gates) pair = ptx::pack<Element>(1, 1);
-    } else if (args.beta_is_logit) {
+    decode_erase_gates(tokens);
+  }
+
+  DEVICE void decode_erase_gates(Tokens& tokens) const {
+    if (args.erase_gate.present && args.beta_is_logit) {
       for (uint32_t& pair : tokens.erase_gates) {
         pair = ptx::pack<Element>(sigmoid(Tokens::of_channel(pair, 0)),
                                   sigmoid(Tokens::of_channel(pair, 1)));
@@ -69,13 +78,12 @@ class ChannelGates : windows::StepView<Args> {
     }
   }
 
-  // `grad` is by the gates themselves, and becomes that by what the caller gave.
+  // `grad` is by the logarithms, and becomes that by what the caller gave.
   DEVICE void store(Tokens& tokens, windows::Sums& grad) {
     if (args.erase_gate.present) store_erase_gates(tokens.erase_gates);
     if (!args.log_gate.present) return;
 #pragma unroll
-    for (int i = 0; i < 2 * kBlock; ++i)
-      grad.at(i % 2, i / 2) *= problem.scale * tokens.alpha(i % 2, i / 2);
+    for (int i = 0; i < 2 * kBlock; ++i) grad.at(i % 2, i / 2) *= problem.scale;
     if (args.raw_gates) by_raw_gates(grad);
     if (args.log_gate.dtype == DType::kFloat32) store_gates<float>(grad);
     else if (args.log_gate.dtype == DType::kFloat16) store_gates<ptx::Fp16>(grad);
@@ -173,7 +181,7 @@ class ChannelGates : windows::StepView<Args> {
       if (own_block() == 0) decay_sum(own_channel() + c) = of_bias;
     }
     of_rate = sum_over_lanes(of_rate);
-    if (lane_index() == 0) shared.parts[ptx::thread_index() / 32][0] = of_rate;
+    if (step.lane() == 0) shared.parts[step.thread() / 32][0] = of_rate;
   }
 
   uint32_t a_log_ = 0, biases_[2] = {};

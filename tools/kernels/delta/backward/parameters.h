@@ -28,7 +28,8 @@ struct Scan {
 template <class ForwardArgs>
 struct FixUp {
   ForwardArgs args;
-  scheduler::LaunchPlan plans[2];
+  scheduler::LaunchPlan plan;
+  int64_t apart;  // floats from one's workspace to the other's
 };
 
 struct alignas(16) Window {

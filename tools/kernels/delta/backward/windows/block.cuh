@@ -17,7 +17,9 @@ namespace delta::backward {
 
 template <class Element, class Rule, class Args>
 DEVICE void take_step(const StepView<Args>& view, Step& next) {
-  const auto& [problem, args, shared, step, factors] = view;
+  const Problem<Args>& problem = view.problem;
+  const Args& args = view.args;
+  const Step& step = view.step;
   const Rows<Element, Args> rows{view};
   Products<Element, Args> products(view);
   if (ptx::thread_index() == kWindowThreads - 1) next = step_after(view);
@@ -36,24 +38,27 @@ DEVICE void take_step(const StepView<Args>& view, Step& next) {
   uint32_t keys[kBlock] = {};
   const bool has_channels = view.has_channels();
   if (has_channels) {
-    view.load_own(tokens.queries, args.q, step.head / problem.q_sharers);
-    view.load_own(keys, args.k, step.head / problem.k_sharers);
+    view.load_own(tokens.queries, args.q, step.head_of(problem.q_sharers));
+    view.load_own(keys, args.k, step.head_of(problem.k_sharers));
     rule.load(tokens);
   }
   ptx::sync_block();
-  look_ahead<Rule>(problem, shared, next);
+  look_ahead<Rule>(problem, view.shared, next);
   rows.store_grad_beta();
 
   if (has_channels) {
 #pragma unroll
     for (int i = 0; i < 2 * kBlock; ++i) {
-      const float factor = view.of_own_token(factors.key, i / 2);
+      const float factor = view.of_own_token(view.factors.key, i / 2);
       tokens.keys[i % 2][i / 2] = factor * tokens.of_channel(keys[i / 2], i % 2);
     }
     rule.decode(tokens);
     Paths<Element, Rule::kChannels, Args> paths(view, tokens, sums);
-    paths.across_blocks();
-    paths.within_block();
+    paths.to_later_blocks();
+    if constexpr (Rule::kChannels) rule.load_erase_gates(tokens);  // No registers kept them.
+    paths.from_earlier_blocks();
+    if constexpr (Rule::kChannels) rule.decode_erase_gates(tokens);
+    step.apart([&] { paths.within_block(); });
     rows.add_to_sums(sums.queries, false);
     rows.add_to_sums(sums.keys, true);
     rule.store(tokens, sums.erasers);

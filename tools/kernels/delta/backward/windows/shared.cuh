@@ -16,7 +16,26 @@ constexpr int kBlock = 16;  // tokens
 struct alignas(16) Step {
   int32_t token, length;  // 0 once no step is left
   int32_t head, first_channel;
-  int32_t place, window, job;
+  int32_t shared_head, member;  // the head's group, and its place there
+  int32_t place;
+  uint32_t zero;
+  int32_t window, job;
+
+  // The same bits, but not to the compiler. It would keep all that it has made of them, and spill.
+  DEVICE uint32_t afresh(uint32_t bits) const { return bits | zero; }
+  DEVICE uint32_t thread() const { return afresh(ptx::thread_index()); }
+  DEVICE uint32_t lane() const { return thread() % 32; }
+
+  // Likewise, ptxas mixes nothing else into this work.
+  template <class Work>
+  DEVICE void apart(Work work) const {
+    if (ptx::ballot(zero == 0)) work();
+  }
+
+  // Of q, k or v, each of whose heads has so many sharers.
+  DEVICE int head_of(int sharers) const { return sharers > 1 ? shared_head : head; }
+  DEVICE bool follows_sharer(int sharers) const { return sharers > 1 && member > 0; }
+  DEVICE bool precedes_sharer(int sharers) const { return member + 1 < sharers; }
 };
 
 // One number for each token. `query` and `key` are 0 past the window's end.
@@ -69,15 +88,11 @@ DEVICE Value& at_offset(Tile& tile, uint32_t offset) {
 // A tile as the right operand, with all its tokens as columns. Column 2 * m + p of their eighth e
 // is token 16 * m + 2 * e + p.
 struct Columns {
-  uint32_t offset;
+  uint32_t block, offset;  // of the row that this lane points to
 
-  DEVICE Columns() {
-    const uint32_t lane = ptx::opaque(lane_index());
-    offset = token_piece(kBlock * block() + lane / 16 * 2 + lane % 2, lane / 8 % 2);
-  }
-
-  // Of the row that this lane points to.
-  DEVICE static uint32_t block() { return ptx::opaque(lane_index()) % 8 / 2; }
+  DEVICE explicit Columns(uint32_t lane)
+      : block(lane % 8 / 2),
+        offset(token_piece(kBlock * block + lane / 16 * 2 + lane % 2, lane / 8 % 2)) {}
 
   // sums += a B^T, where B is the tile's block column `column`. Tokens that are not `wanted` get
   // nothing.
@@ -115,11 +130,8 @@ struct StepView {
   const Step& step;
   Factors& factors;
 
-  DEVICE static uint32_t own_block() { return ptx::opaque(lane_index()) % 4; }
-  DEVICE int own_channel() const {
-    const uint32_t thread = ptx::opaque(ptx::thread_index());
-    return step.first_channel + thread / 4 * 2;
-  }
+  DEVICE uint32_t own_block() const { return step.thread() % 4; }
+  DEVICE int own_channel() const { return step.first_channel + step.thread() / 4 * 2; }
   DEVICE bool has_channels() const { return ptx::ballot(own_channel() < args.key_dim); }
   DEVICE bool ends_head() const { return step.first_channel + kSlice >= args.key_dim; }
 

@@ -35,8 +35,8 @@ class SingleGate : windows::StepView<Args> {
     // A closed gate's other factors may be infinite.
     const bool counts = exists_ && alpha != 0;
     const float slope = is_raw() ? decay_.rate * sigmoid(g + decay_.bias) : 1.0f;
-    if (lane_index() % 4 > 0) return;
-    const uint32_t token = Rows::own_token();
+    if (step.lane() % 4 > 0) return;
+    const uint32_t token = Rows{*this}.own_token();
     factors.alpha[token] = alpha;
     factors.gate_slope[token] = linear ? 1.0f : counts ? alpha * slope : 0.0f;
     factors.rate_slope[token] = counts ? alpha * log * (1 / kLog2E) : 0.0f;
@@ -52,20 +52,22 @@ class SingleGate : windows::StepView<Args> {
 
   // Sums over the warp's channels. In each round a lane keeps half of its tokens.
   DEVICE void store(Tokens&, windows::Sums& grad) const {
-    const uint32_t lane = ptx::opaque(lane_index());
+    const uint32_t lane = step.lane();
     float sums[kBlock];
     for (int t = 0; t < kBlock; ++t) sums[t] = grad.at(0, t) + grad.at(1, t);
 #pragma unroll
-    for (int kept = 8; kept > 1; kept /= 2) {
+    for (int round = 0; round < 3; ++round) {
+      const int kept = 8 >> round;
       const bool later = lane & 2 * kept;
 #pragma unroll
-      for (int t = 0; t < kept; ++t) {
+      for (int t = 0; t < 8; ++t) {
+        if (t >= kept) continue;
         const float given = later ? sums[t] : sums[kept + t];
         sums[t] = (later ? sums[kept + t] : sums[t]) + ptx::shuffle_xor(given, 2 * kept);
       }
     }
-    auto& part = reinterpret_cast<ptx::Float2*>(
-        shared.parts[ptx::thread_index() / 32])[lane % 4 * 8 + lane / 4];
+    auto& part =
+        reinterpret_cast<ptx::Float2*>(shared.parts[step.thread() / 32])[lane % 4 * 8 + lane / 4];
     const ptx::Float2 before = step.first_channel > 0 ? part : ptx::Float2{};
     part = {before.x + sums[0], before.y + sums[1]};
   }
@@ -76,7 +78,7 @@ class SingleGate : windows::StepView<Args> {
     float of_rate = 0, of_bias = 0;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int token = 32 * half + lane_index();
+      const int token = 32 * half + step.lane();
       float sum = 0;
 #pragma unroll
       for (int warp = 0; warp < windows::kWindowWarps; ++warp) {
@@ -90,7 +92,7 @@ class SingleGate : windows::StepView<Args> {
     }
     if (!is_raw()) return;
     of_rate = sum_over_lanes(of_rate), of_bias = sum_over_lanes(of_bias);
-    if (lane_index() == 0) decay_sum(-1) = of_rate, decay_sum(0) = of_bias;
+    if (step.lane() == 0) decay_sum(-1) = of_rate, decay_sum(0) = of_bias;
   }
 
  private:

@@ -10,21 +10,37 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import flashinfer_like
-from flashinfer_like import chunk_gated_delta_rule
-from flashinfer_like.gdn.backward import BACKWARD
-from flashinfer_like.gdn.prefill import PREFILL, TRAINING
+from flashinfer_like import chunk_gated_delta_rule, chunk_kda
+from flashinfer_like.gdn import prefill as gdn
+from flashinfer_like.kda import prefill as kda
 from harness import calls, oracle
 from harness.calls import nothing_written
-from harness.gradients import INPUTS, differentiate, posed, random_grads
-from harness.targets import intercepted, on, recorded_modules
+from harness.gradients import (
+    INPUTS,
+    by_channel,
+    differentiate,
+    every_rule,
+    posed,
+    prefill,
+    random_grads,
+)
+from harness.targets import on, recorded_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 BARE = dict.fromkeys(("g", "beta", "initial_state", "cu_seqlens")) | {"output_final_state": False}
+GATES = pytest.mark.parametrize("by_channel", [False, True], ids=["gdn", "kda"])
+EVERY_RULE = on(*every_rule("cpu"), "cuda", *by_channel("cuda-portable"))
 FORMS = pytest.mark.parametrize("form", ["fused", "bare"])
 
 
 def small(target, form="fused", lengths=(21, 3)):
     return posed(target, lengths, raw=form == "fused") | (BARE if form == "bare" else {})
+
+
+def operations(target):
+    """For inference, for a call that wants a gradient, and for its backward pass."""
+    family = gdn if target.rule == "gdn" else kda
+    return family.PREFILL, family.TRAINING.forward, family.TRAINING.backward
 
 
 def tracked(problem, *names):
@@ -38,7 +54,7 @@ def assert_like_eager(target, problem, function):
     oracle.assert_same_bits(found.values(), expected.values())
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_the_forward_pass_has_the_bits_of_inference(target, dtype):
     dtype = target.pick(dtype, cuda=torch.bfloat16 if dtype == torch.float32 else dtype)
@@ -49,7 +65,7 @@ def test_the_forward_pass_has_the_bits_of_inference(target, dtype):
         oracle.assert_same_bits([x.detach() for x in results], target.call(problem))
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_any_one_input_may_want_a_gradient_after_an_inference_call(target):
     problem = small(target)
     grads = random_grads(target, problem)
@@ -60,7 +76,7 @@ def test_any_one_input_may_want_a_gradient_after_an_inference_call(target):
         assert torch.equal(given[name].grad, expected)
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 @pytest.mark.parametrize("used", [0, 1], ids=["output", "state"])
 def test_either_result_alone_may_be_used(target, used):
     problem = small(target)
@@ -70,7 +86,7 @@ def test_either_result_alone_may_be_used(target, used):
     oracle.assert_same_bits(found.values(), differentiate(problem, grads).values())
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_only_the_inputs_are_saved_and_only_for_a_gradient(target):
     problem, saved = tracked(small(target)), []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
@@ -81,17 +97,17 @@ def test_only_the_inputs_are_saved_and_only_for_a_gradient(target):
     assert {x.data_ptr() for x in saved} == {x.data_ptr() for x in calls.tensors(problem).values()}
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_training_and_inference_keep_their_quick_paths_at_any_length(target):
     def step(lengths):
         problem = small(target, lengths=lengths)
         differentiate(problem, random_grads(target, problem))
-        return [op.checked_calls for op in (PREFILL, TRAINING.forward, BACKWARD)]
+        return [op.checked_calls for op in operations(target)]
 
     assert step([21, 3]) == step([21, 3]) == step([5, 9, 70])
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_a_changed_input_is_noticed_and_a_changed_output_is_not_needed(target):
     problem = small(target)
     assert_like_eager(target, problem, lambda **given: [x.mul_(1) for x in target.call(given)])
@@ -101,9 +117,10 @@ def test_a_changed_input_is_noticed_and_a_changed_output_is_not_needed(target):
         output.sum().backward()
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_what_writes_the_callers_memory_is_refused(target):
-    engine = target.engine_step([5, 2], (2, 4), sizes=target.pick((24, 40), cuda=(128, 128)))
+    rule = [target.rule] * (target.rule != "gdn")
+    engine = target.engine_step(*rule, [5, 2], (2, 4), sizes=target.pick((24, 40), cuda=(128, 128)))
     problem = tracked(small(target, lengths=[5, 2]), "k")
     refused = engine.keys() - problem.keys() - {"has_initial_state", "checkpoint_every_n_tokens"}
     assert {"output", "output_state", "state_indices", "state_checkpoints"} < refused
@@ -115,7 +132,7 @@ def test_what_writes_the_callers_memory_is_refused(target):
         target.prepare(problem)
 
 
-@on("cpu")
+@on(*every_rule("cpu"))
 def test_mistakes_are_named_at_the_forward_call(target, monkeypatch):
     problem = tracked(small(target))
     monkeypatch.setenv("FLASHINFER_LIKE_CHECK", "1")
@@ -133,7 +150,7 @@ def test_mistakes_are_named_at_the_forward_call(target, monkeypatch):
             target.call(problem | change)
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_a_second_derivative_is_refused(target):
     problem = tracked(small(target))
     (grad,) = torch.autograd.grad(target.call(problem)[0].sum(), problem["q"], create_graph=True)
@@ -141,21 +158,12 @@ def test_a_second_derivative_is_refused(target):
         grad.sum().backward()
 
 
-@on("model", "model-portable-old", "cuda")
-def test_another_head_size_or_card_is_refused_at_the_forward_call(target):
-    size = 128 if target.old else 64
-    problem = target.problem([5, 2], sizes=(size, size)) | {"output": None, "output_state": None}
-    message = rf"^a gradient is wanted on sm_\w+ with head sizes {size} and {size}; training runs"
-    with intercepted(lambda *_: pytest.fail("launched")), pytest.raises(ValueError, match=message):
-        target.call(tracked(problem, "v"))
-
-
-@on("cpu", "cuda")
+@EVERY_RULE
 @FORMS
 def test_one_compiled_graph_trains_at_every_length(target, form):
     torch.compiler.reset()
     compiled = torch.compile(
-        lambda given: chunk_gated_delta_rule(**given, max_seqlen=len(given["q"])),
+        lambda given: prefill(**given, max_seqlen=len(given["q"])),
         fullgraph=True, dynamic=True, backend="aot_eager",
     )  # fmt: skip
     first, second = (small(target, form, x) for x in ([20, 3, 9, 1, 8] * 2, [70, 3] * 7))
@@ -169,7 +177,7 @@ def test_one_compiled_graph_trains_at_every_length(target, form):
         assert_like_eager(target, second, function)
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 @FORMS
 def test_both_operators_pass_opcheck(target, form):
     class Recorder(TorchDispatchMode):
@@ -182,7 +190,7 @@ def test_both_operators_pass_opcheck(target, form):
     grads = random_grads(target, problem)
     with Recorder():
         differentiate(problem, grads)
-    forward, backward = TRAINING.forward.operator.overload, BACKWARD.operator.overload
+    forward, backward = (op.operator.overload for op in operations(target)[1:])
     assert list(seen) == [forward, backward]
     for operator, arguments in seen.items():
         leaves = [
@@ -194,28 +202,31 @@ def test_both_operators_pass_opcheck(target, form):
         assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
 
 
-@on("cpu")
+@on(*every_rule("cpu"))
 def test_meta_tensors_give_the_shapes_of_the_gradients(target):
     problem = tracked(calls.mapped(small(target), lambda x: x.to("meta")))
-    sum(result.sum() for result in chunk_gated_delta_rule(**problem)).backward()
-    assert all(problem[name].grad.shape == problem[name].shape for name in INPUTS)
+    sum(result.sum() for result in prefill(**problem)).backward()
+    assert all(
+        problem[name].grad.shape == problem[name].shape for name in INPUTS if name in problem
+    )
 
 
 class Layer(torch.nn.Module):
     """Projections, whose results reach the call as strided views, and learnt decay rates."""
 
-    def __init__(self, size=16):
+    def __init__(self, size=16, by_channel=False):
         super().__init__()
         torch.manual_seed(0)
-        self.sizes = [size, size, size, 1, 1]
+        self.sizes = [size, size, size, size if by_channel else 1, 1]
+        self.rule = chunk_kda if by_channel else chunk_gated_delta_rule
         self.project = torch.nn.Linear(8, 2 * sum(self.sizes))
         self.A_log = torch.nn.Parameter(torch.tensor([-4.0, 0.0]))
-        self.dt_bias = torch.nn.Parameter(torch.zeros(2))
+        self.dt_bias = torch.nn.Parameter(torch.zeros(2 * self.sizes[3]))
 
     def forward(self, hidden):
         q, k, v, g, beta = self.project(hidden).unflatten(1, (2, -1)).split(self.sizes, 2)
-        return chunk_gated_delta_rule(
-            q, k, v, g[..., 0], beta[..., 0], use_qk_l2norm_in_kernel=True, beta_is_logit=True,
+        return self.rule(
+            q, k, v, g.squeeze(2), beta[..., 0], use_qk_l2norm_in_kernel=True, beta_is_logit=True,
             use_gate_in_kernel=True, A_log=self.A_log, dt_bias=self.dt_bias,
         )  # fmt: skip
 
@@ -233,8 +244,9 @@ def gradients(layer, run, seed=1):
     ("device", "autocast"),
     [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=pytest.mark.cuda)],
 )
-def test_checkpointing_changes_no_bit(reentrant, device, autocast):
-    layer = Layer(128 if device == "cuda" else 16).to(device)
+@GATES
+def test_checkpointing_changes_no_bit(reentrant, device, autocast, by_channel):
+    layer = Layer(128 if device == "cuda" else 16, by_channel).to(device)
     mixed = torch.autocast(device, torch.bfloat16, enabled=autocast)
     expected = gradients(layer, mixed(layer))
     found = gradients(layer, mixed(lambda x: checkpoint(layer, x, use_reentrant=reentrant)))
@@ -251,8 +263,9 @@ def test_autocast_gives_the_gradients_of_a_bf16_projection():
 
 
 @pytest.mark.parametrize("tracer", ["export", "make_fx"])
-def test_a_traced_layer_trains(tracer):
-    layer, example = Layer(), torch.randn(40, 8)
+@GATES
+def test_a_traced_layer_trains(tracer, by_channel):
+    layer, example = Layer(by_channel=by_channel), torch.randn(40, 8)
     expected = gradients(layer, layer)
     if tracer == "export":
         traced = torch.export.export(layer, (example,)).module()
@@ -261,19 +274,22 @@ def test_a_traced_layer_trains(tracer):
     oracle.assert_same_bits(gradients(layer, traced), expected)
 
 
-def test_distributed_data_parallel_changes_no_bit(group):
-    layer = Layer()
+@GATES
+def test_distributed_data_parallel_changes_no_bit(group, by_channel):
+    layer = Layer(by_channel=by_channel)
     expected = gradients(layer, layer)
     wrapped = DistributedDataParallel(layer, process_group=group)
     for _ in range(2):  # It rebuilds its buckets after the first step.
         oracle.assert_same_bits(gradients(layer, wrapped), expected)
 
 
-@on("cpu", "cuda")
+@EVERY_RULE
 def test_warmup_loads_the_backward_pass_when_asked(target):
     with recorded_modules() as loaded:
         differentiate(problem := small(target), random_grads(target, problem))
     for training in (False, True):
         with recorded_modules() as warmed, torch.inference_mode():
-            flashinfer_like.warmup(target.device, decode=False, training=training)
+            flashinfer_like.warmup(
+                target.device, decode=False, training=training, channel_gates=target.rule != "gdn"
+            )
         assert (loaded <= warmed) == training

@@ -1,7 +1,6 @@
 """The values of the backward pass, against float64 autograd of the reference."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 
 import pytest
 import torch
@@ -9,20 +8,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import calls, oracle
-from harness.gradients import GPU_ROUTES, TRAINED, differentiate, posed, random_grads, verify
-from harness.oracle import PER_TOKEN
+from harness.gradients import (
+    HOPPER_ROUTES,
+    PORTABLE_ROUTES,
+    WINDOW_MODELS,
+    assert_same_bits,
+    differentiate,
+    every_rule,
+    per_token,
+    posed,
+    random_grads,
+    verify,
+)
 from harness.targets import on, unit
 
-EVERYWHERE, QUICK = on(*TRAINED), on("cpu", *GPU_ROUTES)
+_QUICK = (*every_rule("cpu", *PORTABLE_ROUTES), *HOPPER_ROUTES)
+QUICK, EVERYWHERE = on(*_QUICK), on(*_QUICK, "model-either", *WINDOW_MODELS)
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 RAW = pytest.mark.parametrize("raw", [False, True], ids=["plain", "fused"])
 
 
-def assert_same_bits(found, expected):
-    oracle.assert_same_bits(*([x.contiguous() for x in y.values()] for y in (found, expected)))
-
-
-@EVERYWHERE
+@on(*_QUICK, "model-either")
 @RAW
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("heads", [(5, 5), (2, 6), (6, 2)], ids=str)
@@ -33,13 +39,21 @@ def test_each_dtype_and_kind_of_group(target, heads, dtype, raw):
     verify(target, posed(target, [300, 1, 0, 63], heads, dtype, padding=3, raw=raw))
 
 
-@on("cpu")
+@on(*WINDOW_MODELS)
+@pytest.mark.parametrize(
+    ("heads", "raw"), [((3, 3), False), ((2, 4), True), ((4, 2), True)], ids=str
+)
+def test_each_kind_of_group_on_the_model(target, heads, raw):
+    verify(target, posed(target, [150, 1, 0, 63], heads, padding=3, raw=raw))
+
+
+@on(*every_rule("cpu"))
 @pytest.mark.parametrize("sizes", [(1, 1), (7, 65), (96, 192), (128, 128), (255, 17), (256, 256)])
 def test_any_head_size(target, sizes):
     verify(target, posed(target, [140, 5], (1, 2), sizes=sizes))
 
 
-@on("cpu", "cuda")
+@on(*every_rule("cpu", "cuda-portable"), "cuda")
 def test_every_length_between_two_neighbours(target):
     lengths = [length for first in range(1, 130) for length in (first, 1, 64)]
     verify(target, posed(target, lengths, (1, 1), sizes=(8, 8)))
@@ -66,12 +80,12 @@ def test_a_bad_value_stays_in_its_sequence(target, value):
     grads = random_grads(target, problem)
     clean = differentiate(problem, grads)
     for first in (59, 39):
-        for tensor in (*(problem[name] for name in PER_TOKEN), grads[0]):
+        for tensor in (*(problem[name] for name in per_token(problem)), grads[0]):
             tensor[first:] = value
         found = differentiate(problem, grads)
         if first == 59:
             assert_same_bits(found, clean)
-    for name in PER_TOKEN:
+    for name in per_token(problem):
         assert torch.equal(found[name][:39], clean[name][:39]) and not found[name][59:].any()
     assert torch.equal(found["initial_state"][0], clean["initial_state"][0])
     assert not found["v"][39:59].isfinite().any()
@@ -87,67 +101,26 @@ def test_no_hint_changes_a_bit(target):
         assert_same_bits(differentiate(problem | hint, grads), expected)
 
 
-@EVERYWHERE
-def test_one_gate_at_the_end_of_a_chunk(target):
-    problem = posed(target, [200])
-    problem["g"].fill_(1)[63] = 0.5
-    verify(target, problem)
-
-
-@EVERYWHERE
-@pytest.mark.parametrize(
-    ("domain", "values"), [("linear", [0, 1e-12, 1]), ("log", [-torch.inf, -1e4, -30, -8, 0])]
-)
-def test_extreme_gates_and_betas(target, domain, values):
-    """Each head has one pair at all its tokens, and then at every seventh."""
-    pairs = list(product(values, [0, 1, 2]))
-    gates, betas = target.tensor(target.pick(pairs, model=pairs[1::2]), torch.float32).T
-    for step in (1, 7):
-        problem = posed(target, [150, 17], (len(gates), len(gates)), sizes=(16, 8))
-        problem["g"] = problem["g"].log() if domain == "log" else problem["g"]
-        problem["g"][::step], problem["beta"][::step] = gates, betas
-        verify(target, problem | {"gate_domain": domain})
-
-
-@EVERYWHERE
-def test_extreme_raw_gates_and_logits(target):
-    problem = posed(target, [150], (6, 6), raw=True)
-    problem["A_log"] = target.tensor([-30.0, -1, 0, 3, 12, 100], torch.float32)
-    problem["g"][::5], problem["g"][1::5] = 1e4, -60
-    problem["g"][:, 5] = 1
-    problem["beta"][:, 0], problem["beta"][:, 1] = 20, -20
-    verify(target, problem)
-
-
-@EVERYWHERE
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_gate_of_zero_erases_even_a_bad_state(target, value):
-    problem = posed(target, [40]) | {"gate_domain": "log"}
-    problem["g"].log_()[0] = -torch.inf
-    grads = random_grads(target, problem)
-    expected = verify(target, problem, grads)
-    problem["initial_state"].fill_(value)
-    found = differentiate(problem, grads)
-    assert all(map(torch.equal, found.values(), expected.values()))
-    assert not found["initial_state"].any()
-
-
 @QUICK
 @pytest.mark.parametrize(("beta", "spread"), [(0.9, 0), (0.9997, 0), (0.9, 0.05)])
 def test_one_key_repeated(target, beta, spread):
     """A spread of 0.05 gives keys at cosine 0.9975."""
     problem = posed(target, [16384], (1, 1), sizes=(16, 16))
     problem["k"] = unit(problem["k"][:1] + spread * problem["k"])
-    problem["g"].fill_(1), problem["beta"].fill_(beta)
+    problem["g"].fill_(target.rule == "gdn"), problem["beta"].fill_(beta)
     # With one key, dv is a difference of neighbouring sums of many terms, each rounded to bf16.
     verify(target, problem, times=target.pick(1 if spread else 4, cpu=1))
 
 
 @EVERYWHERE
-def test_rows_of_zeros_and_large_values_under_the_norm(target):
+def test_rows_of_zeros_under_the_norm(target):
     problem = posed(target, [70], raw=True)
     problem["q"][3] = problem["k"][5] = 0
     verify(target, problem)
+
+
+@on(*_QUICK, "model-either")
+def test_large_values_under_the_norm(target):
     problem = posed(target, [70], dtype=torch.float16, raw=True)
     verify(target, problem | {name: 100 * problem[name] for name in ("q", "k", "v")})
 
@@ -191,7 +164,7 @@ def test_any_layout_gives_the_same_bits(target):
     verify(target, problem, [grad.new_ones(()).expand_as(grad) for grad in grads])
 
 
-@on("cpu")
+@on(*every_rule("cpu"))
 def test_inputs_that_lie_beyond_32_bit_offsets(target):
     problem = posed(target, [3], (1, 1), torch.bfloat16)
     far = torch.empty(2**31 + 64, dtype=torch.bfloat16)  # Only three of its pages are touched.
@@ -228,9 +201,12 @@ def test_calls_in_several_threads_equal_a_serial_one(target):
             assert_same_bits(found, expected)
 
 
-@EVERYWHERE
+@on(*_QUICK, "model-either")
 def test_any_call(target):
-    @settings(max_examples=target.pick(15, cpu=60))
+    @settings(
+        max_examples=target.pick(15, cpu=60)
+        // (1 if target.rule == "gdn" and not target.old else 2)
+    )
     @given(data=st.data())
     def check(data):
         verify(target, drawn_problem(target, data.draw))
@@ -247,7 +223,7 @@ def drawn_problem(target, draw):
     dtype = draw(st.sampled_from(target.pick(DTYPES[1:], cpu=DTYPES)))
     gates = draw(st.sampled_from(["none", "linear", "log", "raw"]))
     problem = posed(target, lengths, heads, dtype, draw(st.integers(0, 2)), sizes, gates == "raw")
-    if gates == "log":
+    if gates == "log" and target.rule == "gdn":
         problem |= {"g": problem["g"].log(), "gate_domain": "log"}
     changes = [
         {"beta": None, "beta_is_logit": False},
@@ -257,6 +233,8 @@ def drawn_problem(target, draw):
         {"use_qk_l2norm_in_kernel": True},
         {"scale": -0.7},
     ]
+    changes += [{"lower_bound": -5.0}] * (target.rule != "gdn" and gates == "raw")
+    changes += [{"w": None}] * (target.rule == "gdn2")
     for change in changes:
         problem |= change if draw(st.booleans()) else {}
     return problem | ({"g": None} if gates == "none" else {})

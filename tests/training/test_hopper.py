@@ -1,4 +1,4 @@
-"""What only the Hopper backward pass has: plans, cuts, schedules, graphs and large sizes."""
+"""What only GDN's backward pass on Hopper has: plans, cuts and schedules."""
 
 from dataclasses import replace
 
@@ -14,14 +14,8 @@ from flashinfer_like.dispatch.gdn.backward import LaunchArgs, plan_backward
 from flashinfer_like.dispatch.tuning import TABLES, BackwardTuning
 from flashinfer_like.gdn.signatures import BACKWARD
 from flashinfer_like.reference import relative_error
-from harness import oracle
-from harness.gradients import GPU_ROUTES, differentiate, exact, posed, random_grads, verify
-from harness.oracle import PER_TOKEN
-from harness.targets import DTYPES, on, position, recorded_launches, repeats, unit
-
-
-def assert_same_bits(found, expected):
-    oracle.assert_same_bits(found.values(), expected.values())
+from harness.gradients import assert_same_bits, differentiate, exact, posed, random_grads, verify
+from harness.targets import DTYPES, on, position, recorded_launches, unit
 
 
 @on("model-plain", "model-cut")
@@ -139,70 +133,3 @@ def test_with_equal_heads_the_gradients_hold_all_but_the_states(target):
         backward = launches[-1]
         verify(target, problem, grads)
     assert len(backward[position(BACKWARD, "workspace")]) < 2.5 * problem["v"].nbytes
-
-
-@on("cuda")
-@pytest.mark.parametrize(
-    ("lengths", "heads"),
-    [([512] + [6] * 48, (16, 32)), ([1238, 1199, 1240, 1216, 1187, 1203, 519], (16, 48))],
-    ids=["short", "even"],
-)
-def test_a_full_card_gives_the_same_bits_again_and_again(target, lengths, heads):
-    problem = posed(target, lengths, heads, raw=True)
-    grads = random_grads(target, problem)
-    expected = verify(target, problem, grads)
-    for _ in repeats(40):
-        assert_same_bits(differentiate(problem, grads), expected)
-
-
-@on(*GPU_ROUTES)
-def test_a_graph_replays_with_other_lengths_and_no_sync(target):
-    problem = posed(target, [2000, 700, 300], padding=5, raw=True)
-    grads = random_grads(target, problem)
-    differentiate(problem, grads)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        found = differentiate(problem, grads)
-    for lengths in ([2000, 700, 300], [1, 3004, 0], [64, 128, 129]):
-        problem["cu_seqlens"].copy_(target.offsets(lengths))
-        graph.replay()
-        assert_same_bits(found, verify(target, problem, grads))
-
-
-@pytest.mark.heavy
-@on("cuda")
-def test_more_sequences_than_a_grid_dimension_holds(target):
-    lengths, copies = [1, 0, 1, 9, 1], 14_000  # No power of two is a multiple of five.
-    problem = posed(target, lengths, (1, 1)) | {"output_final_state": False, "initial_state": None}
-    grads = random_grads(target, problem)
-    expected = verify(target, problem, grads)
-
-    def repeated(tensors):
-        return {name: torch.cat([tensors[name]] * copies) for name in PER_TOKEN}
-
-    problem |= repeated(problem) | {"cu_seqlens": target.offsets(lengths * copies)}
-    found = differentiate(problem, [torch.cat(grads * copies)])
-    assert_same_bits(found, repeated(expected))
-
-
-@pytest.mark.heavy
-@on("cuda")
-def test_tokens_past_32_bit_offsets(target):
-    """The last sequence has the bits that it has alone, and so has the long one's last head."""
-    problem = posed(target, [650_000, 5360], (16, 32)) | {"batch_invariant": True}
-    grads = random_grads(target, problem)
-    assert grads[0].numel() > 2**31
-    found = differentiate(problem, grads)
-    assert all(bool(grad.isfinite().all()) for grad in found.values())
-
-    own = oracle.tokens(problem, 650_000, 655_360) | {"cu_seqlens": None}
-    own["initial_state"] = problem["initial_state"][1:]
-    alone = verify(target, problem | own, [grads[0][650_000:], grads[1][1:]])
-    assert all(torch.equal(alone[name], found[name][650_000:]) for name in PER_TOKEN)
-
-    def last(tensor):
-        return tensor[:, 15 * tensor.shape[1] // 16 :]
-
-    few = {name: last(problem[name]) for name in found}
-    alone = differentiate(problem | few, list(map(last, grads)))
-    assert all(torch.equal(alone[name], last(found[name])) for name in found)

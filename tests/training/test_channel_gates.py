@@ -1,0 +1,76 @@
+"""The gradients of KDA and GDN-2 at the ends of their gates' range, channel by channel."""
+
+import pytest
+import torch
+
+from harness.gradients import (
+    PORTABLE_ROUTES,
+    WINDOW_MODELS,
+    by_channel,
+    differentiate,
+    posed,
+    random_grads,
+    verify,
+)
+from harness.targets import on
+
+EVERYWHERE = on(*by_channel("cpu", *PORTABLE_ROUTES), *WINDOW_MODELS[1:])
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("step", [1, 7])
+def test_neighbouring_channels_that_differ_widely(target, step):
+    """A channel has one gate, and a head one beta, at all its tokens or at every seventh."""
+    problem = posed(target, [150, 17], (3, 3), sizes=(16, 8))
+    for channel, log in enumerate([-torch.inf, 0, -1e4, -30, 0, -8, -1e-6]):
+        problem["g"][::step, :, channel::8] = log
+    for head in range(3):
+        problem["beta"][::step, head] = head
+    found = verify(target, problem)
+    assert not found["g"][::step, :, ::8].any()
+
+
+@EVERYWHERE
+def test_one_gate_at_the_end_of_a_step_and_of_a_window(target):
+    problem = posed(target, [200])
+    problem["g"].zero_()[[15, 63]] = -0.7
+    verify(target, problem)
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("bound", [None, -5.0])
+def test_extreme_raw_gates_and_logits(target, bound):
+    problem = posed(target, [150], (3, 3), raw=True) | {"lower_bound": bound}
+    problem["A_log"] = target.tensor([-30.0, 0, 2], torch.float32)
+    problem["g"][::5], problem["g"][1::5] = 1e4, -60
+    problem["beta"][::2, 0], problem["beta"][::2, 1] = 20, -20
+    verify(target, problem)
+
+
+@EVERYWHERE
+def test_gates_of_minus_infinity_erase_any_finite_state(target):
+    problem = posed(target, [40])
+    problem["g"][0] = -torch.inf
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    problem["initial_state"].mul_(1e20)
+    found = differentiate(problem, grads)
+    assert all(map(torch.equal, found.values(), expected.values()))
+    assert not found["initial_state"].any()
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("heads", [(1, 3), (3, 1)], ids=str)
+def test_keys_with_the_larger_count_of_heads(target, heads):
+    problem = posed(target, [70, 9], heads, raw=True)
+    verify(target, problem | {"k": target.normal(79, 3, problem["k"].shape[2]).to(problem["k"])})
+
+
+@EVERYWHERE
+def test_each_gate_gets_a_gradient_in_its_own_dtype_and_shape(target):
+    problem = posed(target, [70], padding=2, raw=True)
+    problem |= {"g": problem["g"].half(), "beta": problem["beta"].float(), "dt_bias": None}
+    if "w" in problem:
+        problem["w"] = problem["w"].half()
+    verify(target, problem)
+    verify(target, problem | {"dt_bias": target.normal(problem["g"][0].numel()).bfloat16()})
