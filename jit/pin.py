@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "7f26e62c28922089bf460e7f65a03dcac9f9ea15cfea38d2aff7fb40ab62c83f"
+MANIFEST_SHA256 = "bd2f3d4698963c2865c2df155d527fb34c18ad5c89574baf962e64c0b264df3e"

@@ -4,7 +4,7 @@
 Either costs much of a kernel's speed while the results stay right, so no test would notice.
 It compiles with the compiler that a call would use and with NVRTC 13.0, which torch's wheels bring,
 and needs no GPU. It takes every variant for sm_90a, and for each other architecture one variant of
-each module, in rotation.
+each module and one of the two compilers, in rotation.
 """
 
 import argparse
@@ -85,7 +85,9 @@ def select(payload: manifest.Payload, everything: bool) -> list[manifest.Sources
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--all", action="store_true", help="every variant for every architecture")
+    parser.add_argument(
+        "--all", action="store_true", help="every variant, architecture and compiler"
+    )
     parser.add_argument("--module", default="", help="only the modules whose name contains this")
     parser.add_argument("--only", choices=("default", "nvrtc"), help="only one of the compilers")
     options = parser.parse_args(argv)
@@ -102,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         work += [(sources, None) for sources in targets]
     if nvrtc:
         work += [(without_launcher(sources), nvrtc) for sources in targets]
+    if not (options.all or options.only):
+        turns = {sources.label: turn % 2 for turn, sources in enumerate(targets)}
+        work = [(x, by) for x, by in work if x.arch == "sm_90a" or turns[x.label] == bool(by)]
     failed = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         reports = pool.map(lambda job: check(*job), work)

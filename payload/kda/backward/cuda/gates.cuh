@@ -99,11 +99,16 @@ class ChannelGates : windows::StepView<Args> {
   }
 
  private:
-  DEVICE float bias(int c) const { return ::decode(biases_[c], args.dt_bias.dtype); }
+  DEVICE float bias(int c) const {
+    return ::decode(biases_[c],
+                    static_cast<DType>(step.afresh(static_cast<uint32_t>(args.dt_bias.dtype))));
+  }
 
   // A pair of 16 bits arrives in the first channel's number.
   DEVICE void load_gates(Numbers& gates) {
     for (int i = 0; i < 2 * kBlock; ++i) gates[i % 2][i / 2] = 0;
+    a_log_ = fetch_a_log(args, step.head);
+    fetch_biases(biases_, args.dt_bias, step.head, [&](int c) { return own_channel() + c; });
     if (!args.log_gate.present) return;
     if (args.log_gate.dtype == DType::kFloat32) {
       for_own_tokens<ptx::Float2>(args.log_gate, step.head, [&](int t, ptx::Float2 pair) {
@@ -113,8 +118,6 @@ class ChannelGates : windows::StepView<Args> {
       for_own_tokens<uint32_t>(args.log_gate, step.head,
                                [&](int t, uint32_t pair) { gates[0][t] = ptx::from_bits(pair); });
     }
-    a_log_ = fetch_a_log(args, step.head);
-    fetch_biases(biases_, args.dt_bias, step.head, [&](int c) { return own_channel() + c; });
   }
 
   DEVICE void widen(Numbers& gates) const {

@@ -17,9 +17,10 @@ using Scan = delta::backward::Scan<Problem>;
 struct ScanWarp : StateWarp {
   const Scan& scan;
 
-  DEVICE void keep(const State& s, uint32_t n) const {
+  DEVICE void keep(const State& s, uint32_t n, uint32_t own) const {
     if (!ptx::ballot(shared.step(n).duties & Step::kKeeps)) return;
-    delta::backward::keep_state<Element>(scan.kept, shared.windows[n % kOrders], s, first_row(),
+    delta::backward::keep_state<Element>(scan.kept, shared.windows[n % kOrders], s,
+                                         first_block_row(problem) + 16 * own,
                                          problem.args.value_dim, kKeyBlocks);
   }
 
@@ -41,7 +42,7 @@ struct Replay : ScanWarp {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
     const uint32_t own = in_this_step(warp);
-    keep(s, n);
+    keep(s, n, own);
     Fetched fetched;
     ColumnVector::Fragment betas;
     float erased[8] = {}, solved[8];
@@ -73,7 +74,7 @@ struct Reverse : ScanWarp {
     Tile& slot = shared.at<Tile>(slot_offset);
     const Matrices& matrices = shared.at<Matrices>(slot_offset);
     const uint32_t own = in_this_step(warp);
-    keep(g, n);
+    keep(g, n, own);
     Fetched fetched;
     ColumnVector::Fragment betas;
     Fragment outputs, x, erased;

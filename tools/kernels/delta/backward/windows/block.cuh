@@ -55,7 +55,10 @@ DEVICE void take_step(const StepView<Args>& view, Step& next) {
     rule.decode(tokens);
     Paths<Element, Rule::kChannels, Args> paths(view, tokens, sums);
     paths.to_later_blocks();
-    if constexpr (Rule::kChannels) rule.load_erase_gates(tokens);  // No registers kept them.
+    if constexpr (Rule::kChannels) {  // There were no registers to keep these.
+      view.load_own(tokens.queries, args.q, step.head_of(problem.q_sharers));
+      rule.load_erase_gates(tokens);
+    }
     paths.from_earlier_blocks();
     if constexpr (Rule::kChannels) rule.decode_erase_gates(tokens);
     step.apart([&] { paths.within_block(); });
