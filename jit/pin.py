@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "bd2f3d4698963c2865c2df155d527fb34c18ad5c89574baf962e64c0b264df3e"
+MANIFEST_SHA256 = "8a05b0383ec9694f913fb3b4b34483c1b6e7d608d3246f5f1dc2308a18ea0b72"

@@ -96,7 +96,7 @@ struct Matrices {
     } solved;
   };
   ColumnVector decay[kKeyPanels];
-  ColumnVector::Fragment betas[4];  // in a scan, whose T lacks them
+  float betas[kStep];  // in a scan, whose T lacks them
 };
 
 static_assert(sizeof(Header) <= kHeaderBytes && sizeof(Matrices) <= kPanelBytes);

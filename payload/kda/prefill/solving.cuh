@@ -72,9 +72,7 @@ DEVICE void store_t(Matrices& matrices, System& system, const Grams& grams, floa
     float& entry = kJob == Job::kReverse ? entries[lane % 8][row] : entries[row][lane % 8];
     if (lane / 8 != 1) entry = lane < 8 ? x[row] : x[8 + row];
   }
-  if (kJob != Job::kPrefill && lane < kStep) {
-    (&matrices.betas[lane % 8 / 2].halves[lane / 8].x)[lane % 2] = beta;
-  }
+  if (kJob != Job::kPrefill && lane < kStep) matrices.betas[lane] = beta;
 }
 
 }  // namespace kda

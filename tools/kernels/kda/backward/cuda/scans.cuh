@@ -23,6 +23,11 @@ struct ScanWarp : StateWarp {
                                          problem.args.value_dim, kKeyBlocks);
   }
 
+  DEVICE static ColumnVector::Fragment own_betas(const Matrices& matrices) {
+    const auto* pairs = reinterpret_cast<const ptx::Float2*>(matrices.betas) + lane_index() % 4;
+    return {{pairs[0], pairs[4]}};
+  }
+
   // `solved` as it is, and times `sign` and beta.
   DEVICE static void round(Fragment& plain, Fragment& scaled, float (&solved)[8],
                            const ColumnVector::Fragment& betas, float sign) {
@@ -47,7 +52,7 @@ struct Replay : ScanWarp {
     float erased[8] = {}, solved[8];
     read_state(erased, s, slot, matrices, problem, [&] {
       fetched = fetch(slot, matrices, own);
-      betas = matrices.betas[lane_index() % 4];
+      betas = own_betas(matrices);
     });
     solve(solved, [&](int i) { return fetched.values[i] - erased[i]; }, fetched);
     Fragment r, u;
@@ -81,7 +86,7 @@ struct Reverse : ScanWarp {
     read_state<kKeysPanels>(read, g, slot, matrices, problem, [&] {
       load_fragment<true>(outputs, slot, kValuePanels + own / 4, own % 4);
       fetch_matrices(fetched, matrices);
-      betas = matrices.betas[lane_index() % 4];
+      betas = own_betas(matrices);
     });
     add_pairs(read, outputs, fetched);
     solve<true>(solved, [&](int i) { return read[i]; }, fetched);
