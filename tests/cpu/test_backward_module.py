@@ -34,10 +34,10 @@ def test_the_launcher_refuses_what_would_be_unsafe(target):
     with recorded_launches() as launches:
         differentiate(problem, grads)
     gate_mode = position(BACKWARD, "workspace") + 1 + BACKWARD.scalars._fields.index("gate_mode")
-    keys = dict.fromkeys((position(BACKWARD, x) for x in ("k", "grad_k")), torch.zeros(5, 4, 24))
+    keys = dict.fromkeys((position(BACKWARD, x) for x in ("k", "grad_k")), torch.zeros(5, 1, 24))
     for change, message in [
         ({gate_mode: 2}, "raw gates need a_log and dt_bias"),
-        (keys, "k must have the lesser"),
+        (keys, "or one divisor of it"),
         ({position(BACKWARD, "grad_g"): torch.zeros(4, 4)}, "grad_g"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 _MACHINE_FLAGS = ("-O3", "-fopenmp-simd", "-fvisibility=default", "-fno-semantic-interposition")
 _KERNEL_FLAGS = (
     "-DFFI_DEVICE=kDLCPU",
+    "-Og",  # It builds in a third of the time, and a run is nearly all in the machine.
     "-fsanitize=bounds-strict,alignment",
     "-fsanitize-undefined-trap-on-error",
     "-fstack-reuse=none",  # An array that a wgmma still reads may already be out of scope.

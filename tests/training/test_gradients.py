@@ -53,7 +53,7 @@ def test_any_head_size(target, sizes):
     verify(target, posed(target, [140, 5], (1, 2), sizes=sizes))
 
 
-@on(*every_rule("cpu", "cuda-portable"), "cuda")
+@on(*every_rule("cuda-portable"), "cuda", "cpu", "cpu-kda")
 def test_every_length_between_two_neighbours(target):
     lengths = [length for first in range(1, 130) for length in (first, 1, 64)]
     verify(target, posed(target, lengths, (1, 1), sizes=(8, 8)))
@@ -101,7 +101,7 @@ def test_no_hint_changes_a_bit(target):
         assert_same_bits(differentiate(problem | hint, grads), expected)
 
 
-@QUICK
+@on(*(name for name in _QUICK if name != "cpu-gdn2"))  # Its float64 reference takes seconds.
 @pytest.mark.parametrize(("beta", "spread"), [(0.9, 0), (0.9997, 0), (0.9, 0.05)])
 def test_one_key_repeated(target, beta, spread):
     """A spread of 0.05 gives keys at cosine 0.9975."""

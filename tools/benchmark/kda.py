@@ -107,7 +107,10 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
     """`parser` gains the options that the modes for these rules share."""
     add = parser.add_argument
     add("--rules", nargs="+", choices=RULES, default=list(RULES), help="default: both")
-    add("--heads", type=int, nargs="+", help="default: 32; CPU: 4")
+    add("--heads", type=int, help="default: 32; CPU: 4")
+    add(
+        "--sharded", action="store_true", help="also a quarter of the heads, as one GPU of four has"
+    )
     add("--lengths", nargs="+", help="batches of your own, such as 8192 4096x2 7000+37x32")
     add("--head-size", nargs="+", default=["128/128", "64/128"], metavar="K/V")
     add("--gates", nargs="+", choices=[*GATES, "strong"], default=["mixed"], help="default: mixed")
@@ -123,7 +126,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
         parser.error("--repeats must be at least 1")
     options.device = torch.device("cuda" if on_gpu else "cpu")
     options.peers = list(PEERS) * on_gpu if options.peers is None else options.peers
-    heads = [f"{count}/{count}" for count in options.heads or [32 if on_gpu else 4]]
+    count = (32 if on_gpu else 4) if options.heads is None else options.heads
+    heads = [f"{own}/{own}" for own in (count, max(count // 4, 1))[: 1 + options.sharded]]
     try:
         shapes = cross(heads, options.lengths or (_LENGTHS if on_gpu else ["2048"]))
         sizes = [parse_head_sizes(text) for text in options.head_size]
