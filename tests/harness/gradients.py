@@ -7,6 +7,7 @@ import torch
 
 import flashinfer_like
 from flashinfer_like import reference
+from flashinfer_like._core import runtime
 from flashinfer_like.kda.reference import gated_delta_rule2
 from flashinfer_like.residuals.reference import with_gradients
 from harness import kda, oracle
@@ -19,6 +20,7 @@ HOPPER_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
 PORTABLE_ROUTES = ("cuda-portable", "cuda-portable-cut", "cuda-portable-old-either")
 # One of each rule, for the passes by mma.sync.
 WINDOW_MODELS = ("model-portable-old-either", "model-either-kda", "model-old-either-gdn2")
+_REAL_LAUNCHER = runtime.launcher
 _PREFILL = flashinfer_like.chunk_gated_delta_rule
 _REFERENCE_TAKES = inspect.signature(reference.gated_delta_rule).parameters
 
@@ -67,7 +69,11 @@ def random_grads(target, problem):
     """Gradients for the call's results."""
     with torch.no_grad():
         results = as_tuple(prefill(**problem))
-    return [target.normal(*x.shape).to(x.dtype) for x in results]
+    drawn = (x.dtype if x.itemsize > 1 else torch.float32 for x in results)  # torch draws no fp8
+    return [
+        target.normal(*x.shape, dtype=dtype).to(x.dtype)
+        for x, dtype in zip(results, drawn, strict=True)
+    ]
 
 
 def differentiate(problem, grads, function=prefill):
@@ -99,7 +105,8 @@ def exact(problem, grads):
     """The same in float64. For a GPU's long calls it is the CPU's fp32, which is held to that."""
     if problem["q"].is_cuda and len(problem["q"]) > 1000:
         wide = mapped(problem, lambda x: (x.float() if x.is_floating_point() else x).cpu())
-        found = differentiate(wide, [grad.float().cpu() for grad in grads])
+        with runtime.steered(_REAL_LAUNCHER, arch="cpu", processors=4):  # not an "old" target's
+            found = differentiate(wide, [grad.float().cpu() for grad in grads])
         return {name: grad.cuda().double() for name, grad in found.items()}
     wide = {name: problem[name].double() for name in INPUTS if problem.get(name) is not None}
     linear = problem.get("gate_domain") != "log" and not problem.get("use_gate_in_kernel")
@@ -128,8 +135,10 @@ def verify(target, problem, grads=None, function=prefill, times=1):
     dtype, offsets = problem["q"].dtype, _offsets(problem)
     # On tensor cores a gradient is rounded in three kernels, where an output is in one.
     tolerance = times * target.pick(2, cpu=1) * target.tolerance(dtype)
+    # A GPU's calls have hundreds of such sums as are meant below, and six draws misjudge one of them.
+    draws = target.pick(6, cuda=24)
     others = functools.cache(
-        lambda: [exact(problem, random_grads(target, problem)) for _ in range(6)]
+        lambda: [exact(problem, random_grads(target, problem)) for _ in range(draws)]
     )
     for name, grad in found.items():
         assert (grad.shape, grad.dtype) == (problem[name].shape, problem[name].dtype)

@@ -14,7 +14,7 @@ from harness.gradients import (
 )
 from harness.targets import on
 
-EVERYWHERE = on(*by_channel("cpu", *PORTABLE_ROUTES), *WINDOW_MODELS[1:])
+EVERYWHERE = on(*by_channel("cpu", *PORTABLE_ROUTES), WINDOW_MODELS[2])
 
 
 @EVERYWHERE

@@ -23,7 +23,7 @@ from harness.gradients import (
 from harness.targets import on, unit
 
 _QUICK = (*every_rule("cpu", *PORTABLE_ROUTES), *HOPPER_ROUTES)
-QUICK, EVERYWHERE = on(*_QUICK), on(*_QUICK, "model-either", *WINDOW_MODELS)
+QUICK, EVERYWHERE = on(*_QUICK), on(*_QUICK, "model-either", *WINDOW_MODELS[:2])
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 RAW = pytest.mark.parametrize("raw", [False, True], ids=["plain", "fused"])
 

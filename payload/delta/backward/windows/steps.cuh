@@ -7,7 +7,6 @@
 
 #include "delta/backward/windows/shared.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/tma.cuh"
 
 namespace delta::backward {
 
@@ -63,52 +62,12 @@ DEVICE void start_panel(const Problem<Args>& problem, Storage& shared, const Ste
   ptx::commit_copies();
 }
 
-constexpr int kPrefetchBytes = 128;
-
-// Into L2. A row has `columns` elements.
-DEVICE void prefetch_rows(const Tensor<3>& tensor, const Step& step, int head, int columns) {
-  const int token = step.thread() / 4, bytes = element_bytes(tensor.dtype);
-  if (!tensor.present || token >= step.length) return;
-  const char* const row = row_of(tensor, step.token + token, head, bytes);
-#pragma unroll 1
-  for (int at = step.thread() % 4 * kPrefetchBytes; at < columns * bytes;
-       at += 4 * kPrefetchBytes) {
-    ptx::prefetch_element(row + at);
-  }
-}
-
-DEVICE void prefetch_gate(const Tensor<2>& gate, const Step& step) {
-  const int token = step.thread();
-  if (!gate.present || token >= step.length) return;
-  const int64_t offset = (step.token + token) * gate.stride[0] + step.head * gate.stride[1];
-  ptx::prefetch_element(static_cast<const char*>(gate.data) + offset * element_bytes(gate.dtype));
-}
-
+// The step's first two panels. Asking L2 for its other inputs here as well is slower.
 template <class Args>
-DEVICE int64_t state_offset(const Args& args, const Step& step) {
-  const int bytes = 2 * static_cast<int>(args.value_dim) * static_cast<int>(args.key_dim);
-  return int64_t{step.place * static_cast<int>(args.heads) + step.head} * bytes;
-}
-
-// Starts the step's first two panels, and brings the rest of its head into L2.
-template <class Rule, class Args>
 DEVICE void look_ahead(const Problem<Args>& problem, Storage& shared, const Step& step) {
-  if (step.length == 0) return;
-  const Args& args = problem.args;
 #pragma unroll 1
-  for (int panel = 0; panel < 2; ++panel) start_panel(problem, shared, step, panel);
-  if (step.first_channel > 0) return;
-  const int64_t first = state_offset(args, step);
-  const int bytes = 2 * static_cast<int>(args.value_dim) * static_cast<int>(args.key_dim);
-#pragma unroll 1
-  for (int at = step.thread() * kPrefetchBytes; at < bytes; at += kWindowThreads * kPrefetchBytes) {
-    ptx::prefetch_element(problem.states + first + at);
-    ptx::prefetch_element(problem.grad_states + first + at);
-  }
-  prefetch_gate(args.beta, step);
-  prefetch_rows(args.q, step, step.head_of(problem.q_sharers), args.key_dim);
-  prefetch_rows(args.k, step, step.head_of(problem.k_sharers), args.key_dim);
-  Rule::prefetch(problem, step);
+  for (int panel = 0; panel < 2 && step.length > 0; ++panel)
+    start_panel(problem, shared, step, panel);
 }
 
 }  // namespace delta::backward

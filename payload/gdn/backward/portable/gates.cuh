@@ -24,10 +24,6 @@ class SingleGate : windows::StepView<Args> {
     if (is_raw()) decay_ = load_head_decay(args, step.head);
   }
 
-  DEVICE static void prefetch(const windows::Problem<Args>& problem, const windows::Step& step) {
-    windows::prefetch_gate(problem.args.g, step);
-  }
-
   DEVICE void begin() const {
     const float g = ::decode(bits_, args.g.dtype);
     const float log = is_raw() ? log2_of_raw_gate(g, decay_) : g * kLog2E;

@@ -22,15 +22,6 @@ class ChannelGates : windows::StepView<Args> {
 
   DEVICE explicit ChannelGates(const windows::StepView<Args>& view) : StepView(view) {}
 
-  DEVICE static void prefetch(const windows::Problem<Args>& problem, const windows::Step& step) {
-    const Args& args = problem.args;
-    windows::prefetch_rows(args.log_gate, step, step.head, args.key_dim);
-    windows::prefetch_rows(args.erase_gate, step, step.head, args.key_dim);
-    if (!args.write_gate.present) return;
-    windows::prefetch_rows(args.write_gate, step, step.head, args.value_dim);
-    windows::prefetch_rows(args.v, step, step.head_of(problem.v_sharers), args.value_dim);
-  }
-
   DEVICE void begin() const {}
 
   DEVICE void weigh(const windows::PanelPiece& piece, float (&grad)[8]) const {

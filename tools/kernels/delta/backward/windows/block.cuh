@@ -2,7 +2,6 @@
 //
 // A `Rule` supplies the gates. In the order of a step:
 //
-//   prefetch      asks L2 for the next step's
 //   begin         what it needs before the products
 //   weigh         the write gate, on a piece of dV
 //   load, decode  a lane's gates, before and after a barrier
@@ -43,7 +42,7 @@ DEVICE void take_step(const StepView<Args>& view, Step& next) {
     rule.load(tokens);
   }
   ptx::sync_block();
-  look_ahead<Rule>(problem, view.shared, next);
+  look_ahead(problem, view.shared, next);
   rows.store_grad_beta();
 
   if (has_channels) {
@@ -81,7 +80,7 @@ DEVICE void run_windows(const Problem<Args>& problem) {
   ptx::wait_previous_kernel();
   if (ptx::thread_index() == 0) shared.steps[0] = first_step_of(problem, ptx::block_index());
   ptx::sync_block();
-  look_ahead<Rule>(problem, shared, shared.steps[0]);
+  look_ahead(problem, shared, shared.steps[0]);
 #pragma unroll 1
   for (uint32_t n = 0; ptx::ballot(shared.steps[n % 4].length > 0); ++n) {
     const StepView<Args> view{problem, problem.args, shared, shared.steps[n % 4],

@@ -26,7 +26,9 @@ class Products : StepView<Args> {
   DEVICE explicit Products(const StepView<Args>& view) : StepView<Args>(view) {
     const int block =
         lesser(step.first_channel / 16 + static_cast<int>(step.thread() / 32), key_blocks() - 1);
-    offset_ = state_offset(args, step) + (32 * block + step.lane()) * sizeof(Tile::Piece);
+    const int state = step.place * static_cast<int>(args.heads) + step.head;
+    const int bytes = 2 * static_cast<int>(args.value_dim) * static_cast<int>(args.key_dim);
+    offset_ = int64_t{state} * bytes + (32 * block + step.lane()) * sizeof(Tile::Piece);
 #pragma unroll
     for (int column = 0; column < 4; ++column) fetch(column, column);
   }
