@@ -135,7 +135,7 @@ def verify(target, problem, grads=None, function=prefill, times=1):
     dtype, offsets = problem["q"].dtype, _offsets(problem)
     # On tensor cores a gradient is rounded in three kernels, where an output is in one.
     tolerance = times * target.pick(2, cpu=1) * target.tolerance(dtype)
-    # A GPU's calls have hundreds of such sums as are meant below, and six draws misjudge one of them.
+    # A GPU's calls have hundreds of the short sums below, and six draws would misjudge one.
     draws = target.pick(6, cuda=24)
     others = functools.cache(
         lambda: [exact(problem, random_grads(target, problem)) for _ in range(draws)]
