@@ -63,12 +63,12 @@ def plan_scans(
 
     segment = choice.segment_chunks
     split, pace = _pace(shape, device, figures, choice)
-    blocks, rows = pace.teams << split, _state_rows(shape, segment)
+    blocks, rows = pace.teams << split, types.state_rows(shape, segment > 0)
     cuts, state = segment and types.most_cuts(shape, segment), 4 * rows * shape.key_dim
     divides = pace.divides_jobs(shape, cuts)
-    crews = min(shape.sequences, cuts // 2, blocks // (shape.heads * shape.value_dim // 16))
+    crews = types.fix_up_crews(shape, cuts, blocks // (shape.heads * shape.value_dim // 16))
     return LaunchArgs(
-        blocks, split, segment, not fixed, crews or 1, divides * figures.shortest_part,
+        blocks, split, segment, not fixed, crews, divides * figures.shortest_part,
         *pace.costs(),
         scan_bytes=2 * cuts * shape.heads * state
         + divides * blocks * types.hand_over_bytes(state, rows),
@@ -82,7 +82,7 @@ def plan_scans(
 def _estimates(
     shape: PrefillShape, device: Device, figures: ScanTuning, use_cp: UseCp, fixed: int
 ) -> Iterator[tuple[Choice, float]]:
-    most_cuts = _MOST_CUT_BYTES // (4 * shape.heads * _state_rows(shape, 1) * shape.key_dim)
+    most_cuts = _MOST_CUT_BYTES // (4 * shape.heads * types.state_rows(shape, True) * shape.key_dim)
     for rows, _ in figures.tiles:
         for side_by_side in (False, True)[: 1 + limits.overlaps_launches(device)]:
             paces = [
@@ -96,15 +96,12 @@ def _estimates(
                 )
 
 
-def _state_rows(shape: PrefillShape, segment: int) -> int:
-    return max(shape.value_dim, shape.key_dim if segment else 0)  # M has K rows.
-
-
 def _pace(
     shape: PrefillShape, device: Device, figures: ScanTuning, choice: Choice
 ) -> tuple[int, Pace]:
     """How many times a state is halved, and one scan's teams. Its blocks come in pairs."""
-    split = (divide_up(_state_rows(shape, choice.segment_chunks), choice.rows) - 1).bit_length()
+    rows = types.state_rows(shape, choice.segment_chunks > 0)
+    split = (divide_up(rows, choice.rows) - 1).bit_length()
     teams = device.processors >> choice.side_by_side >> split
     teams = max(teams, 1) if split else max(teams // 2 * 2, 2)
     return split, Pace(teams, figures.job, dict(figures.tiles)[choice.rows], figures)

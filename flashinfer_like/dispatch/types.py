@@ -186,6 +186,16 @@ def longest_tokens(shape: PrefillShape) -> int:
     return shape.max_seqlen if shape.max_seqlen > mean else mean
 
 
+def state_rows(shape: PrefillShape, has_cuts: bool) -> int:
+    """The most that a block or its team keeps. With cuts there is M too, which has K rows."""
+    return max(shape.value_dim, shape.key_dim if has_cuts else 0)
+
+
+def fix_up_crews(shape: PrefillShape, cuts: int, most: int) -> int:
+    """Sequences that are fixed up at the same time. Only one with two cuts needs it."""
+    return min(shape.sequences, cuts // 2, most) or 1
+
+
 def hand_over_bytes(state_bytes: int, rows: int) -> int:
     """A block's workspace: a state, a flag for each 16 of its rows, and a claim for each round."""
     return state_bytes + 8 * (rows // 16 + 2)

@@ -82,7 +82,7 @@ def peers_of(rule: str, options: argparse.Namespace) -> list[str]:
     return [name for name in options.peers if (name, rule) != ("cudnn", "gdn2")]
 
 
-def fused(given: Arguments) -> Arguments:
+def _fused(given: Arguments) -> Arguments:
     """The call of an engine, whose raw gates are in bf16."""
     g = given["g"]
     return given | {
@@ -142,18 +142,11 @@ def _contenders(
 ) -> tuple[dict[str, Call], float | None]:
     """The calls that work, and the peers' largest distance from ours."""
     auto = given | {"use_cp": "auto"}
-    forms = {"ours": auto, "plain": given, "fused": fused(auto)}
+    forms = {"ours": auto, "plain": given, "fused": _fused(auto)}
     calls = {name: _bind_ours(rule, form) for name, form in forms.items()}
-    allowed: list[int] = []
-
-    def note(heights: list[int]) -> int:
-        allowed[:] = heights
-        return heights[0]
-
     if options.rows:
-        with runtime.steered(pick=note):
-            calls["ours"]()
-    calls |= {f"{rows} rows": _bind_ours(rule, auto, rows) for rows in allowed}
+        allowed = planning.allowed_rows(given["v"].shape[2], runtime.describe(options.device))
+        calls |= {f"{rows} rows": _bind_ours(rule, auto, rows) for rows in allowed}
     differences = []
     for name in peers_of(rule, options):
         with reported(name, failures):

@@ -85,7 +85,7 @@ class _ChannelGates:
         return given | {"use_cp": "auto"}
 
     def candidates(self, shape: PrefillShape, device: Device) -> list[KdaWinner]:
-        kda.plan_kda(shape, device, self.write_gate)  # It checks the limits.
+        kda.check_call(shape, device, "auto", None)
         return kda.candidates(shape, device, self.write_gate)
 
     def neighbours(self, leader: KdaWinner, shape: PrefillShape) -> list[KdaWinner]:

@@ -52,7 +52,7 @@ class Route(routes.Route):
 
     def __init__(self, shape: PrefillShape, device: Device, cp: bool) -> None:
         most_warps = 1024 // _key_class(shape)
-        rows = max(shape.value_dim, shape.key_dim if cp else 0)  # M has K rows
+        rows = types.state_rows(shape, cp)
         self.warps, self.state_bytes = rows // _WARP_ROWS, rows * shape.key_dim * 4
         self.hand_over_bytes = types.hand_over_bytes(self.state_bytes, rows)
         self.halvings = (divide_up(self.warps, most_warps) - 1).bit_length()
@@ -84,7 +84,7 @@ class Route(routes.Route):
         heads, split, segment, *_ = choice
         cuts, places, shortest, weights = self.sharing(shape, choice)
         rounds, blocks = 3 if self.cp else 1, places << self.halvings
-        crews = min(shape.sequences, cuts // 2, self.most_crews) or 1
+        crews = types.fix_up_crews(shape, cuts, self.most_crews)
         given = rounds, blocks, heads, self.halvings + split, segment, even_segments, crews
         arguments = LaunchArgs._make((*given, shortest, *weights, *self.card_arguments))
         workspace = 2 * cuts * self.heads * self.state_bytes

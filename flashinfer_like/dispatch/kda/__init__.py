@@ -37,10 +37,10 @@ def check_call(
         limits.check_cuda_size(shape, heads)
 
 
-def allowed_rows(shape: PrefillShape, device: Device) -> list[int]:
+def allowed_rows(value_dim: int, device: Device) -> list[int]:
     """The rows of a state that a block may keep. The planner, winners and the tuner all obey it."""
     fewest = 64 if device.arch == "sm_90a" else 0  # for wgmma
-    return [rows for rows in BLOCK_ROWS if fewest <= rows <= shape.value_dim]
+    return [rows for rows in BLOCK_ROWS if fewest <= rows <= value_dim]
 
 
 def can_cut(shape: PrefillShape) -> bool:
@@ -57,7 +57,7 @@ def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[ty
     use_cp: UseCp = "auto" if can_cut(shape) else False
     return [
         types.KdaWinner(rows, winners.count_segments(shape, segment))
-        for rows in allowed_rows(shape, device)
+        for rows in allowed_rows(shape.value_dim, device)
         for segment in Tiling(*sizes, rows).segments(shape, use_cp, _most_cuts(shape))
     ]
 
@@ -68,7 +68,7 @@ def _tuned(shape: PrefillShape, device: Device, rule: str, use_cp: UseCp) -> tup
     if not isinstance(winner, types.KdaWinner):
         return None
     rows, segment = winner.block_rows, winners.segment_length(shape, winner.segments)
-    fits = rows in allowed_rows(shape, device) and use_cp in ("auto", segment > 0)
+    fits = rows in allowed_rows(shape.value_dim, device) and use_cp in ("auto", segment > 0)
     return (rows, types.fit_segment(shape, segment, _most_cuts(shape))) if fits else None
 
 
@@ -97,7 +97,7 @@ def plan_kda(
             rows, segment = tuned
             return Tiling(*sizes, rows).plan(shape, segment, use_cp, False)
     fixed = [cp_chunk_len // CHUNK] if use_cp and cp_chunk_len else None
-    least, heights = math.inf, allowed_rows(shape, device)
+    least, heights = math.inf, allowed_rows(shape.value_dim, device)
     for rows in [device.pick(heights)] if device.pick else heights:
         tiling = Tiling(*sizes, rows)
         for segment in fixed or tiling.segments(shape, use_cp, _most_cuts(shape)):

@@ -87,7 +87,7 @@ class Tiling(Pace):
             return plan
 
         crew, rounds = shape.heads * shape.value_dim // 16, 3 if segment else 1
-        crews = min(shape.sequences, cuts // 2, self.blocks // crew) or 1
+        crews = types.fix_up_crews(shape, cuts, self.blocks // crew)
         route = rounds, segment, not fixed, crews, self.overlaps, replays
         arguments = LaunchArgs._make((*plan.launch_args[: -len(route)], *route))
         state = 4 * shape.value_dim * shape.key_dim

@@ -39,11 +39,8 @@ void store_totals(const Args& args, const std::vector<double>& sums) {
 template <class Rule, class Gates, class Args>
 void run_backward(const Args& args) {
   check_sizes(args, {args.q_heads, args.k_heads, args.v_heads});
+  check_groups(args);
   const int64_t groups = groups_of(args);
-  for (const int64_t heads : {args.q_heads, args.k_heads, args.v_heads}) {
-    ffi::require(heads == groups || heads == args.heads,
-                 "q, k and v must each have the output's head count, or one divisor of it");
-  }
 
   const std::vector<int64_t> offsets = read_offsets(args.cu_seqlens, args.sequences, args.tokens);
   const auto zero = [&](int64_t begin, int64_t end) {

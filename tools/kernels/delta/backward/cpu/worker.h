@@ -6,6 +6,7 @@
 #pragma once
 
 #include "delta/backward/cpu/chunk.h"
+#include "delta/backward/groups.h"
 #include "delta/cpu/gate_math.h"
 #include "delta/cpu/tasks.h"
 
@@ -14,11 +15,6 @@ namespace delta::backward::cpu {
 using namespace delta::cpu;
 
 constexpr int kSpan = 8 * kChunk;
-
-template <class Args>
-int64_t groups_of(const Args& args) {
-  return std::min({args.q_heads, args.k_heads, args.v_heads});
-}
 
 // A `Rule` has a Chunk, advances a state through one and retreats its gradient. `Gates` loads a
 // chunk's gates and stores their gradients.

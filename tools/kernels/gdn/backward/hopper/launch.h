@@ -1,6 +1,7 @@
 // Launches the backward pass on Hopper: three kernels, and a fourth if there are totals to take.
 #pragma once
 
+#include "delta/backward/scan_arguments.h"
 #include "delta/backward/workspace.h"
 #include "gdn/backward/hopper/parameters.h"
 #include "gdn/hopper/scan.h"
@@ -22,46 +23,29 @@ static void attach(const void* cubin, size_t bytes) { program.attach(cubin, byte
 using Workspace = delta::backward::Workspace<Args, kWindow>;
 
 // The replay has states of its own to hand over, which lie just before the space that they share.
-inline int64_t replay_hand_overs(const Args& args) {
-  return args.replay_shortest_part > 0 ? args.replay_blocks : 0;
+inline int64_t replay_hand_over_bytes(const Args& args) {
+  return (args.replay_shortest_part > 0 ? args.replay_blocks : 0) * kStateElements * sizeof(float);
 }
 
 // What the scans share.
-inline gdn::Args scan_arguments(const Args& args, Workspace& workspace) {
-  gdn::Args scan{};
-  scan.q = args.q, scan.k = args.k, scan.g = args.g, scan.beta = args.beta;
-  scan.a_log = args.a_log, scan.dt_bias = args.dt_bias, scan.cu_seqlens = args.cu_seqlens;
-  scan.tokens = args.tokens, scan.offsets = args.offsets, scan.sequences = args.sequences;
-  scan.q_heads = args.q_heads, scan.k_heads = args.k_heads, scan.heads = args.heads;
-  scan.key_dim = args.key_dim, scan.value_dim = args.value_dim;
-  scan.scale = args.scale, scan.gate_mode = args.gate_mode;
-  scan.beta_is_logit = args.beta_is_logit, scan.l2norm = args.l2norm;
-
-  const int64_t before = replay_hand_overs(args) * kStateElements * sizeof(float);
-  char* const space = workspace.take_scan_space(before + args.scan_bytes);
-  scan.workspace = {space + before, {1}, DType::kUInt8, true};
-  scan.workspace_bytes = args.scan_bytes;
+inline gdn::Args scan_arguments(const Args& args) {
+  gdn::Args scan = delta::backward::scan_arguments<gdn::Args>(args);
+  scan.g = args.g, scan.gate_mode = args.gate_mode, scan.scale = args.scale;
   scan.rounds = 1 + (args.segment_chunks > 0), scan.fix_up_rows = 16;
-  scan.blocks = args.blocks, scan.team_heads = args.team_heads;
-  scan.segment_chunks = args.segment_chunks, scan.even_segments = args.device_chooses;
-  scan.shortest_part = args.shortest_part, scan.job_cost = args.job_cost;
-  scan.output_cost = args.output_cost, scan.summary_cost = args.summary_cost;
+  scan.team_heads = args.team_heads, scan.even_segments = args.device_chooses;
   scan.device_chooses = args.device_chooses, scan.bytes_per_us = args.bytes_per_us;
   return scan;
 }
 
 // From the initial state and v to U.
-inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& args,
+inline void describe_replay(Parameters& parameters, const Args& args, char* space,
                             Workspace& workspace) {
-  scan.v = args.v, scan.v_heads = args.v_heads, scan.output = workspace.take_replay_rows();
-  scan.initial_state = args.initial_state, scan.initial_slots = args.sequences;
-  scan.has_initial_state = args.has_initial_state;
+  gdn::Args scan =
+      delta::backward::for_replay(scan_arguments(args), args, workspace.take_replay_rows(), space);
   const int64_t reverse_hand_overs = args.shortest_part > 0 ? args.blocks : 0;
   scan.blocks = args.replay_blocks, scan.shortest_part = args.replay_shortest_part;
   const int64_t words = (kStateWarps + 4) * scan.blocks + kSummarised;
-  const int64_t before = replay_hand_overs(args) * kStateElements * sizeof(float);
-  scan.workspace.data = static_cast<char*>(scan.workspace.data) - before;
-  scan.workspace_bytes += before + words * sizeof(uint64_t);
+  scan.workspace_bytes += replay_hand_over_bytes(args) + words * sizeof(uint64_t);
   describe_scan<ScanTraits<false>>(parameters, scan, variant::kDType);
   // It starts while the reverse scan still uses its flags, and its states to hand over.
   LaunchPlan& plan = parameters.problem.plan;
@@ -74,13 +58,10 @@ inline void describe_replay(Parameters& parameters, gdn::Args scan, const Args& 
 }
 
 // From the gradients of the final state and the output to those of the initial state and v.
-inline void describe_reverse(Parameters& parameters, gdn::Args scan, const Args& args,
+inline void describe_reverse(Parameters& parameters, const Args& args, char* space,
                              Workspace& workspace) {
-  scan.v = args.grad_output, scan.v_heads = args.heads;
-  scan.output = workspace.take_reverse_rows();
-  scan.initial_state = args.grad_output_state, scan.output_state = args.grad_initial_state;
-  scan.initial_slots = scan.output_slots = args.sequences;
-  scan.write_empty = args.grad_initial_state.present;
+  const gdn::Args scan = delta::backward::for_reverse(scan_arguments(args), args,
+                                                      workspace.take_reverse_rows(), space);
   describe_scan<ScanTraits<true>>(parameters, scan, variant::kDType);
   parameters.window_states = workspace.take_window_states();
 }
@@ -99,9 +80,10 @@ static void launch(const Args& args, DLDevice device) {
   check_results(args);
   Workspace workspace(args);
   Parameters replay, reverse;
-  const gdn::Args shared = scan_arguments(args, workspace);
-  describe_replay(replay, shared, args, workspace);
-  describe_reverse(reverse, shared, args, workspace);
+  const int64_t before = replay_hand_over_bytes(args);
+  char* const space = workspace.take_scan_space(before + args.scan_bytes);
+  describe_replay(replay, args, space, workspace);
+  describe_reverse(reverse, args, space + before, workspace);
   WindowParameters windows{};
   windows.args = args, windows.gates = replay.problem.gates, windows.scale = args.scale;
   windows.grad_values_by_head = reverse.problem.args.output;
