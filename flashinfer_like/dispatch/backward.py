@@ -10,7 +10,7 @@ from flashinfer_like.dispatch.tuning import ScanTuning
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, UseCp, divide_up
 
 # As in delta/backward/parameters.h.
-_WINDOW_SHARED_BYTES, _SUMS_PADDING, _LIST_ENTRY_BYTES = 97 * 1024, 8, 16
+_WINDOW_SHARED_BYTES, _SLICE, _SUMS_PADDING, _LIST_ENTRY_BYTES = 97 * 1024, 128, 4, 16
 _MOST_CUT_BYTES = 16 * 2**20  # of one scan's states at the cuts, and as much for their transitions
 
 
@@ -123,7 +123,8 @@ def windows_workspace(shape: PrefillShape, arguments: LaunchArgs, biases: int) -
     """Of a pass by mma.sync. A head has `biases` numbers in dt_bias, or 0 without raw gates."""
     windows = shape.tokens // CHUNK + shape.sequences
     shared_values = shape.value_dim * (shape.v_heads < shape.heads)
-    sums = 4 * CHUNK * (2 * (shape.key_dim + _SUMS_PADDING) + shared_values)
+    sums_row = _SLICE * divide_up(shape.key_dim, _SLICE) + _SUMS_PADDING
+    sums = 4 * CHUNK * (2 * sums_row + shared_values)
     others = (
         (windows + 1) * _LIST_ENTRY_BYTES,
         arguments.window_blocks * sums * (_WINDOW_SHARED_BYTES + sums > arguments.shared_bytes),

@@ -43,16 +43,20 @@ class GateForm {
     }
   }
 
-  // Of a raw gate's natural logarithm. `log` is what `to_logs` made of it.
+  // Of a raw gate's natural logarithm.
   struct Slopes {
     float by_gate, by_a_log;
   };
 
-  DEVICE Slopes slopes(float gate, float bias, float log) const {
-    const float x = argument(gate, bias), natural = log * unit * (1 / kLog2E);
-    const float rising = ptx::reciprocal(1.0f + ptx::exp2(-x));
-    const float by_x = -natural * rising * (1 / kLog2E);  // if bounded
-    return bounded_ ? Slopes{by_x * slope_, by_x * x} : Slopes{-unit * rising, natural};
+  template <bool kSoftplus>
+  DEVICE Slopes slopes(float gate, float bias) const {
+    const float x = argument(gate, bias), small = ptx::exp2(-ptx::magnitude(x));
+    const float larger = ptx::reciprocal(1.0f + small);  // of the sigmoid, and 1 less that
+    if (kSoftplus) {
+      return {-unit * larger * (x < 0 ? small : 1.0f), unit * (1 / kLog2E) * minus_softplus2(x)};
+    }
+    const float by_x = unit * (1 / kLog2E / kLog2E) * small * larger * larger;
+    return {by_x * slope_, by_x * x};
   }
 
   float unit;

@@ -106,8 +106,9 @@ def test_unpacking_every_code(probe, arch):
 def test_arithmetic_on_bf16_pairs_rounds_once(probe):
     given = (1 + torch.rand(64, 4)).bfloat16()
     sums, pair = given.double().split(2, 1)
-    expected = torch.cat([sums + pair.square(), sums + pair, sums * pair], 1)
-    actual = per_thread(probe, "probe_add_squares", given, 3).view(torch.bfloat16)
+    joined = given[:, [0, 2, 1, 3]]
+    expected = torch.cat([sums + pair.square(), sums + pair, sums * pair, joined], 1)
+    actual = per_thread(probe, "probe_add_squares", given, 5).view(torch.bfloat16)
     assert_same(actual, expected.bfloat16())
 
 

@@ -30,13 +30,16 @@ Problem<Args> checked_windows(const Args& args, Workspace<Args, kChunk>& workspa
   check_groups(args);
   Problem<Args> problem{args, static_cast<float>(args.scale)};
   problem.q_sharers = args.heads / args.q_heads, problem.k_sharers = args.heads / args.k_heads;
-  problem.v_sharers = args.heads / args.v_heads, problem.group = args.heads / groups_of(args);
+  problem.v_sharers = args.heads / args.v_heads;
+  problem.groups = groups_of(args), problem.group = args.heads / problem.groups;
+  problem.by_groups = divisor(problem.groups);
   problem.residuals = workspace.take_replay_rows();
   problem.grad_updates = workspace.take_reverse_rows();
   const int64_t windows = workspace.most_windows();
   problem.list = reinterpret_cast<WindowList*>(workspace.take((windows + 1) * sizeof(Window)));
   const int64_t shared_values = problem.v_sharers > 1 ? args.value_dim : 0;
-  problem.sums_size = kChunk * (2 * (args.key_dim + kSumsPadding) + shared_values);
+  const int64_t sums_row = (args.key_dim + kSlice - 1) / kSlice * kSlice + kSumsPadding;
+  problem.sums_size = kChunk * (2 * sums_row + shared_values);
   if (const int64_t bytes = 4 * problem.sums_size; kWindowBytes + bytes > args.shared_bytes) {
     problem.sums = reinterpret_cast<float*>(workspace.take(args.window_blocks * bytes));
   }

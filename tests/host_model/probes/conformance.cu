@@ -48,11 +48,13 @@ KERNEL(32, 1) probe_load_if(GRID_CONSTANT Params p) {
 }
 
 KERNEL(32, 1) probe_add_squares(GRID_CONSTANT Params p) {
-  Rows<2, 3> rows(p);
+  Rows<2, 5> rows(p);
   const uint32_t sums = rows.get(), pair = rows.get();
   rows.put(ptx::add_squares_bf16(sums, pair));
   rows.put(ptx::add_bf16(sums, pair));
   rows.put(ptx::multiply_bf16(sums, pair));
+  rows.put(ptx::join_halves<false>(sums, pair));
+  rows.put(ptx::join_halves<true>(sums, pair));
 }
 
 KERNEL(32, 1) probe_add_multiple(GRID_CONSTANT Params p) {
@@ -101,7 +103,7 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
   Rows<4, 17> rows(p);
   const int lane = ptx::thread_index();
   const uint32_t given[4] = {rows.get(), rows.get(), rows.get(), rows.get()};
-  const auto& own_row = reinterpret_cast<uint32_t(&)[4]>(shared().tiles[0][4 * lane]);
+  const auto& own_row = reinterpret_cast<uint32_t (&)[4]>(shared().tiles[0][4 * lane]);
   const uint32_t address = ptx::shared_address(shared().tiles) + lane * 5 % 32 * 16;
   uint32_t loaded[4];
 
@@ -123,8 +125,8 @@ KERNEL(32, 1) probe_matrices(GRID_CONSTANT Params p) {
 KERNEL(32, 1) probe_copy_async(GRID_CONSTANT Params p) {
   Rows<4, 8> rows(p);
   const int lane = ptx::thread_index();
-  auto piece = [&](int tile, int of_lane) -> uint32_t(&)[4] {
-    return reinterpret_cast<uint32_t(&)[4]>(shared().tiles[tile][4 * of_lane]);
+  auto piece = [&](int tile, int of_lane) -> uint32_t (&)[4] {
+    return reinterpret_cast<uint32_t (&)[4]>(shared().tiles[tile][4 * of_lane]);
   };
   for (int tile = 0; tile < 2; ++tile) {
     ptx::copy_async(ptx::shared_address(piece(tile, lane)), rows.in, tile == 0 || lane % 2 == 0);

@@ -86,6 +86,12 @@ DEVICE Float2 unpack<E5m2>(uint32_t pair) {
 }
 #endif
 
+// The low halves of x and y side by side, or their high halves.
+template <bool kHigh>
+DEVICE uint32_t join_halves(uint32_t x, uint32_t y) {
+  return __byte_perm(x, y, kHigh ? 0x7632 : 0x5410);
+}
+
 // sums + pair * pair, side by side in bf16, each rounded once.
 DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
   asm("fma.rn.bf16x2 %0, %1, %1, %0;" : "+r"(sums) : "r"(pair));

@@ -3,101 +3,88 @@
 #pragma once
 
 #include "delta/backward/windows/block.cuh"
+#include "gdn/backward/portable/paths.cuh"
 #include "gdn/gates.cuh"
-#include "generated/gdn_backward_portable_args.h"
 
 namespace gdn::backward {
 
-namespace windows = delta::backward;
-
-template <class Element>
-class SingleGate : windows::StepView<Args> {
-  static constexpr int kBlock = windows::kBlock;
-  using Rows = windows::Rows<Element, Args>;
-  using Tokens = windows::Tokens<Element, false>;
-
+// In each warp, a lane has the gates of tokens 2 * lane and the next.
+class SingleGate : View {
  public:
-  static constexpr bool kChannels = false;
+  DEVICE static void prefetch(const View&) {}
 
-  DEVICE explicit SingleGate(const Rows& rows)
-      : StepView(rows), bits_(rows.gate_bits(args.g)), exists_(rows.has_token() && args.g.present) {
-    if (is_raw()) decay_ = load_head_decay(args, step.head);
+  DEVICE explicit SingleGate(const View& view) : View(view) {
+    if (!args.g.present) return;
+    load_float_bits(bits_, args.g.data, args.g.dtype,
+                    [&](int i) { return entry(args.g, lesser(token(i), step.window.length - 1)); });
+    if (!is_raw()) return;
+    const auto load = [&](uint32_t (&bits)[1], const Tensor<1>& of) {
+      load_float_bits(bits, of.data, of.dtype, [&](int) { return step.head * of.stride[0]; });
+    };
+    load(a_log_, args.a_log), load(bias_, args.dt_bias);
   }
 
-  DEVICE void begin() const {
-    const float g = ::decode(bits_, args.g.dtype);
-    const float log = is_raw() ? log2_of_raw_gate(g, decay_) : g * kLog2E;
-    const bool linear = args.gate_mode == kLinearGate;
-    const float alpha = !exists_ ? 1.0f : linear ? g : ptx::exp2(log);
-    // A closed gate's other factors may be infinite.
-    const bool counts = exists_ && alpha != 0;
-    const float slope = is_raw() ? decay_.rate * sigmoid(g + decay_.bias) : 1.0f;
-    if (step.lane() % 4 > 0) return;
-    const uint32_t token = Rows{*this}.own_token();
-    factors.alpha[token] = alpha;
-    factors.gate_slope[token] = linear ? 1.0f : counts ? alpha * slope : 0.0f;
-    factors.rate_slope[token] = counts ? alpha * log * (1 / kLog2E) : 0.0f;
-  }
+  DEVICE void weigh(int, windows::EightSums&) const {}
 
-  DEVICE void weigh(const windows::PanelPiece&, float (&)[8]) const {}
-  DEVICE void load(Tokens&) const {}
-
-  DEVICE void decode(Tokens& tokens) const {
+  DEVICE void share(const windows::PairRow&, float) {
 #pragma unroll
-    for (int t = 0; t < kBlock; ++t) tokens.gates[0][t] = of_own_token(factors.alpha, t);
-  }
-
-  // Sums over the warp's channels. In each round a lane keeps half of its tokens.
-  DEVICE void store(Tokens&, windows::Sums& grad) const {
-    const uint32_t lane = step.lane();
-    float sums[kBlock];
-    for (int t = 0; t < kBlock; ++t) sums[t] = grad.at(0, t) + grad.at(1, t);
-#pragma unroll
-    for (int round = 0; round < 3; ++round) {
-      const int kept = 8 >> round;
-      const bool later = lane & 2 * kept;
-#pragma unroll
-      for (int t = 0; t < 8; ++t) {
-        if (t >= kept) continue;
-        const float given = later ? sums[t] : sums[kept + t];
-        sums[t] = (later ? sums[kept + t] : sums[t]) + ptx::shuffle_xor(given, 2 * kept);
-      }
+    for (int i = 0; i < 2; ++i) {
+      const float gate = args.gate_mode == kLinearGate ? given(i) : ptx::exp2(log(i));
+      gates_[i] = args.g.present && token(i) < step.window.length ? gate : 1.0f;
+      if (warp == 0) windows::of_token(scratch<Scratch>().gates, token(i)) = gates_[i];
     }
-    auto& part =
-        reinterpret_cast<ptx::Float2*>(shared.parts[step.thread() / 32])[lane % 4 * 8 + lane / 4];
-    const ptx::Float2 before = step.first_channel > 0 ? part : ptx::Float2{};
-    part = {before.x + sums[0], before.y + sums[1]};
+    scratch<Scratch>().decays.make(*this, gates_);
+  }
+
+  DEVICE void follow(windows::Gradients& sums, const windows::PairRow& pairs) const {
+    Paths(*this, sums).follow(pairs);
   }
 
   DEVICE void finish() const {
     const Tensor<2>& grad = args.grad_g;
-    if (!grad.present || warp_index() > 0) return;
+    if (!grad.present || warp > 0) return;
+    Scratch& own = scratch<Scratch>();
+    ptx::Float2 sums = derivatives_of(own.parts, gates_, lane());
+    ptx::Float2& earlier = own.derivatives[lane()];
+    if (first_channel() > 0) sums = {sums.x + earlier.x, sums.y + earlier.y};
+    if (!ends_head()) return void(earlier = sums);
+
     float of_rate = 0, of_bias = 0;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int token = 32 * half + step.lane();
-      float sum = 0;
-#pragma unroll
-      for (int warp = 0; warp < windows::kWindowWarps; ++warp) {
-        if (16 * warp < args.key_dim) sum += problem.scale * shared.parts[warp][token];
+    for (int i = 0; i < 2; ++i) {
+      if (token(i) >= step.window.length) continue;
+      float by_given = problem.scale * (i ? sums.y : sums.x);
+      if (args.gate_mode != kLinearGate) {
+        const float by_log = by_given * gates_[i];
+        by_given = is_raw() ? by_log * decay().rate * sigmoid(given(i) + decay().bias) : by_log;
+        // A closed gate's other factors may be infinite.
+        if (gates_[i] == 0) by_given = 0;
+        else of_bias += by_given, of_rate += by_log * log(i) * (1 / kLog2E);
       }
-      if (token >= step.length) continue;
-      const float own = sum * factors.gate_slope[token];
-      of_bias += own, of_rate += sum * factors.rate_slope[token];
-      store_float(grad.data, (step.token + token) * grad.stride[0] + step.head * grad.stride[1],
-                  grad.dtype, own);
+      store_float(grad.data, entry(grad, token(i)), grad.dtype, by_given);
     }
     if (!is_raw()) return;
     of_rate = sum_over_lanes(of_rate), of_bias = sum_over_lanes(of_bias);
-    if (step.lane() == 0) decay_sum(-1) = of_rate, decay_sum(0) = of_bias;
+    if (lane() == 0) decay_sum(-1) = of_rate, decay_sum(0) = of_bias;
   }
 
  private:
   DEVICE bool is_raw() const { return args.gate_mode == kRawGate; }
+  DEVICE int token(int i) const { return 2 * lane() + i; }
+  DEVICE int64_t entry(const Tensor<2>& gate, int token) const {
+    return (step.window.token + token) * gate.stride[0] + step.head * gate.stride[1];
+  }
 
-  uint32_t bits_;
-  bool exists_;
-  HeadDecay decay_ = {};
+  DEVICE HeadDecay decay() const {
+    return head_decay(decode(a_log_[0], args.a_log.dtype), decode(bias_[0], args.dt_bias.dtype));
+  }
+  DEVICE float given(int i) const { return decode(bits_[i], args.g.dtype); }
+  DEVICE float log(int i) const {
+    return is_raw() ? log2_of_raw_gate(given(i), decay()) : given(i) * kLog2E;
+  }
+
+  uint32_t bits_[2] = {}, a_log_[1] = {}, bias_[1] = {};
+  float gates_[2];
 };
 
 }  // namespace gdn::backward

@@ -50,10 +50,22 @@ inline float flush(float x) {
 
 namespace ptx {
 
-struct Bf16 { uint16_t bits; using Format = model::Format<16, 7, 127, 0x7f7f>; };
-struct Fp16 { uint16_t bits; using Format = model::Format<16, 10, 15, 0x7bff>; };
-struct E4m3 { uint8_t bits; using Format = model::Format<8, 3, 7, 0x7e>; };
-struct E5m2 { uint8_t bits; using Format = model::Format<8, 2, 15, 0x7b>; };
+struct Bf16 {
+  uint16_t bits;
+  using Format = model::Format<16, 7, 127, 0x7f7f>;
+};
+struct Fp16 {
+  uint16_t bits;
+  using Format = model::Format<16, 10, 15, 0x7bff>;
+};
+struct E4m3 {
+  uint8_t bits;
+  using Format = model::Format<8, 3, 7, 0x7e>;
+};
+struct E5m2 {
+  uint8_t bits;
+  using Format = model::Format<8, 2, 15, 0x7b>;
+};
 
 struct alignas(8) Float2 {
   float x, y;
@@ -67,6 +79,11 @@ template <class T>
 template <class T>
 Float2 unpack(uint32_t pair) {
   return {T::Format::decode(pair), T::Format::decode(pair >> 8 * sizeof(T))};
+}
+
+template <bool kHigh>
+uint32_t join_halves(uint32_t x, uint32_t y) {
+  return kHigh ? x >> 16 | (y & 0xffff0000) : (x & 0xffff) | y << 16;
 }
 
 inline uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {

@@ -1,6 +1,7 @@
 // The parameters of a backward pass by mma.sync, for any delta rule. Shared by host and device.
 #pragma once
 
+#include "common/divisor.h"
 #include "scheduler/plan.h"
 
 namespace delta::backward {
@@ -45,15 +46,16 @@ struct WindowList {
 constexpr int kWindowWarps = 8, kWindowThreads = 32 * kWindowWarps;
 constexpr int kSlice = 16 * kWindowWarps;  // channels at a time
 constexpr int kWindowBytes = 97 * 1024;    // of shared memory, without the sums
-constexpr int kSumsPadding = 8;            // floats after each row of dQ and dK
+constexpr int kSumsPadding = 4;            // floats after each row of dQ and dK
 
 template <class Args>
 struct Problem {
   Args args;
   float scale;
   int32_t q_sharers, k_sharers, v_sharers;  // heads that read one head of each
-  int32_t group;                            // the most of those
-  Tensor<3> residuals, grad_updates;        // R and X
+  int32_t group, groups;                    // the most of those, and the heads over that
+  Divisor by_groups;
+  Tensor<3> residuals, grad_updates;  // R and X
   const char *states, *grad_states;
   WindowList* list;
   // A block's fp32 sums of dQ, dK and, if heads share v, dV. Null if they are in shared memory.

@@ -1,164 +1,143 @@
-// The work on whole rows: the tokens' factors, and the gradients of q, k, v and beta. Four threads
-// share a token.
+// The work on whole rows: the tokens' factors, and the gradients of q, k, v and beta.
 #pragma once
 
-#include "delta/backward/windows/products.cuh"
+#include "delta/backward/windows/sums.cuh"
 #include "delta/gate_math.cuh"
 
 namespace delta::backward {
 
-template <class Element, class Args>
-struct Rows : StepView<Args> {
-  using View = StepView<Args>;
-  using View::problem, View::args, View::shared, View::step, View::factors;
-  using Eight = Piece<Element>;
+template <class Variant>
+class Rows : StepView<Variant> {
+  using View = StepView<Variant>;
+  using View::has_row, View::own_row, View::piece_column, View::quarter, View::row_token;
+  using View::problem, View::args, View::shared, View::step;
+  using Eight = Piece<typename Variant::Element>;
+  static constexpr int kPieces = Variant::kSlices * kSlice / 32;
 
-  DEVICE uint32_t own_row() const { return step.thread() / 4; }
-  // Among the sums, a lane's neighbours have the rows that follow its own.
-  DEVICE uint32_t own_token() const { return own_row() % 4 * kBlock + own_row() / 4; }
-  DEVICE bool has_token() const { return static_cast<int>(own_token()) < step.length; }
+ public:
+  DEVICE explicit Rows(const View& view) : View(view) {
+    if (!args.beta.present || !has_row()) return;
+    load_float_bits(beta_, args.beta.data, args.beta.dtype,
+                    [&](int) { return own_entry(args.beta); });
+  }
 
-  // Calls visit(a piece of the thread's row of q or k, its first channel). Four are in flight.
-  template <class Visit>
-  DEVICE void for_own_pieces(const Tensor<3>& tensor, int head, Visit visit) const {
-    const char* const row = row_of(tensor, step.token + own_token(), head);
-#pragma unroll 1
-    for (int first = step.lane() % 4 * 8; first < args.key_dim && has_token(); first += kSlice) {
-      Eight pieces[4] = {};
+  // `weigh` takes the first column of a piece and its gradient, and applies the rule's write gate.
+  template <class Weigh>
+  DEVICE void store_grad_values(int panel, Weigh weigh) const {
+    if (!this->ends_head() || !has_row()) return;
+    const float factor = problem.scale * beta();
+    const int sharers = problem.v_sharers, value_dim = args.value_dim;
+    char* const row = own_row(args.grad_v, step.head_of(sharers));
 #pragma unroll
-      for (int i = 0; i < 4 && args.l2norm; ++i) {
-        if (first + 32 * i < args.key_dim) pieces[i] = Eight::load(row + 2 * (first + 32 * i));
+    for (int half = 0; half < 2; ++half) {
+      const int piece = 2 * panel + half;
+      if (32 * piece == value_dim) break;
+      const Eight x =
+          at_offset<Eight>(&shared.panels[panel % 2][kGradUpdates], View::own_piece(half));
+      EightSums grad;
+      for (int i = 0; i < 8; ++i) grad[i] = factor * x[i];
+      weigh(piece, grad);
+      if (sharers > 1) {
+        EightSums& sums = reinterpret_cast<EightSums*>(
+            sums_row(*this, 2, 0))[kWindowThreads * piece + this->thread];
+        EightSums before = {};
+        if (step.follows_sharer(sharers)) before = sums;
+        for (int i = 0; i < 8; ++i) grad[i] += before[i];
+        sums = grad;
+        if (step.precedes_sharer(sharers)) continue;
       }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (first + 32 * i < args.key_dim) visit(pieces[i], first + 32 * i);
-      }
+      Eight::of([&](int i) { return grad[i]; }).store(row + 64 * piece);
     }
   }
 
-  DEVICE float reciprocal_norm_of(const Tensor<3>& tensor, int head) const {
-    float squares = 0;
-    for_own_pieces(tensor, head, [&](const Eight& piece, int) {
-      for (int i = 0; i < 8; ++i) squares += piece[i] * piece[i];
-    });
-    return reciprocal_norm(sum_over_lanes<4>(squares));
-  }
-
-  DEVICE uint32_t gate_bits(const Tensor<2>& gate) const {
-    uint32_t bits[1] = {};
-    const int64_t offset = (step.token + own_token()) * gate.stride[0] + step.head * gate.stride[1];
-    if (gate.present && has_token())
-      load_float_bits(bits, gate.data, gate.dtype, [&](int) { return offset; });
-    return bits[0];
-  }
-
-  DEVICE void find_factors() const {
-    const uint32_t bits = gate_bits(args.beta), token = own_token();
-    float query = 1, norm = 1, beta = 1, slope = 1;
+  // Once the thread's pieces of q and k have arrived. Returns the key's factor.
+  DEVICE float store_factors() {
     if (args.l2norm) {
-      query = reciprocal_norm_of(args.q, step.head_of(problem.q_sharers));
-      norm = reciprocal_norm_of(args.k, step.head_of(problem.k_sharers));
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        float squares[2] = {};
+#pragma unroll
+        for (int piece = 0; piece < kPieces; ++piece) {
+          const Eight given = own(Side(side), piece);
+          for (int i = 0; i < 8; ++i) squares[i % 2] += given[i] * given[i];
+        }
+        norms_[side] = reciprocal_norm(sum_over_lanes<4>(squares[0] + squares[1]));
+      }
     }
-    if (args.beta.present) beta = decode(bits, args.beta.dtype);
-    if (args.beta.present && args.beta_is_logit) {
-      slope = sigmoid(beta) * sigmoid(-beta);  // 1 - beta would cancel.
-      beta = sigmoid(beta);
+    const float key = has_row() ? norms_[kKeys] * beta() : 0.0f;
+    if (quarter() == 0) {
+      of_token(shared.factors[kQueries], row_token()) = has_row() ? norms_[kQueries] : 0.0f;
+      of_token(shared.factors[kKeys], row_token()) = key;
     }
-    if (step.lane() % 4 > 0) return;
-    factors.query[token] = has_token() ? query : 0.0f;
-    factors.key[token] = has_token() ? beta * norm : 0.0f;
-    factors.norm[token] = norm, factors.beta[token] = beta, factors.beta_slope[token] = slope;
+    return key;
   }
 
   // It is x . r, whose terms do not cancel even where keys repeat.
   DEVICE void store_grad_beta() const {
     const Tensor<2>& grad = args.grad_beta;
-    const int token = step.thread();
-    if (!grad.present || token >= step.length || !this->ends_head()) return;
-    const float own = shared.diagonals[1][token / kBlock].entries[token % kBlock][token % kBlock];
-    store_float(grad.data, (step.token + token) * grad.stride[0] + step.head * grad.stride[1],
-                grad.dtype, problem.scale * factors.beta_slope[token] * own);
-  }
-
-  // `weigh` takes a piece's place and its gradient, and applies the rule's write gate.
-  template <class Weigh>
-  DEVICE void store_grad_values(int panel, Weigh weigh) const {
-    if (!this->ends_head()) return;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const PanelPiece piece(step, panel, half);
-      if (!piece.exists(step, args.value_dim)) continue;
-      const Eight x = at_offset<Eight>(shared.panels[panel % 2][kGradUpdates], piece.offset());
-      float grad[8];
-      for (int i = 0; i < 8; ++i) grad[i] = problem.scale * factors.beta[piece.token] * x[i];
-      weigh(piece, grad);
-      if (problem.v_sharers > 1) {
-        float* const sums = this->sums() + 2 * kChunk * this->sums_row() +
-                            piece.token * static_cast<int>(args.value_dim) + piece.column;
-        if (step.follows_sharer(problem.v_sharers)) add_eight(grad, sums);
-        for (int i = 0; i < 8; i += 4) {
-          reinterpret_cast<Float4&>(sums[i]) = {{grad[i], grad[i + 1], grad[i + 2], grad[i + 3]}};
-        }
-        if (step.precedes_sharer(problem.v_sharers)) continue;
-      }
-      Eight::of([&](int i) {
-        return grad[i];
-      }).store(piece.in(args.grad_v, step, step.head_of(problem.v_sharers)));
-    }
-  }
-
-  // Adds a lane's gradients of q or k to the block's sums. They are by the rows as given, as if
-  // their norms were constants.
-  DEVICE void add_to_sums(Sums& own, bool keys) const {
-    const int sharers = keys ? problem.k_sharers : problem.q_sharers, row = this->sums_row();
-    float* const first =
-        this->sums() + (keys * kChunk + this->own_block()) * row + this->own_channel();
-    const auto pair = [&](int t) -> ptx::Float2& {
-      return reinterpret_cast<ptx::Float2&>(first[4 * t * row]);
-    };
-    ptx::Float2 before[kBlock] = {};
-#pragma unroll
-    for (int t = 0; t < kBlock && step.follows_sharer(sharers); ++t) before[t] = pair(t);
-#pragma unroll
-    for (int t = 0; t < kBlock; ++t) {
-      const float factor = this->of_own_token(keys ? factors.key : factors.query, t);
-      pair(t) = {before[t].x + factor * own.at(0, t), before[t].y + factor * own.at(1, t)};
-    }
+    if (!grad.present || !has_row() || quarter() > 0 || !this->ends_head()) return;
+    const float given = decode(beta_[0], args.beta.dtype);
+    const float slope = args.beta_is_logit ? sigmoid(given) * sigmoid(-given) : 1;  // not 1 - beta
+    store_float(grad.data, own_entry(grad), grad.dtype,
+                problem.scale * slope * of_token(shared.diagonals[kKeys], row_token()));
   }
 
   // Once the sums have all their heads and channels.
-  DEVICE void store_gradient(bool keys) const {
-    const int sharers = keys ? problem.k_sharers : problem.q_sharers, head = step.head_of(sharers);
-    if (step.precedes_sharer(sharers)) return;
-    const Tensor<3>& given = keys ? args.k : args.q;
-    const float* const sums = this->sums() + (keys * kChunk + own_row()) * this->sums_row();
-    float along = 0;
-    if (args.l2norm) {
-      for_own_pieces(given, head, [&](const Eight& piece, int channel) {
-        float grad[8] = {};
-        add_eight(grad, sums + channel);
-        for (int i = 0; i < 8; ++i) along += piece[i] * grad[i];
-      });
-      const float norm = (keys ? factors.norm : factors.query)[own_token()];
-      along = sum_over_lanes<4>(along) * norm * norm;
+  DEVICE void store_gradient(Side side) const {
+    const int sharers = this->sharers(side);
+    if (!this->ends_head() || step.precedes_sharer(sharers)) return;
+    const float* const sums = sums_row(*this, side, this->thread / 4) + piece_column(0);
+    EightSums grad[kPieces] = {};
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      if (has_piece(piece)) grad[piece] = reinterpret_cast<const EightSums&>(sums[32 * piece]);
     }
-    char* const row = row_of(keys ? args.grad_k : args.grad_q, step.token + own_token(), head);
-    for_own_pieces(given, head, [&](const Eight& piece, int channel) {
-      float grad[8];
-      for (int i = 0; i < 8; ++i) grad[i] = -along * piece[i];
-      add_eight(grad, sums + channel);
-      Eight::of([&](int i) { return problem.scale * grad[i]; }).store(row + 2 * channel);
-    });
+    if (args.l2norm) project(grad, side);
+    char* const row = own_row(side ? args.grad_k : args.grad_q, step.head_of(sharers));
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const Eight rounded = Eight::of([&](int i) { return problem.scale * grad[piece][i]; });
+      if (has_piece(piece)) rounded.store(row + 64 * piece);
+    }
   }
 
  private:
-  DEVICE static void add_eight(float (&sums)[8], const float* terms) {
-#pragma unroll
-    for (int i = 0; i < 8; i += 4) {
-      const Float4 four = reinterpret_cast<const Float4&>(terms[i]);
-      for (int j = 0; j < 4; ++j) sums[i + j] += four.of[j];
-    }
+  DEVICE int64_t own_entry(const Tensor<2>& gate) const {
+    return (step.window.token + row_token()) * gate.stride[0] + step.head * gate.stride[1];
   }
+
+  DEVICE float beta() const {
+    const float given = decode(beta_[0], args.beta.dtype);
+    return !args.beta.present ? 1.0f : args.beta_is_logit ? sigmoid(given) : given;
+  }
+
+  DEVICE bool has_piece(int piece) const {
+    return has_row() && 32 * piece < static_cast<int>(args.key_dim);
+  }
+
+  // Of q or k, or zeros. Shared memory has only the step's slice.
+  DEVICE Eight own(Side side, int piece) const {
+    if (Variant::kSlices == 1) return at_offset<Eight>(shared.rows[side], View::own_piece(piece));
+    const char* const row = own_row(side ? args.k : args.q, step.head_of(this->sharers(side)));
+    return has_piece(piece) ? Eight::load(row + 64 * piece) : Eight{};
+  }
+
+  // Under the L2 norm, a row's gradient has no part along the row.
+  DEVICE void project(EightSums (&grad)[kPieces], Side side) const {
+    Eight given[kPieces];
+    float parts[2] = {};
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      given[piece] = own(side, piece);
+      for (int i = 0; i < 8; ++i) parts[i % 2] += given[piece][i] * grad[piece][i];
+    }
+    const float along = sum_over_lanes<4>(parts[0] + parts[1]) * norms_[side] * norms_[side];
+#pragma unroll
+    for (int i = 0; i < 8 * kPieces; ++i) grad[i / 8][i % 8] -= along * given[i / 8][i % 8];
+  }
+
+  uint32_t beta_[1] = {};
+  float norms_[2] = {1, 1};
 };
 
 }  // namespace delta::backward

@@ -1,8 +1,10 @@
 // The windows' kernel: its shared memory, and how its threads divide a window.
 //
 // A step is one window of one head, for up to 128 channels. A warp has 16 of the channels. Its lane
-// 4 * r + m has channels 2 * r and the next, for the 16 tokens of block m. The products take their
-// tokens in an order that gives each lane just those sums.
+// 4 * r + m has channels 2 * r and the next, for tokens 4 * m to 4 * m + 3 of each block of 16. The
+// tiles hold their tokens in an order that makes the products give each lane just those sums.
+//
+// Work on whole rows is divided another way: four threads share a row of the tiles.
 #pragma once
 
 #include "common/piece.cuh"
@@ -11,26 +13,66 @@
 
 namespace delta::backward {
 
-constexpr int kBlock = 16;  // tokens
+constexpr int kBlock = 16, kBlocks = kChunk / kBlock;  // tokens, and blocks of a window
+constexpr int kPairBlocks = kBlocks * (kBlocks + 1) / 2;
 
-struct alignas(16) Step {
-  int32_t token, length;  // 0 once no step is left
+DEVICE uint32_t token_in_row(uint32_t row) {
+  return (row & 0x31) | (row & 6) << 1 | (row & 8) >> 2;
+}
+
+// The bytes to a piece of a tile. Eight rows lie in different banks, and so do the halves of two.
+DEVICE uint32_t piece_offset(uint32_t row, uint32_t piece) {
+  return row * 128 + (piece ^ (row & 6) ^ row % 2 * 5) * 16;
+}
+
+template <class Value>
+DEVICE Value& at_offset(Tile* tiles, uint32_t offset) {
+  return reinterpret_cast<Value&>(ptx::shared_element(reinterpret_cast<char*>(tiles), offset));
+}
+
+// A lane's accumulators of one block, for its channel c and its token n.
+struct Patch {
+  float all[8];
+
+  DEVICE float& at(int c, int n) { return all[n / 2 * 4 + 2 * c + n % 2]; }
+  DEVICE float at(int c, int n) const { return all[n / 2 * 4 + 2 * c + n % 2]; }
+
+  template <class Entry>
+  DEVICE static Patch of(Entry entry) {
+    Patch patch;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) patch.at(i / 4, i % 4) = entry(i / 4, i % 4);
+    return patch;
+  }
+};
+
+// A patch as a left operand, with the channels as rows.
+template <class Element>
+struct Rounded {
+  Fragment quarters;
+
+  DEVICE void take(const Patch& patch) { pack_fragment<Element>(quarters, patch.all, 0); }
+
+  DEVICE float at(int c, int n) const {
+    const ptx::Float2 pair = ptx::unpack<Element>(quarters[n / 2 * 2 + c]);
+    return n % 2 ? pair.y : pair.x;
+  }
+
+  // Once it has been read, or the compiler would keep every entry unpacked for its next use.
+  DEVICE void forget(uint32_t zero) {
+    for (uint32_t& pair : quarters) pair |= zero;
+  }
+
+  DEVICE void add_to(Patch& sums, const portable::Operand& b) const {
+    portable::add_abt<Element>(sums.all, quarters, b);
+  }
+};
+
+struct Step {
+  Window window;  // Its length is 0 once no step is left.
+  int32_t nth, job;
   int32_t head, first_channel;
   int32_t shared_head, member;  // the head's group, and its place there
-  int32_t place;
-  uint32_t zero;
-  int32_t window, job;
-
-  // The same bits, but not to the compiler. It would keep all that it has made of them, and spill.
-  DEVICE uint32_t afresh(uint32_t bits) const { return bits | zero; }
-  DEVICE uint32_t thread() const { return afresh(ptx::thread_index()); }
-  DEVICE uint32_t lane() const { return thread() % 32; }
-
-  // Likewise, ptxas mixes nothing else into this work.
-  template <class Work>
-  DEVICE void apart(Work work) const {
-    if (ptx::ballot(zero == 0)) work();
-  }
 
   // Of q, k or v, each of whose heads has so many sharers.
   DEVICE int head_of(int sharers) const { return sharers > 1 ? shared_head : head; }
@@ -38,82 +80,25 @@ struct alignas(16) Step {
   DEVICE bool precedes_sharer(int sharers) const { return member + 1 < sharers; }
 };
 
-// One number for each token. `query` and `key` are 0 past the window's end.
-struct Factors {
-  float query[kChunk];  // 1 / |q| under the L2 norm, else 1
-  float norm[kChunk];   // the same for k
-  float key[kChunk];    // that times beta
-  float beta[kChunk];
-  float beta_slope[kChunk];  // by what the caller gave
-  // If a head has one gate: that, which is 1 past the end, and its slopes by g and by A_log.
-  float alpha[kChunk], gate_slope[kChunk], rate_slope[kChunk];
-};
-
 enum Values { kGradOutput, kGradUpdates, kResiduals, kValueKinds };
+enum Side { kQueries, kKeys };  // A key is also an eraser, which reads the state as a query does.
+
+using PerToken = Float4[kChunk / 4];
+
+DEVICE float& of_token(PerToken& numbers, uint32_t token) { return (&numbers[0].of[0])[token]; }
 
 struct Storage {
   Tile panels[2][kValueKinds];  // 64 columns of V each
-  // dO R^T and X R^T. Their blocks below the diagonal are here, with their transposes above it.
-  Tile pairs[2];
-  Tile operands[kWindowWarps / 4];  // Each warp has 16 rows, one for each of its channels.
-  Tile::Piece zeros[128];
-  struct alignas(16) Square {
-    float entries[kBlock][kBlock], padding[4];
-  } diagonals[2][4];
-  alignas(16) Factors factors[2];
-  float parts[kWindowWarps][kChunk];  // of sums over the channels
-  Step steps[4];
+  Tile rows[2][kSlice / 64];    // of q and k
+  // dO R^T and X R^T: the blocks below the diagonal, and the diagonal itself. See pairs.cuh.
+  uint32_t pairs[2][kPairBlocks][128];
+  PerToken diagonals[2];
+  // 1 / |q| under the L2 norm, else 1. The same for k, times beta. Both are 0 past the end.
+  PerToken factors[2];
+  alignas(16) char of_rule[6 * 1024];
 };
 
-static_assert(sizeof(Storage) <= kWindowBytes);
-
-// Of a lane's channel c and token t.
-struct Sums {
-  float all[2 * kBlock];
-
-  DEVICE float& at(int c, int t) { return all[t / 2 * 4 + 2 * c + t % 2]; }
-};
-
-// The bytes to a piece of a tile whose rows are tokens. Eight rows lie in different banks, whether
-// they follow each other or are the same two of each block.
-DEVICE uint32_t token_piece(uint32_t token, uint32_t piece) {
-  return token * 128 + (piece ^ token % 8 ^ token / kBlock * 2) * 16;
-}
-
-template <class Value>
-DEVICE Value& at_offset(Tile& tile, uint32_t offset) {
-  return reinterpret_cast<Value&>(ptx::shared_element(reinterpret_cast<char*>(&tile), offset));
-}
-
-// A tile as the right operand, with all its tokens as columns. Column 2 * m + p of their eighth e
-// is token 16 * m + 2 * e + p.
-struct Columns {
-  uint32_t block, offset;  // of the row that this lane points to
-
-  DEVICE explicit Columns(uint32_t lane)
-      : block(lane % 8 / 2),
-        offset(token_piece(kBlock * block + lane / 16 * 2 + lane % 2, lane / 8 % 2)) {}
-
-  // sums += a B^T, where B is the tile's block column `column`. Tokens that are not `wanted` get
-  // nothing.
-  template <class Element>
-  DEVICE void add(Sums& sums, const Fragment& a, const Tile& tile, int column, bool wanted = true,
-                  const void* zeros = nullptr) const {
-    const uint32_t first =
-        wanted ? ptx::shared_address(&tile) + offset : ptx::shared_address(zeros) + offset % 128;
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
-      portable::add_abt<Element>(&sums.all[8 * quarter], a, load(first, column, quarter));
-    }
-  }
-
-  DEVICE static portable::Operand load(uint32_t first, int column, int quarter) {
-    portable::Operand b;
-    ptx::load_matrices<false>(b.quarters,
-                              (first ^ (column ^ quarter % 2 * 2) * 32) + quarter * 512);
-    return b;
-  }
-};
+static_assert(sizeof(Storage) == kWindowBytes);
 
 // The start of a head's row.
 DEVICE char* row_of(const Tensor<3>& tensor, uint32_t token, uint32_t head, int bytes = 2) {
@@ -121,56 +106,104 @@ DEVICE char* row_of(const Tensor<3>& tensor, uint32_t token, uint32_t head, int 
          (token * tensor.stride[0] + head * tensor.stride[1]) * bytes;
 }
 
-// What every part of the kernel knows about the step.
-template <class Args>
+// What every part of the kernel knows about the step. A `Variant` has the Element, the Args, and
+// the most slices of a head.
+template <class Variant>
 struct StepView {
+  using Element = typename Variant::Element;
+  using Args = typename Variant::Args;
+  static constexpr int kSumsRow = Variant::kSlices * kSlice + kSumsPadding;
+
   const Problem<Args>& problem;
   const Args& args;
   Storage& shared;
   const Step& step;
-  Factors& factors;
+  const uint32_t thread, warp;
 
-  DEVICE uint32_t own_block() const { return step.thread() % 4; }
-  DEVICE int own_channel() const { return step.first_channel + step.thread() / 4 * 2; }
-  DEVICE bool has_channels() const { return ptx::ballot(own_channel() < args.key_dim); }
-  DEVICE bool ends_head() const { return step.first_channel + kSlice >= args.key_dim; }
+  DEVICE int first_channel() const { return Variant::kSlices > 1 ? step.first_channel : 0; }
+  DEVICE bool ends_head() const {
+    return Variant::kSlices == 1 || step.first_channel + kSlice >= args.key_dim;
+  }
+  DEVICE int sharers(Side side) const { return side ? problem.k_sharers : problem.q_sharers; }
 
-  // Calls visit(t, its address) for the lane's two channels of each of its tokens that exist.
+  DEVICE uint32_t hidden_zero() const { return ptx::opaque(step.window.length) / (2 * kChunk); }
+
+  DEVICE uint32_t lane() const { return thread % 32; }
+  DEVICE uint32_t quarter() const { return thread % 4; }
+  DEVICE int own_channel() const { return first_channel() + thread / 4 * 2; }
+  DEVICE bool has_channels() const {
+    return first_channel() + 16 * static_cast<int>(warp) < static_cast<int>(args.key_dim);
+  }
+  DEVICE Float4 in_block(const PerToken& numbers, int block) const {
+    return numbers[4 * block + quarter()];
+  }
+  DEVICE bool has_token(int block, int n) const {
+    return kBlock * block + n < step.window.length - 4 * static_cast<int>(quarter());
+  }
+
+  // The lane's q or k, times its factor.
+  DEVICE Patch scaled(Side side, int block) const {
+    return scaled(side, block, shared.factors[side]);
+  }
+  DEVICE Patch scaled(Side side, int block, const PerToken& by) const {
+    const Float4 factors = in_block(by, block);
+    const uint32_t r = lane() / 4, piece = warp % 4 * 2 + r / 4;
+    return Patch::of([&](int c, int n) {
+      const uint32_t first = piece_offset(2 * quarter() + n % 2, piece) + r % 4 * 4;
+      const uint32_t offset = warp / 4 * sizeof(Tile) + first + (2 * block + n / 2) * 1024;
+      return factors.of[n] * at_offset<Piece<Element, 4>>(shared.rows[side], offset)[c];
+    });
+  }
+
+  // Calls visit(block, n, its address) for the lane's two channels of each token that exists, in so
+  // many blocks from the `first`.
   template <class Pair, class Visit>
-  DEVICE void for_own_tokens(const Tensor<3>& tensor, int head, Visit visit) const {
+  DEVICE void for_own_tokens(const Tensor<3>& tensor, int first, int blocks, Visit visit) const {
     constexpr int kBytes = sizeof(Pair) / 2;
-    const int first = kBlock * own_block(), left = step.length - first;
-    char* at = row_of(tensor, step.token + first, head, kBytes) + own_channel() * kBytes;
+    char* at =
+        row_of(tensor, step.window.token + kBlock * first + 4 * quarter(), step.head, kBytes) +
+        own_channel() * kBytes;
 #pragma unroll
-    for (int t = 0; t < kBlock; ++t, at += tensor.stride[0] * kBytes) {
-      if (t < left) visit(t, *reinterpret_cast<Pair*>(at));
+    for (int i = 0; i < 4 * kBlocks; ++i) {
+      if (i >= 4 * blocks) continue;
+      if (has_token(first + i / 4, i % 4))
+        visit(first + i / 4, i % 4, *reinterpret_cast<Pair*>(at));
+      at += tensor.stride[0] * (i % 4 < 3 ? kBytes : (kBlock - 3) * kBytes);
     }
   }
 
-  // The others are zeros.
-  template <class Pair>
-  DEVICE void load_own(Pair (&pairs)[kBlock], const Tensor<3>& tensor, int head) const {
-    for (Pair& pair : pairs) pair = {};
-    for_own_tokens<Pair>(tensor, head, [&](int t, const Pair& stored) { pairs[t] = stored; });
+  // The thread's row, of which it has every fourth piece.
+  DEVICE uint32_t row_token() const { return token_in_row(thread / 4); }
+  DEVICE bool has_row() const { return static_cast<int>(row_token()) < step.window.length; }
+  DEVICE int piece_column(int i) const { return 32 * i + 8 * quarter(); }
+  DEVICE uint32_t own_piece(int i) const {
+    return (piece_offset(thread / 4, quarter()) ^ i % 2 * 64) + i / 2 * sizeof(Tile);
   }
-
-  DEVICE float of_own_token(const float (&numbers)[kChunk], int t) const {
-    return reinterpret_cast<const Float4*>(numbers)[4 * own_block() + t / 4].of[t % 4];
+  // The first of those pieces. The others follow at 64 bytes.
+  DEVICE char* own_row(const Tensor<3>& tensor, int head, int bytes = 2) const {
+    return row_of(tensor, step.window.token + row_token(), head, bytes) + 16 * quarter();
   }
 
   // The window's part of the gradient of one of the head's biases, or with `bias` -1 of its A_log.
   DEVICE float& decay_sum(int bias) const {
     const int heads = args.heads, biases = problem.biases;
     const int column = bias < 0 ? heads * biases + step.head : step.head * biases + bias;
-    return problem.decay_sums[int64_t{step.window} * problem.decay_sums_size + column];
+    return problem.decay_sums[int64_t{step.nth} * problem.decay_sums_size + column];
   }
 
-  // The block's sums of dQ, then of dK, then of dV.
-  DEVICE float* sums() const {
-    return problem.sums ? problem.sums + ptx::block_index() * problem.sums_size
-                        : reinterpret_cast<float*>(reinterpret_cast<char*>(&shared) + kWindowBytes);
+  template <class Scratch>
+  DEVICE Scratch& scratch() const {
+    static_assert(sizeof(Scratch) <= sizeof shared.of_rule);
+    return reinterpret_cast<Scratch&>(shared.of_rule);
   }
-  DEVICE int sums_row() const { return static_cast<int>(args.key_dim) + kSumsPadding; }
 };
+
+// A tile's block as the right operand of a product along its rows, or as the left one.
+template <bool kLeft>
+DEVICE void load_block(Fragment& block, const Tile& tile, uint32_t lane, uint32_t row, int column) {
+  const uint32_t first = kLeft ? piece_offset(lane % 16, lane / 16)
+                               : piece_offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  ptx::load_matrices<false>(block, ptx::shared_address(&tile) + (first ^ column * 32) + row * 2048);
+}
 
 }  // namespace delta::backward

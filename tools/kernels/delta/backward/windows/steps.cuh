@@ -6,67 +6,83 @@
 
 #include "delta/backward/windows/shared.cuh"
 #include "ptx/copy.cuh"
+#include "ptx/tma.cuh"
 
 namespace delta::backward {
 
 template <class Args>
-DEVICE Step first_step_of(const Problem<Args>& problem, uint32_t job) {
-  const uint32_t groups = static_cast<uint32_t>(problem.args.heads) / problem.group;
-  const int nth = job / groups, group = job % groups;
-  if (nth >= problem.list->count) return {};
-  const Window* const windows = problem.list->windows;
-  const Window window = windows[nth];
-  return {window.token, window.length,        group * problem.group, 0, group, 0, window.place, 0,
-          nth,          static_cast<int>(job)};
+DEVICE Step step_of(const Problem<Args>& problem, int windows, int job, int member, int channel) {
+  const int nth = divide(job, problem.by_groups), group = job - nth * problem.groups;
+  const Window* const list = ptx::in_global_memory(problem.list)->windows;
+  Step step = {{}, nth, job, group * problem.group + member, channel, group, member};
+  if (nth < windows) step.window = list[nth];
+  return step;
 }
 
-template <class Args>
-DEVICE Step step_after(const StepView<Args>& view) {
-  Step next = view.step;
-  next.first_channel = view.ends_head() ? 0 : next.first_channel + kSlice;
-  next.head += view.ends_head(), next.member += view.ends_head();
-  const bool ends_job = next.member == view.problem.group;
-  return ends_job ? first_step_of(view.problem, next.job + ptx::block_count()) : next;
+template <class Variant>
+DEVICE Step step_after(const StepView<Variant>& view, int windows) {
+  const Step& step = view.step;
+  const int member = step.member + view.ends_head();
+  const bool ends_job = member == view.problem.group;
+  return step_of(view.problem, windows, step.job + ends_job * ptx::block_count(),
+                 ends_job ? 0 : member, view.ends_head() ? 0 : step.first_channel + kSlice);
 }
 
-// A thread has one piece of a panel in each half of the window.
-struct PanelPiece {
-  uint32_t token, column;
-
-  DEVICE PanelPiece(const Step& step, int panel, int half)
-      : token(step.thread() / 8 + 32 * half), column(64 * panel + step.thread() % 8 * 8) {}
-
-  DEVICE uint32_t offset() const { return token_piece(token, column / 8 % 8); }
-  DEVICE bool exists(const Step& step, int value_dim) const {
-    return static_cast<int>(token) < step.length && static_cast<int>(column) < value_dim;
-  }
-  DEVICE char* in(const Tensor<3>& tensor, const Step& step, int head) const {
-    return row_of(tensor, step.token + token, head) + 2 * column;
-  }
-};
-
-// One group of copies, even if the panel does not exist.
-template <class Args>
-DEVICE void start_panel(const Problem<Args>& problem, Storage& shared, const Step& step,
-                        int panel) {
-  const Tensor<3>* const sources[] = {&problem.args.grad_output, &problem.grad_updates,
-                                      &problem.residuals};
+// One group of copies for each panel, even if it does not exist.
+template <int kCount, class Variant>
+DEVICE void start_panels(const StepView<Variant>& view, int first) {
+  const int left = static_cast<int>(view.args.value_dim) - 64 * first, head = view.step.head;
+  if (kCount == 1 && left <= 0) return ptx::commit_copies();
+  const char* const rows[] = {view.own_row(view.args.grad_output, head),
+                              view.own_row(view.problem.grad_updates, head),
+                              view.own_row(view.problem.residuals, head)};
 #pragma unroll
-  for (int i = 0; i < 2 * kValueKinds && 64 * panel < problem.args.value_dim; ++i) {
-    const PanelPiece piece(step, panel, i % 2);
-    ptx::copy_async(ptx::shared_address(&shared.panels[panel % 2][i / 2]) + piece.offset(),
-                    piece.in(*sources[i / 2], step, step.head),
-                    piece.exists(step, problem.args.value_dim));
+  for (int piece = 0; piece < 2 * kCount; ++piece) {
+    const Tile* const tiles = view.shared.panels[(first + piece / 2) % 2];
+#pragma unroll
+    for (int kind = 0; kind < kValueKinds; ++kind) {
+      ptx::copy_async(ptx::shared_address(&tiles[kind]) + view.own_piece(piece % 2),
+                      rows[kind] + 128 * first + 64 * piece, view.has_row() && 32 * piece < left);
+    }
+    if (piece % 2) ptx::commit_copies();
+  }
+}
+
+// Likewise for q and k, unless the step before had the same.
+template <class Variant>
+DEVICE void start_rows(const StepView<Variant>& view) {
+  const int left = static_cast<int>(view.args.key_dim) - view.first_channel();
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int sharers = view.sharers(Side(i));
+    if (Variant::kSlices == 1 && view.step.follows_sharer(sharers)) continue;
+    const char* const row = view.own_row(i ? view.args.k : view.args.q, view.step.head_of(sharers));
+#pragma unroll
+    for (int piece = 0; piece < kSlice / 32; ++piece) {
+      ptx::copy_async(ptx::shared_address(view.shared.rows[i]) + view.own_piece(piece),
+                      row + 2 * view.first_channel() + 64 * piece,
+                      view.has_row() && 32 * piece < left);
+    }
   }
   ptx::commit_copies();
 }
 
-// The step's first two panels. Asking L2 for its other inputs here as well is slower.
-template <class Args>
-DEVICE void look_ahead(const Problem<Args>& problem, Storage& shared, const Step& step) {
-#pragma unroll 1
-  for (int panel = 0; panel < 2 && step.length > 0; ++panel)
-    start_panel(problem, shared, step, panel);
+#ifndef LINE
+#define LINE 128
+#endif
+constexpr int kLine = LINE;  // bytes that one request brings to L2
+
+// Asks L2 for a tensor's rows, of at most 512 bytes.
+template <class Variant>
+DEVICE void prefetch_rows(const StepView<Variant>& view, const Tensor<3>& tensor, int head,
+                          int columns, int bytes = 2) {
+  const char* const row = row_of(tensor, view.step.window.token + view.row_token(), head, bytes);
+#pragma unroll
+  for (int i = 0; i < 128 / kLine; ++i) {
+    const int offset = kLine * (4 * i + view.quarter());
+    if (tensor.present && view.has_row() && offset < columns * bytes)
+      ptx::prefetch_element(row + offset);
+  }
 }
 
 }  // namespace delta::backward

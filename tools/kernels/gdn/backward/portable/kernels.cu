@@ -24,8 +24,7 @@ KERNEL(gdn::kPortableThreads, 1) gdn_portable_replay(GRID_CONSTANT gdn::backward
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 2
 KERNEL(delta::backward::kWindowThreads, 1)
 gdn_portable_windows(GRID_CONSTANT gdn::backward::Windows problem) {
-  using gdn::variant::Element;
-  delta::backward::run_windows<Element, gdn::backward::SingleGate<Element>>(problem);
+  delta::backward::run_windows<gdn::backward::Windowed, gdn::backward::SingleGate>(problem);
 }
 #endif
 

@@ -2,182 +2,192 @@
 #pragma once
 
 #include "delta/backward/windows/block.cuh"
-#include "generated/kda_backward_cuda_args.h"
+#include "kda/backward/cuda/centred.cuh"
+#include "kda/backward/cuda/halved.cuh"
 #include "kda/gates.cuh"
 
 namespace kda::backward {
 
-namespace windows = delta::backward;
-
-template <class Element>
-class ChannelGates : windows::StepView<Args> {
-  static constexpr int kBlock = windows::kBlock;
-  using Numbers = float[2][kBlock];
-  using Tokens = windows::Tokens<Element, true>;
+class ChannelGates : View {
   using Eight = Piece<Element>;
+  using Patches = Patch[kBlocks];
+
+  struct Scratch {
+    windows::PerToken sources;  // see follow_paths
+    float of_rate[windows::kWindowWarps];
+  };
 
  public:
-  static constexpr bool kChannels = true;
-
-  DEVICE explicit ChannelGates(const windows::StepView<Args>& view) : StepView(view) {}
-
-  DEVICE void begin() const {}
-
-  DEVICE void weigh(const windows::PanelPiece& piece, float (&grad)[8]) const {
+  DEVICE static void prefetch(const View& next) {
+    const Args& args = next.args;
+    const int head = next.step.head;
+#ifdef LATE_GATES
+    prefetch_rows(next, args.log_gate, head, kda::variant::kKeyDim,
+                  element_bytes(args.log_gate.dtype));
+#endif
+    if (args.erase_gate.present) prefetch_rows(next, args.erase_gate, head, kda::variant::kKeyDim);
     if (!args.write_gate.present) return;
-    const Eight w = Eight::load(piece.in(args.write_gate, step, step.head));
-    const Eight v = Eight::load(piece.in(args.v, step, step.head_of(problem.v_sharers)));
+    prefetch_rows(next, args.write_gate, head, args.value_dim);
+    prefetch_rows(next, args.v, next.step.head_of(next.problem.v_sharers), args.value_dim);
+  }
+
+  DEVICE explicit ChannelGates(const View& view) : View(view), erase_gates_(view) {
+#ifndef LATE_GATES
+    load_gates(logs_.own);
+#endif
+  }
+
+  DEVICE void weigh(int piece, windows::EightSums& grad) const {
+    if (!args.write_gate.present) return;
+    const Eight w = Eight::load(own_row(args.write_gate, step.head) + 64 * piece);
+    const Eight v = Eight::load(own_row(args.v, step.head_of(problem.v_sharers)) + 64 * piece);
     const Eight grad_w = Eight::of([&](int i) { return grad[i] * v[i]; });
-    grad_w.store(piece.in(args.grad_write_gate, step, step.head));
+    grad_w.store(own_row(args.grad_write_gate, step.head) + 64 * piece);
     for (int i = 0; i < 8; ++i) grad[i] *= w[i];
   }
 
-  DEVICE void load(Tokens& tokens) {
-    load_gates(tokens.gates);
-    load_erase_gates(tokens);
-  }
-
-  DEVICE void load_erase_gates(Tokens& tokens) const {
-    for (uint32_t& pair : tokens.erase_gates) pair = ptx::pack<Element>(1, 1);
-    if (!args.erase_gate.present) return;
-    for_own_tokens<uint32_t>(args.erase_gate, step.head,
-                             [&](int t, uint32_t pair) { tokens.erase_gates[t] = pair; });
-  }
-
-  DEVICE void decode(Tokens& tokens) const {
-    const GateForm form(args, a_log_);
-    widen(tokens.gates);
-    const int left = step.length - kBlock * own_block();
+  DEVICE void share(const windows::PairRow& pairs, float key_factor) {
+#ifdef LATE_GATES
+    load_gates(logs_.own);
+#endif
+    erase_gates_.start();
+    a_log_ = fetch_a_log(args, step.head);
+    const auto channel = [&](int c) { return has_channels() ? own_channel() + c : 0; };
+    fetch_biases(biases_, args.dt_bias, step.head, channel);
 #pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      form.to_logs(tokens.gates[c], {bias(c)});
-#pragma unroll
-      for (int t = 0; t < kBlock; ++t) {
-        tokens.gates[c][t] = t < left ? ptx::exp2(tokens.gates[c][t] * form.unit) : 1.0f;
-      }
+    for (int column = 0; column < kBlocks; ++column) {
+      if (column <= pairs.row) pairs.store<Element>(shared, column, pairs.blocks[column]);
     }
-    decode_erase_gates(tokens);
+    const bool is_last = static_cast<int>(row_token()) + 1 == step.window.length;
+    if (quarter() > 0) return;
+    windows::of_token(scratch<Scratch>().sources, row_token()) = is_last ? 0.0f : key_factor;
   }
 
-  DEVICE void decode_erase_gates(Tokens& tokens) const {
-    if (args.erase_gate.present && args.beta_is_logit) {
-      for (uint32_t& pair : tokens.erase_gates) {
-        pair = ptx::pack<Element>(sigmoid(Tokens::of_channel(pair, 0)),
-                                  sigmoid(Tokens::of_channel(pair, 1)));
-      }
+  DEVICE void follow(windows::Gradients& sums, const windows::PairRow&) {
+    if (!has_channels()) return;
+    decode_gates();
+    const windows::PerToken& sources = scratch<Scratch>().sources;
+    // fp16 has no range for a centred block.
+#ifdef ONLY_FAST
+    logs_.add_up();
+    if (true) {
+#else
+    if (logs_.add_up() && is_bf16(Element{})) {
+#endif
+      follow_paths<Centred>(*this, sums, logs_, erase_gates_, sources);
+    } else {
+      follow_paths<Halved>(*this, sums, logs_, erase_gates_, sources);
     }
-  }
-
-  // `grad` is by the logarithms, and becomes that by what the caller gave.
-  DEVICE void store(Tokens& tokens, windows::Sums& grad) {
-    if (args.erase_gate.present) store_erase_gates(tokens.erase_gates);
     if (!args.log_gate.present) return;
-#pragma unroll
-    for (int i = 0; i < 2 * kBlock; ++i) grad.at(i % 2, i / 2) *= problem.scale;
-    if (args.raw_gates) by_raw_gates(grad);
-    if (args.log_gate.dtype == DType::kFloat32) store_gates<float>(grad);
-    else if (args.log_gate.dtype == DType::kFloat16) store_gates<ptx::Fp16>(grad);
-    else store_gates<ptx::Bf16>(grad);
+    if (args.raw_gates) by_raw_gates(logs_.own);
+    if (args.log_gate.dtype == DType::kFloat32) store_gates<float>();
+    else if (args.log_gate.dtype == DType::kFloat16) store_gates<ptx::Fp16>();
+    else store_gates<ptx::Bf16>();
   }
 
   DEVICE void finish() const {
-    if (!args.raw_gates || ptx::thread_index() > 0) return;
+    if (!args.raw_gates || thread > 0) return;
     float sum = 0;
-#pragma unroll 1
-    for (int warp = 0; 16 * warp < args.key_dim; ++warp) sum += shared.parts[warp][0];
+    for (int warp = 0; 16 * warp < kda::variant::kKeyDim; ++warp)
+      sum += scratch<Scratch>().of_rate[warp];
     decay_sum(-1) = sum;
   }
 
  private:
-  DEVICE float bias(int c) const {
-    return ::decode(biases_[c],
-                    static_cast<DType>(step.afresh(static_cast<uint32_t>(args.dt_bias.dtype))));
-  }
+  DEVICE float bias(int c) const { return ::decode(biases_[c], args.dt_bias.dtype); }
 
   // A pair of 16 bits arrives in the first channel's number.
-  DEVICE void load_gates(Numbers& gates) {
-    for (int i = 0; i < 2 * kBlock; ++i) gates[i % 2][i / 2] = 0;
-    a_log_ = fetch_a_log(args, step.head);
-    fetch_biases(biases_, args.dt_bias, step.head, [&](int c) { return own_channel() + c; });
-    if (!args.log_gate.present) return;
+  DEVICE void load_gates(Patches& gates) const {
+    for (Patch& patch : gates) patch = {};
+    if (!args.log_gate.present || !has_channels()) return;
     if (args.log_gate.dtype == DType::kFloat32) {
-      for_own_tokens<ptx::Float2>(args.log_gate, step.head, [&](int t, ptx::Float2 pair) {
-        gates[0][t] = pair.x, gates[1][t] = pair.y;
-      });
+      for_own_tokens<ptx::Float2>(args.log_gate, 0, kBlocks,
+                                  [&](int block, int n, ptx::Float2 pair) {
+                                    gates[block].at(0, n) = pair.x, gates[block].at(1, n) = pair.y;
+                                  });
     } else {
-      for_own_tokens<uint32_t>(args.log_gate, step.head,
-                               [&](int t, uint32_t pair) { gates[0][t] = ptx::from_bits(pair); });
+      for_own_tokens<uint32_t>(args.log_gate, 0, kBlocks, [&](int block, int n, uint32_t pair) {
+        gates[block].at(0, n) = ptx::from_bits(pair);
+      });
     }
   }
 
-  DEVICE void widen(Numbers& gates) const {
+  DEVICE void widen(Patches& gates) const {
     if (args.log_gate.dtype == DType::kFloat16) widen_from<ptx::Fp16>(gates);
     else if (args.log_gate.dtype == DType::kBFloat16) widen_from<ptx::Bf16>(gates);
   }
 
   template <class Format>
-  DEVICE static void widen_from(Numbers& gates) {
+  DEVICE static void widen_from(Patches& gates) {
 #pragma unroll
-    for (int t = 0; t < kBlock; ++t) {
-      const ptx::Float2 pair = ptx::unpack<Format>(ptx::to_bits(gates[0][t]));
-      gates[0][t] = pair.x, gates[1][t] = pair.y;
+    for (Patch& patch : gates) {
+      patch = Patch::of(
+          [&](int c, int n) { return Piece<Format, 4>{ptx::to_bits(patch.at(0, n))}[c]; });
+    }
+  }
+
+  DEVICE void decode_gates() {
+    const GateForm form(args, a_log_);
+    widen(logs_.own);
+    if (args.raw_gates) {
+      float logs[8 * kBlocks];
+#pragma unroll
+      for (int i = 0; i < 8 * kBlocks; ++i) logs[i] = logs_.own[i / 8].at(i % 2, i / 2 % 4);
+      form.to_logs(logs, {bias(0), bias(1)});
+#pragma unroll
+      for (int i = 0; i < 8 * kBlocks; ++i) {
+        logs_.own[i / 8].at(i % 2, i / 2 % 4) = has_token(i / 8, i / 2 % 4) ? logs[i] : 0.0f;
+      }
+    }
+#pragma unroll
+    for (Patch& patch : logs_.own) {
+      for (float& log : patch.all) log *= form.unit;
     }
   }
 
   template <class Format>
-  DEVICE void store_gates(windows::Sums& grad) const {
-    using Pair = Piece<Format, 2 * sizeof(Format)>;
-    for_own_tokens<Pair>(args.grad_log_gate, step.head, [&](int t, Pair& pair) {
-      pair = Pair::of([&](int c) { return grad.at(c, t); });
+  DEVICE void store_gates() const {
+    using Two = Piece<Format, 2 * sizeof(Format)>;
+    for_own_tokens<Two>(args.grad_log_gate, 0, kBlocks, [&](int block, int n, Two& pair) {
+      pair = Two::of([&](int c) { return logs_.own[block].at(c, n); });
     });
   }
 
-  DEVICE void store_erase_gates(uint32_t (&grad)[kBlock]) const {
-    using Pair = Piece<Element, 4>;
-    if (args.beta_is_logit) {
-      Pair logits[kBlock];
-      load_own(logits, args.erase_gate, step.head);
-#pragma unroll
-      for (int t = 0; t < kBlock; ++t) {
-        grad[t] = Pair::of([&](int c) {
-                    return Tokens::of_channel(grad[t], c) * sigmoid(logits[t][c]) *
-                           sigmoid(-logits[t][c]);
-                  }).words[0];
-      }
-    }
-    for_own_tokens<uint32_t>(args.grad_erase_gate, step.head,
-                             [&](int t, uint32_t& pair) { pair = grad[t]; });
-  }
-
   // From the gradients by the logarithms. It also sums those of the biases and of A_log.
-  DEVICE void by_raw_gates(windows::Sums& grad) {
-    Numbers gates;
+  DEVICE void by_raw_gates(Patches& grad) const {
+    Patches gates;
     load_gates(gates);
     widen(gates);
     const GateForm form(args, a_log_);
-    const int left = step.length - kBlock * own_block();
-    float of_rate = 0;
+    float of_rate = 0, of_biases[2] = {};
+    const auto apply = [&](auto slopes_of) {
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        grad[block] = Patch::of([&](int c, int n) {
+          const GateForm::Slopes slopes = slopes_of(gates[block].at(c, n), bias(c));
+          float own = grad[block].at(c, n);
+          // A closed gate's slopes may be infinite.
+          if (has_token(block, n) && own != 0) {
+            of_rate += own * slopes.by_a_log, of_biases[c] += own *= slopes.by_gate;
+          }
+          return own;
+        });
+      }
+    };
+    if (form.is_softplus()) apply([&](float g, float b) { return form.slopes<true>(g, b); });
+    else apply([&](float g, float b) { return form.slopes<false>(g, b); });
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      float of_bias = 0, logs[kBlock];
-      for (int t = 0; t < kBlock; ++t) logs[t] = gates[c][t];
-      form.to_logs(logs, {bias(c)});
-#pragma unroll
-      for (int t = 0; t < kBlock; ++t) {
-        const GateForm::Slopes slopes = form.slopes(gates[c][t], bias(c), logs[t]);
-        float& own = grad.at(c, t);
-        const bool counts = t < left && own != 0;  // A closed gate's slopes may be infinite.
-        of_rate += counts ? own * slopes.by_a_log : 0.0f;
-        of_bias += own = counts ? own * slopes.by_gate : 0.0f;
-      }
-      of_bias = sum_over_lanes<4>(of_bias);
-      if (own_block() == 0) decay_sum(own_channel() + c) = of_bias;
+      const float sum = sum_over_lanes<4>(of_biases[c]);
+      if (quarter() == 0) decay_sum(own_channel() + c) = sum;
     }
     of_rate = sum_over_lanes(of_rate);
-    if (step.lane() == 0) shared.parts[step.thread() / 32][0] = of_rate;
+    if (lane() == 0) scratch<Scratch>().of_rate[warp] = of_rate;
   }
 
-  uint32_t a_log_ = 0, biases_[2] = {};
+  Logs logs_;
+  EraseGates erase_gates_;
+  uint32_t a_log_, biases_[2];
 };
 
 DEVICE void zero_gate_rows(const Args& args, uint32_t row) {

@@ -25,7 +25,7 @@ KERNEL(32 * kda::kWarps, 1) kda_backward_replay(GRID_CONSTANT kda::backward::Sca
 #if !defined(ONLY_KERNEL) || ONLY_KERNEL == 2
 KERNEL(delta::backward::kWindowThreads, 1)
 kda_backward_windows(GRID_CONSTANT kda::backward::Windows problem) {
-  delta::backward::run_windows<kda::Element, kda::backward::ChannelGates<kda::Element>>(problem);
+  delta::backward::run_windows<kda::backward::Variant, kda::backward::ChannelGates>(problem);
 }
 #endif
 
