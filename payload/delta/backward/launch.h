@@ -40,9 +40,15 @@ Problem<Args> checked_windows(const Args& args, Workspace<Args, kChunk>& workspa
   const int64_t shared_values = problem.v_sharers > 1 ? args.value_dim : 0;
   const int64_t sums_row = (args.key_dim + kSlice - 1) / kSlice * kSlice + kSumsPadding;
   problem.sums_size = kChunk * (2 * sums_row + shared_values);
-  if (const int64_t bytes = 4 * problem.sums_size; kWindowBytes + bytes > args.shared_bytes) {
+  problem.shared_bytes = kWindowBytes;
+  const auto take_shared = [&](uint32_t bytes) -> uint32_t {
+    if (problem.shared_bytes + bytes > args.shared_bytes) return 0;
+    return std::exchange(problem.shared_bytes, problem.shared_bytes + bytes);
+  };
+  if (const int64_t bytes = 4 * problem.sums_size; !take_shared(bytes)) {
     problem.sums = reinterpret_cast<float*>(workspace.take(args.window_blocks * bytes));
   }
+  if (args.hopper && args.key_dim <= kSlice) problem.staged_states = take_shared(kStagedBytes);
   problem.biases = biases;
   problem.decay_sums_size = (args.heads * (biases + 1) + 3) / 4 * 4;
   if (args.a_log.present) {
@@ -96,8 +102,7 @@ void launch_passes(cuda::Program<kKernelCount>& program, const Args& args, DLDev
   }
   round(false);
   gpu.launch(kList, args.window_blocks, windows, overlap());
-  const int64_t bytes = kWindowBytes + (windows.sums ? 0 : 4 * windows.sums_size);
-  gpu.launch(kWindows, args.window_blocks, bytes, windows, overlap());
+  gpu.launch(kWindows, args.window_blocks, windows.shared_bytes, windows, overlap());
   if (args.a_log.present) {
     gpu.launch(kTotals, column_sums::blocks_for(windows.decay_sums_size), windows, overlap());
   }

@@ -25,19 +25,20 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t row) {
 template <bool kTranspose>
 DEVICE void store_matrices(const uint32_t (&m)[4], uint32_t row) {
   if constexpr (kTranspose) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};"
-                 ::"r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3]), "r"(row)
-                 : "memory");
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(m[0]),
+        "r"(m[1]), "r"(m[2]), "r"(m[3]), "r"(row)
+        : "memory");
   } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
-                 ::"r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3]), "r"(row)
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(m[0]),
+                 "r"(m[1]), "r"(m[2]), "r"(m[3]), "r"(row)
                  : "memory");
   }
 }
 
 // Transposes one 8x8 matrix of 16-bit elements.
 DEVICE uint32_t transpose_matrix(uint32_t m) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(m));
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(m) : "r"(m));
   return m;
 }
 

@@ -1,4 +1,7 @@
 // Narrow floating-point formats, and the fast approximate functions.
+//
+// No operand here is both read and written. Where CUDA 13.0 copies such an instruction into two
+// branches, it can drop the move that gives the operand its value.
 #pragma once
 
 #include "ptx/thread.cuh"
@@ -94,19 +97,19 @@ DEVICE uint32_t join_halves(uint32_t x, uint32_t y) {
 
 // sums + pair * pair, side by side in bf16, each rounded once.
 DEVICE uint32_t add_squares_bf16(uint32_t sums, uint32_t pair) {
-  asm("fma.rn.bf16x2 %0, %1, %1, %0;" : "+r"(sums) : "r"(pair));
+  asm("fma.rn.bf16x2 %0, %1, %1, %2;" : "=r"(sums) : "r"(pair), "r"(sums));
   return sums;
 }
 
 // a * b in the same way.
 DEVICE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(0x80008000));
   return a;
 }
 
 // a + b in the same way. Needs sm_90.
 DEVICE uint32_t add_bf16(uint32_t a, uint32_t b) {
-  asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("add.rn.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
   return a;
 }
 
@@ -114,9 +117,9 @@ DEVICE uint32_t add_bf16(uint32_t a, uint32_t b) {
 template <int kWhich>
 DEVICE uint32_t add_multiple_fp16(uint32_t sums, uint32_t pair, uint32_t factors) {
   asm("{ .reg .f16 f0, f1; .reg .b32 both; mov.b32 {f0, f1}, %2; mov.b32 both, {f%3, f%3};"
-      "  fma.rn.f16x2 %0, both, %1, %0; }"
-      : "+r"(sums)
-      : "r"(pair), "r"(factors), "n"(kWhich));
+      "  fma.rn.f16x2 %0, both, %1, %4; }"
+      : "=r"(sums)
+      : "r"(pair), "r"(factors), "n"(kWhich), "r"(sums));
   return sums;
 }
 
@@ -135,7 +138,7 @@ DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 DEVICE float minimum(float a, float b) { return fminf(a, b); }
 
 DEVICE float maximum_or_nan(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   return a;
 }
 
@@ -154,22 +157,22 @@ DEVICE uint32_t to_tf32(float x) {
 
 // These flush subnormal inputs and results to zero.
 DEVICE float exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
 DEVICE float log2(float x) {
-  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
 DEVICE float rsqrt(float x) {
-  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
 DEVICE float reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 

@@ -6,8 +6,9 @@
 // the paths. In the order of a step:
 //
 //   prefetch     during the step before: what it will load
-//   constructor  starts the loads that can wait for the products
-//   weigh        the write gate, on a piece of dV
+//   Early        loads that start near the end of the step before
+//   weights      the write gate of a panel, as a function that applies it to a piece of dV
+//   load         loads that start after the products
 //   share        what other warps need after the products. A barrier follows.
 //   follow       adds the gradients of q and k to the block's sums. A barrier follows.
 //   finish       what crosses the warps
@@ -18,67 +19,107 @@
 
 namespace delta::backward {
 
-template <class Rule, class Variant>
-DEVICE void look_ahead(const StepView<Variant>& next) {
-  start_panels<2>(next, 0);
-  if (next.step.window.length == 0) return;
-#ifndef NO_STATE_PREFETCH
-  if (next.first_channel() == 0) States<Variant>::prefetch(next);
-#endif
+template <class Variant, class Rule>
+class Block {
+  using View = StepView<Variant>;
+
+ public:
+  DEVICE explicit Block(const Problem<typename Variant::Args>& problem)
+      : problem_(problem), warp_(warp_index()), windows_(problem.list->count) {}
+
+  DEVICE void run() {
+    Step step = step_of(problem_, ptx::block_index(), 0, 0);
+    if (step.nth >= windows_) return;
+    const Window* const list = problem_.list->windows;
+    step.window = list[step.nth];
+    states_.init(view_of(step));
+    ptx::sync_block();
+    look_ahead(view_of(step));
+    states_.start(view_of(step));
+    start_loads(view_of(step));
+    start_rows(view_of(step));
+#pragma unroll 1
+    do step = take(view_of(step));
+    while (ptx::ballot(step.window.length > 0));
+    ptx::wait_copies<0>();
+  }
+
+ private:
+  DEVICE View view_of(const Step& step) const {
+    const uint32_t thread = ptx::opaque(ptx::thread_index());
+    return {problem_, problem_.args, ptx::shared_memory<Storage>(), step, thread, warp_};
+  }
+
+  DEVICE static void look_ahead(const View& next) {
+    start_panels<2>(next, 0);
+    if (next.step.window.length == 0) return;
+    for (int panel = 0; panel < 2; ++panel) States<Variant>::stage(next, panel);
 #ifndef NO_RULE_PREFETCH
-  Rule::prefetch(next);
+    Rule::prefetch(next);
 #endif
-}
+  }
 
-template <class Rule, class Variant>
-DEVICE void take_step(const StepView<Variant>& view, const StepView<Variant>& next,
-                      States<Variant>& states) {
-  Rows<Variant> rows(view);
-  Rule rule(view);
-  Gradients sums = {};
-  PairRow pairs(view.warp, view.lane());
-  multiply_values(view, states, sums, pairs, [&](int panel) {
-    rows.store_grad_values(panel, [&](int piece, EightSums& grad) { rule.weigh(piece, grad); });
-  });
-  pairs.split(view.shared);
-  rule.share(pairs, rows.store_factors());
-  ptx::sync_block();
+  DEVICE void start_loads(const View& next) {
+    of_rows_.start(next);
+    of_rule_.start(next);
+  }
 
-  look_ahead<Rule>(next);
-  rows.store_grad_beta();
-  rule.follow(sums, pairs);
-  states.start(next);
-  ptx::sync_block();
+  // Returns the next step.
+  DEVICE Step take(const View& view) {
+    start_next_window(view, windows_);
+    Rows<Variant> rows(view, of_rows_);
+    Rule rule(view, of_rule_);
+    Gradients sums = {};
+    PairRow pairs(view.warp, view.lane());
+    multiply_values(view, states_, sums, pairs, [&](int panel, auto multiply) {
+      const auto weights = rule.weights(panel);
+      multiply();
+      rows.store_grad_values(panel, weights);
+    });
+    rule.load();
+    pairs.split(view.shared);
+    rule.share(pairs, rows.store_factors());
+    ptx::sync_block();
 
-  rule.finish();
-  rows.store_gradient(kQueries);
-  rows.store_gradient(kKeys);
-  start_rows(next);
-}
+    look_ahead(view_of(after(view)));
+    rows.store_grad_beta();
+    rule.follow(sums, pairs);
+    const Step next = after(view);
+    states_.start(view_of(next));
+#ifdef SOON
+    start_loads(view_of(next));
+#endif
+    ptx::sync_block();
+
+    rule.finish();
+#pragma unroll 1
+    for (int side = 0; side < 2; ++side) rows.store_gradient(Side(side));
+#ifndef SOON
+    start_loads(view_of(next));
+#endif
+    start_rows(view_of(next));
+    return next;
+  }
+
+  DEVICE static Step after(const View& view) {
+    Step next = step_after(view);
+    next.window = view.shared.next_window;
+    return next;
+  }
+
+  const Problem<typename Variant::Args>& problem_;
+  const uint32_t warp_;
+  const int windows_;
+  States<Variant> states_;
+  typename Rows<Variant>::Early of_rows_;
+  typename Rule::Early of_rule_;
+};
 
 template <class Variant, class Rule>
 DEVICE void run_windows(const Problem<typename Variant::Args>& problem) {
-  const uint32_t warp = warp_index();
-  const auto view_of = [&](const Step& step) {
-    const uint32_t thread = ptx::opaque(ptx::thread_index());
-    return StepView<Variant>{problem, problem.args, ptx::shared_memory<Storage>(),
-                             step,    thread,       warp};
-  };
   ptx::allow_next_kernel();
   ptx::wait_previous_kernel();
-  const int windows = problem.list->count;
-  Step step = step_of(problem, windows, ptx::block_index(), 0, 0);
-  States<Variant> states;
-  look_ahead<Rule>(view_of(step));
-  states.start(view_of(step));
-  start_rows(view_of(step));
-#pragma unroll 1
-  while (ptx::ballot(step.window.length > 0)) {
-    const Step next = step_after(view_of(step), windows);
-    take_step<Rule>(view_of(step), view_of(next), states);
-    step = next;
-  }
-  ptx::wait_copies<0>();
+  Block<Variant, Rule>(problem).run();
 }
 
 }  // namespace delta::backward

@@ -11,22 +11,30 @@
 
 namespace delta::backward {
 
+// Without its window.
 template <class Args>
-DEVICE Step step_of(const Problem<Args>& problem, int windows, int job, int member, int channel) {
+DEVICE Step step_of(const Problem<Args>& problem, int job, int member, int channel) {
   const int nth = divide(job, problem.by_groups), group = job - nth * problem.groups;
-  const Window* const list = ptx::in_global_memory(problem.list)->windows;
-  Step step = {{}, nth, job, group * problem.group + member, channel, group, member};
-  if (nth < windows) step.window = list[nth];
-  return step;
+  return {{}, nth, job, group * problem.group + member, channel, group, member};
 }
 
 template <class Variant>
-DEVICE Step step_after(const StepView<Variant>& view, int windows) {
+DEVICE Step step_after(const StepView<Variant>& view) {
   const Step& step = view.step;
   const int member = step.member + view.ends_head();
   const bool ends_job = member == view.problem.group;
-  return step_of(view.problem, windows, step.job + ends_job * ptx::block_count(),
-                 ends_job ? 0 : member, view.ends_head() ? 0 : step.first_channel + kSlice);
+  return step_of(view.problem, step.job + ends_job * ptx::block_count(), ends_job ? 0 : member,
+                 view.ends_head() ? 0 : step.first_channel + kSlice);
+}
+
+// It joins the next group of copies.
+template <class Variant>
+DEVICE void start_next_window(const StepView<Variant>& view, int windows) {
+  if (view.thread > 0) return;
+  const Window* const list = view.problem.list->windows;
+  const int nth = step_after(view).nth;
+  ptx::copy_async(ptx::shared_address(&view.shared.next_window), list + lesser(nth, windows - 1),
+                  nth < windows);
 }
 
 // One group of copies for each panel, even if it does not exist.
@@ -68,22 +76,19 @@ DEVICE void start_rows(const StepView<Variant>& view) {
   ptx::commit_copies();
 }
 
-#ifndef LINE
-#define LINE 128
+// Before sm_90 a prefetch queues with the loads, and delays them by as much as it saves.
+DEVICE void prefetch(const void* first, int bytes) {
+#if PTX_ARCH >= 900
+  ptx::prefetch_bytes(first, bytes);
 #endif
-constexpr int kLine = LINE;  // bytes that one request brings to L2
+}
 
-// Asks L2 for a tensor's rows, of at most 512 bytes.
+// Asks L2 for a tensor's rows.
 template <class Variant>
 DEVICE void prefetch_rows(const StepView<Variant>& view, const Tensor<3>& tensor, int head,
                           int columns, int bytes = 2) {
-  const char* const row = row_of(tensor, view.step.window.token + view.row_token(), head, bytes);
-#pragma unroll
-  for (int i = 0; i < 128 / kLine; ++i) {
-    const int offset = kLine * (4 * i + view.quarter());
-    if (tensor.present && view.has_row() && offset < columns * bytes)
-      ptx::prefetch_element(row + offset);
-  }
+  if (!tensor.present || view.quarter() > 0 || !view.has_row()) return;
+  prefetch(view.own_row(tensor, head, bytes), columns * bytes);
 }
 
 }  // namespace delta::backward

@@ -7,34 +7,55 @@
 
 namespace delta::backward {
 
-// Row `row` of dQ or dK. Side 2 is where dV starts.
-template <class Variant>
-DEVICE float* sums_row(const StepView<Variant>& view, int side, uint32_t row) {
+// Calls use(the first sum of dQ), with code of its own for each kind of memory. dK and dV follow.
+template <class Variant, class Use>
+DEVICE void with_sums(const StepView<Variant>& view, Use use) {
   const auto& problem = view.problem;
-  float* const first = problem.sums ? problem.sums + ptx::block_index() * problem.sums_size
-                                    : reinterpret_cast<float*>(&view.shared + 1);
-  return first + (side * kChunk + row) * view.kSumsRow;
+  if (problem.sums)
+    use(ptx::in_global_memory(problem.sums) + ptx::block_index() * problem.sums_size);
+  else use(reinterpret_cast<float*>(&view.shared + 1));
 }
 
-// `own` is by the scaled rows. The sums are by the rows as given, as if their norms were constants.
-template <class Variant>
-DEVICE void add_to_sums(const StepView<Variant>& view, Side side, int block, const Patch& own) {
-  float* const first = sums_row(view, 0, 2 * view.quarter()) + view.own_channel();
-  const Float4 factors = view.in_block(view.shared.factors[side], block);
-  const auto pair = [&](int n) -> ptx::Float2& {
-    const int row = side * kChunk + kBlock * block + n / 2 * 8 + n % 2;
-    return reinterpret_cast<ptx::Float2&>(first[row * view.kSumsRow]);
-  };
-  Patch sums = Patch::of([&](int c, int n) { return factors.of[n] * own.at(c, n); });
-  if (ptx::ballot(view.step.follows_sharer(view.sharers(side)))) {
+// The patches are by the scaled rows, for blocks from the `first` on. The sums are by the rows as
+// given, as if their norms were constants.
+template <int kCount, class Variant>
+DEVICE void add_to_sums(const StepView<Variant>& view, int first, Patch* queries, Patch* keys) {
+  const auto for_each = [&](Side side, auto visit) {
 #pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      const ptx::Float2 before = pair(n);
-      sums.at(0, n) += before.x, sums.at(1, n) += before.y;
+    for (int i = 0; i < 4 * kCount; ++i) {
+      Patch& patch = (side ? keys : queries)[i / 4];
+      visit(first + i / 4, i % 4, patch.at(0, i % 4), patch.at(1, i % 4));
     }
-  }
+  };
 #pragma unroll
-  for (int n = 0; n < 4; ++n) pair(n) = {sums.at(0, n), sums.at(1, n)};
+  for (int side = 0; side < 2; ++side) {
+    for_each(Side(side), [&](int block, int n, float& x, float& y) {
+      const float factor = view.in_block(view.shared.factors[side], block).of[n];
+      x *= factor, y *= factor;
+    });
+  }
+  with_sums(view, [&](float* sums) {
+    float* const own = sums + 2 * view.quarter() * view.kSumsRow + view.own_channel();
+    const auto pair = [&](int side, int block, int n) -> ptx::Float2& {
+      const int row = side * kChunk + kBlock * block + n / 2 * 8 + n % 2;
+      return reinterpret_cast<ptx::Float2&>(own[row * view.kSumsRow]);
+    };
+    if (view.step.member > 0) {
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        if (view.sharers(Side(side)) == 1) continue;
+        for_each(Side(side), [&](int block, int n, float& x, float& y) {
+          const ptx::Float2 before = pair(side, block, n);
+          x += before.x, y += before.y;
+        });
+      }
+    }
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      for_each(Side(side),
+               [&](int block, int n, float x, float y) { pair(side, block, n) = {x, y}; });
+    }
+  });
 }
 
 struct EightSums {

@@ -13,18 +13,33 @@ class SingleGate : View {
  public:
   DEVICE static void prefetch(const View&) {}
 
-  DEVICE explicit SingleGate(const View& view) : View(view) {
-    if (!args.g.present) return;
-    load_float_bits(bits_, args.g.data, args.g.dtype,
-                    [&](int i) { return entry(args.g, lesser(token(i), step.window.length - 1)); });
-    if (!is_raw()) return;
-    const auto load = [&](uint32_t (&bits)[1], const Tensor<1>& of) {
-      load_float_bits(bits, of.data, of.dtype, [&](int) { return step.head * of.stride[0]; });
-    };
-    load(a_log_, args.a_log), load(bias_, args.dt_bias);
-  }
+  // The bits of those gates, and of the head's A_log and dt_bias.
+  struct Early {
+    uint32_t gates[2], a_log[1], bias[1];
 
-  DEVICE void weigh(int, windows::EightSums&) const {}
+    DEVICE void start(const View& view) {
+      const Args& args = view.args;
+      const int last = view.step.window.length - 1;
+      *this = {};
+      if (!args.g.present || last < 0) return;
+      load_float_bits(gates, args.g.data, args.g.dtype, [&](int i) {
+        return view.entry(args.g, lesser<int>(2 * view.lane() + i, last));
+      });
+      if (args.gate_mode != kRawGate) return;
+      const auto load = [&](uint32_t (&bits)[1], const Tensor<1>& of) {
+        load_float_bits(bits, of.data, of.dtype,
+                        [&](int) { return view.step.head * of.stride[0]; });
+      };
+      load(a_log, args.a_log), load(bias, args.dt_bias);
+    }
+  };
+
+  DEVICE SingleGate(const View& view, Early early) : View(view), bits_(early) {}
+
+  DEVICE auto weights(int) const {
+    return [](int, windows::EightSums&) {};
+  }
+  DEVICE void load() const {}
 
   DEVICE void share(const windows::PairRow&, float) {
 #pragma unroll
@@ -71,19 +86,17 @@ class SingleGate : View {
  private:
   DEVICE bool is_raw() const { return args.gate_mode == kRawGate; }
   DEVICE int token(int i) const { return 2 * lane() + i; }
-  DEVICE int64_t entry(const Tensor<2>& gate, int token) const {
-    return (step.window.token + token) * gate.stride[0] + step.head * gate.stride[1];
-  }
 
   DEVICE HeadDecay decay() const {
-    return head_decay(decode(a_log_[0], args.a_log.dtype), decode(bias_[0], args.dt_bias.dtype));
+    return head_decay(decode(bits_.a_log[0], args.a_log.dtype),
+                      decode(bits_.bias[0], args.dt_bias.dtype));
   }
-  DEVICE float given(int i) const { return decode(bits_[i], args.g.dtype); }
+  DEVICE float given(int i) const { return decode(bits_.gates[i], args.g.dtype); }
   DEVICE float log(int i) const {
     return is_raw() ? log2_of_raw_gate(given(i), decay()) : given(i) * kLog2E;
   }
 
-  uint32_t bits_[2] = {}, a_log_[1] = {}, bias_[1] = {};
+  Early bits_;
   float gates_[2];
 };
 

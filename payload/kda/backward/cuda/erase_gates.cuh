@@ -10,39 +10,45 @@ class EraseGates : View {
   using Pair = Piece<Element, 4>;
 
  public:
-  DEVICE explicit EraseGates(const View& view) : View(view) {
-    for (Pair& pair : next_) pair = {ptx::pack<Element>(1, 1)};
-  }
+  DEVICE explicit EraseGates(const View& view) : View(view) {}
 
   DEVICE void start() {
     if (args.erase_gate.present && has_channels()) load(kBlocks - 1);
   }
 
-  DEVICE Patch take(int block) {
-    for (int n = 0; n < 4; ++n) given_[n] = next_[n];
-    Patch gates = Patch::of([&](int c, int n) { return given_[n][c]; });
-    if (!args.erase_gate.present) return gates;
-    if (block > 0) load(block - 1);
-    if (!args.beta_is_logit) return gates;
-    for (float& gate : gates.all) gate = sigmoid(gate);
-    return gates;
+  // Negated.
+  DEVICE Patch erasers(int block, const Patch& keys) {
+    Patch gated = keys;
+    if (args.erase_gate.present) {
+      for (int n = 0; n < 4; ++n) given_[n] = next_[n];
+      if (block > 0) load(block - 1);
+      Patch gates = given();
+      if (args.beta_is_logit) {
+        for (float& gate : gates.all) gate = sigmoid(gate);
+      }
+      gated = keys * gates;
+    }
+    return Patch::of([&](int c, int n) { return -gated.at(c, n); });
   }
 
-  // Of the block that was taken last. `by_gate` gives a gradient.
-  template <class Gradient>
-  DEVICE void store(int block, Gradient by_gate) const {
-    if (!args.erase_gate.present) return;
-    Patch grad = Patch::of(by_gate);
-    if (args.beta_is_logit) {
-      grad = Patch::of([&](int c, int n) {
-        const float small = ptx::exp2(-ptx::magnitude(given_[n][c]) * kLog2E);
+  // From the sums of those erasers: stores the gates' gradients, and adds to the keys'.
+  DEVICE void finish(int block, const Patch& keys, Patch by_erasers, Patch& by_keys) {
+    if (args.erase_gate.present) {
+      for (Pair& pair : given_) pair.words[0] |= step.hidden_zero();
+      Patch gates = given(), grad = keys * by_erasers;
+#pragma unroll
+      for (int i = 0; i < 8 && args.beta_is_logit; ++i) {
+        const float small = ptx::exp2(-ptx::magnitude(gates.all[i]) * kLog2E);
         const float larger = ptx::reciprocal(1 + small);  // of the gate, and 1 less that
-        return grad.at(c, n) * small * larger * larger;
+        grad.all[i] *= small * larger * larger;
+        gates.all[i] = gates.all[i] < 0 ? small * larger : larger;
+      }
+      for_own_tokens<Pair>(args.grad_erase_gate, block, 1, [&](int, int n, Pair& pair) {
+        pair = Pair::of([&](int c) { return -problem.scale * grad.at(c, n); });
       });
+      by_erasers = by_erasers * gates;
     }
-    for_own_tokens<Pair>(args.grad_erase_gate, block, 1, [&](int, int n, Pair& pair) {
-      pair = Pair::of([&](int c) { return grad.at(c, n); });
-    });
+    for (int i = 0; i < 8; ++i) by_keys.all[i] -= by_erasers.all[i];
   }
 
  private:
@@ -52,7 +58,11 @@ class EraseGates : View {
                          [&](int, int n, Pair pair) { next_[n] = pair; });
   }
 
-  Pair given_[4], next_[4];
+  DEVICE Patch given() const {
+    return Patch::of([&](int c, int n) { return given_[n][c]; });
+  }
+
+  Pair given_[4] = {}, next_[4] = {};
 };
 
 }  // namespace kda::backward

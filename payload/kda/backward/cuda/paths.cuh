@@ -21,10 +21,6 @@ struct Roles {
   Each queries, erasers, keys;
 };
 
-DEVICE Patch operator*(const Patch& a, const Patch& b) {
-  return Patch::of([&](int c, int n) { return a.at(c, n) * b.at(c, n); });
-}
-
 DEVICE void add_scaled(Roles<Patch>& found, const Roles<Patch>& sums, const Patch& of_sinks,
                        const Patch& of_sources) {
 #pragma unroll
@@ -51,7 +47,10 @@ DEVICE void add_pairs(const View& view, int row, int column, const Roles<Rounded
   operands.erasers.add_to(keys, to_keys(kKeys));
 }
 
-// What both ways work on.
+constexpr int kOwn = kBlocks - 1;
+
+// What both ways work on. The sweep goes from the last block to the first, and moves all blocks up
+// by a place after each. So the current one is at kOwn, and a loop can serve them all.
 struct Sweep {
   const View& view;
   windows::Gradients& sums;
@@ -59,25 +58,76 @@ struct Sweep {
   Rounded keys[kBlocks];
   float strides[kBlocks + 1][2];  // the decay to a block's keys from the boundary before
 
-  DEVICE void decay(Patch& patch, int stride) const {
-    patch = Patch::of([&](int c, int n) { return patch.at(c, n) * strides[stride][c]; });
+  DEVICE void decay(Patch& patch, int place) const {
+    patch = Patch::of([&](int c, int n) { return patch.at(c, n) * strides[place][c]; });
   }
 
-  // Carries `sum` from S's boundary through `blocks` blocks, and adds their keys' paths so far.
-  DEVICE float with_keys(float sum, int c, int blocks) {
+  // Carries `paths` on to a block's keys, and adds those from them so far.
+  DEVICE void add_keys(float (&paths)[2], int place) {
 #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      if (block >= blocks) continue;
-      sum *= strides[block][c];
-      for (int n = 0; n < 4; ++n) sum += keys[block].at(c, n) * sums.keys[block].at(c, n);
-      if (c == 1) keys[block].forget(view.hidden_zero());
+    for (int c = 0; c < 2; ++c) {
+      paths[c] *= strides[place][c];
+      for (int n = 0; n < 4; ++n) paths[c] += keys[place].at(c, n) * sums.keys[place].at(c, n);
     }
-    return sum;
+    keys[place].forget(view.step.hidden_zero());
+  }
+
+  DEVICE void move_up(const Patch& gradient) {
+#pragma unroll
+    for (int place = kBlocks; place > 0; --place) {
+      for (int c = 0; c < 2; ++c) strides[place][c] = strides[place - 1][c];
+      if (place == kBlocks) continue;
+      sums.queries[place] = sums.queries[place - 1], sums.erasers[place] = sums.erasers[place - 1];
+      sums.keys[place] = sums.keys[place - 1], keys[place] = keys[place - 1];
+      logs.own[place] = logs.own[place - 1];
+    }
+    logs.own[0] = gradient;
   }
 };
 
-// From the last block to the first. Afterwards `logs.own` holds its gradient.
-// `sources` are the keys' factors with 0 for the last token, whose paths pass no gate.
+// Takes every path to a block's readers. That completes its keys too.
+template <class Way>
+DEVICE void finish_block(Way& way, EraseGates& erase_gates, int block) {
+  const View& view = way.view;
+  windows::Gradients& sums = way.sums;
+  Roles<Patch> given = {view.scaled(kQueries, block), {}, view.scaled(kKeys, block)};
+  given.erasers = erase_gates.erasers(block, given.keys);
+  const Patch of_sinks = way.of_sinks();
+  Roles<Rounded> operands;
+  operands.queries.take(given.queries * of_sinks);
+  operands.erasers.take(given.erasers * of_sinks);
+  way.enter(block, operands);
+
+  constexpr int kReach = kOwn + Way::kTakesOwnBlock;
+#pragma unroll
+  for (int place = 0; place < kReach; ++place) {
+    const int column = block + place - kOwn;
+    if (place < kOwn && column < 0) continue;
+    way.decay(sums.queries[kOwn], place), way.decay(sums.erasers[kOwn], place);
+    way.decay(sums.keys[place], kReach);
+    operands.keys = way.keys[place];
+    add_pairs(view, block, column, operands, sums.queries[kOwn], sums.erasers[kOwn],
+              sums.keys[place], [](portable::Operand pairs) { return pairs; });
+  }
+
+  const Float4 own = view.in_block(view.shared.diagonals[kQueries], block);
+  const Patch to_itself = Patch::of([&](int, int n) { return own.of[n]; });
+  Roles<Patch> found = {to_itself * given.keys, {}, to_itself * given.queries};
+  const Roles<Patch> reached = {sums.queries[kOwn], sums.erasers[kOwn], sums.keys[kOwn]};
+  add_scaled(found, reached, of_sinks, way.of_sources(kOwn));
+  operands.keys = way.keys[kOwn];
+  const Patch gates = way.leave(block, given, operands, reached, found);
+  // Made here: the compiler would put them off until they are stored, and spill their terms.
+  const Patch gradient = Patch::of([&](int c, int n) {
+    return ptx::from_bits(ptx::opaque(ptx::to_bits(view.problem.scale * gates.at(c, n))));
+  });
+  erase_gates.finish(block, given.keys, found.erasers, found.keys);
+  windows::add_to_sums<1>(view, block, &found.queries, &found.keys);
+  way.move_up(gradient);
+}
+
+// Afterwards `logs.own` holds its gradient. `sources` are the keys' factors with 0 for the last
+// token, whose paths pass no gate.
 template <class Way>
 DEVICE void follow_paths(const View& view, windows::Gradients& sums, Logs& logs,
                          EraseGates& erase_gates, const windows::PerToken& sources) {
@@ -88,49 +138,8 @@ DEVICE void follow_paths(const View& view, windows::Gradients& sums, Logs& logs,
     way.keys[block].take(view.scaled(kKeys, block, sources) * way.of_sources(block));
   }
   way.begin();
-#pragma unroll
-  for (int block = kBlocks - 1; block >= 0; --block) {
-    const Patch erase = erase_gates.take(block);
-    Roles<Patch> given = {view.scaled(kQueries, block), {}, view.scaled(kKeys, block)};
-    given.erasers = Patch::of([&](int c, int n) { return -given.keys.at(c, n) * erase.at(c, n); });
-    const Patch of_sinks = way.of_sinks(block);
-    Roles<Rounded> operands;
-    operands.queries.take(given.queries * of_sinks);
-    operands.erasers.take(given.erasers * of_sinks);
-    way.enter(block, operands);
-
-    const int reach = block + Way::kTakesOwnBlock;
-#pragma unroll
-    for (int column = 0; column < kBlocks; ++column) {
-      if (column >= reach) continue;
-      way.decay(sums.queries[block], column), way.decay(sums.erasers[block], column);
-      way.decay(sums.keys[column], reach);
-      operands.keys = way.keys[column];
-      add_pairs(view, block, column, operands, sums.queries[block], sums.erasers[block],
-                sums.keys[column], [](portable::Operand pairs) { return pairs; });
-    }
-
-    const Float4 own = view.in_block(view.shared.diagonals[kQueries], block);
-    Roles<Patch> found = {
-        Patch::of([&](int c, int n) { return own.of[n] * given.keys.at(c, n); }),
-        {},
-        Patch::of([&](int c, int n) { return own.of[n] * given.queries.at(c, n); })};
-    const Roles<Patch> reached = {sums.queries[block], sums.erasers[block], sums.keys[block]};
-    add_scaled(found, reached, of_sinks, way.of_sources(block));
-    operands.keys = way.keys[block];
-    const Patch gates = way.leave(block, given, operands, reached, found);
-
-    const float scale = view.problem.scale;
-    // Made here: the compiler would put them off until they are stored, and spill their terms.
-    logs.own[block] = Patch::of([&](int c, int n) {
-      return ptx::from_bits(ptx::opaque(ptx::to_bits(scale * gates.at(c, n))));
-    });
-    for (int i = 0; i < 8; ++i) found.keys.all[i] -= erase.all[i] * found.erasers.all[i];
-    windows::add_to_sums(view, kQueries, block, found.queries);
-    windows::add_to_sums(view, kKeys, block, found.keys);
-    erase_gates.store(
-        block, [&](int c, int n) { return -scale * given.keys.at(c, n) * found.erasers.at(c, n); });
-  }
+#pragma unroll Way::kUnrolled
+  for (int block = kBlocks - 1; block >= 0; --block) finish_block(way, erase_gates, block);
 }
 
 // Of one number from each of the four lanes that have a channel.

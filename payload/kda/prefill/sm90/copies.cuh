@@ -1,7 +1,6 @@
 // Generated from tools/kernels/kda/prefill/sm90/copies.cuh. Do not edit.
 // One lane of a preparer loads its step by TMA, and first stores the outputs that an earlier step
-// has left in the slot. Rows past the last token load as zeros and are not stored. The loads
-// leave L2 first, so that the states in the workspace stay there.
+// has left in the slot. Rows past the last token load as zeros and are not stored.
 #pragma once
 
 #include "common/ragged.cuh"
@@ -105,7 +104,7 @@ class Copies {
   DEVICE void load(uint32_t offset, int apart, const TensorMap& map, ptx::Coordinates first,
                    int columns, ptx::Barrier& loaded) const {
     for_each_panel(offset, apart, first, columns, [&](void* panel, ptx::Coordinates at) {
-      ptx::tma_stream(panel, map, at, loaded);
+      ptx::tma_load(panel, map, at, loaded);
     });
   }
 

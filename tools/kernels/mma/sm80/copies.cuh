@@ -60,14 +60,15 @@ struct Strip {
     return lane_index() / 2 % 4 * 2 + lane_index() / 8 % 2 + lane_index() / 16 * 8;
   }
   DEVICE uint32_t offset() const { return piece_offset(top(), 2 * column + lane_index() % 2); }
-  DEVICE uint16_t* first_piece(const Rows& rows) const {
-    return rows.piece(top(), first_column / 8 + lane_index() % 2);
+  // With an address in elements, the compiler would store a piece as four words.
+  DEVICE Piece* first_piece(const Rows& rows) const {
+    return reinterpret_cast<Piece*>(rows.piece(top(), 0)) + (first_column / 8 + lane_index() % 2);
   }
 
   DEVICE void start_loading(const Rows& rows) const {
-    const uint16_t* from = first_piece(rows);
+    const Piece* from = first_piece(rows);
 #pragma unroll
-    for (int row = 0; row < 64; row += 16, from += rows.down(16)) {
+    for (int row = 0; row < 64; row += 16, from += rows.down(16 / 8)) {
       ptx::copy_async(ptx::shared_address(&tile) + offset() + row * 128, from,
                       top() + row < rows.length);
     }
@@ -97,10 +98,10 @@ struct Strip {
 
   DEVICE void store(const Rows& rows) const {
     const Piece pieces[4] = {own_piece(0), own_piece(1), own_piece(2), own_piece(3)};
-    uint16_t* to = first_piece(rows);
+    Piece* to = first_piece(rows);
 #pragma unroll
-    for (int i = 0; i < 4; ++i, to += rows.down(16)) {
-      if (top() + 16 * i < rows.length) *reinterpret_cast<Piece*>(to) = pieces[i];
+    for (int i = 0; i < 4; ++i, to += rows.down(16 / 8)) {
+      if (top() + 16 * i < rows.length) *to = pieces[i];
     }
   }
 };

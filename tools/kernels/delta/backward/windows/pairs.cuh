@@ -16,10 +16,15 @@ struct PairRow {
   int row;
   uint32_t lane;
   Patch blocks[kBlocks];
+  bool has_[kBlocks];
 
   // Warps w and w + 4 share tensor cores, so they have five blocks between them.
   DEVICE PairRow(uint32_t warp, uint32_t lane)
-      : side(Side(warp / 4)), row(warp < 4 ? warp : 7 - warp), lane(lane), blocks{} {}
+      : side(Side(warp / 4)), row(warp < 4 ? warp : 7 - warp), lane(lane), blocks{} {
+    for (int column = 1; column < kBlocks; ++column) has_[column] = ptx::ballot(column <= row);
+  }
+
+  DEVICE bool has(int column) const { return column == 0 || has_[column]; }
 
   DEVICE uint32_t token(int c) const { return token_in_row(kBlock * row + 8 * c + lane / 4); }
 

@@ -15,13 +15,22 @@ class Rows : StepView<Variant> {
   static constexpr int kPieces = Variant::kSlices * kSlice / 32;
 
  public:
-  DEVICE explicit Rows(const View& view) : View(view) {
-    if (!args.beta.present || !has_row()) return;
-    load_float_bits(beta_, args.beta.data, args.beta.dtype,
-                    [&](int) { return own_entry(args.beta); });
-  }
+  // What a step needs early: the bits of the thread's beta.
+  struct Early {
+    uint32_t beta[1];
 
-  // `weigh` takes the first column of a piece and its gradient, and applies the rule's write gate.
+    DEVICE void start(const View& view) {
+      const Tensor<2>& given = view.args.beta;
+      beta[0] = 0;
+      if (!given.present || !view.has_row()) return;
+      load_float_bits(beta, given.data, given.dtype,
+                      [&](int) { return view.entry(given, view.row_token()); });
+    }
+  };
+
+  DEVICE Rows(const View& view, Early early) : View(view), beta_(early.beta[0]) {}
+
+  // `weigh` takes a half of the panel and its gradient, and applies the rule's write gate.
   template <class Weigh>
   DEVICE void store_grad_values(int panel, Weigh weigh) const {
     if (!this->ends_head() || !has_row()) return;
@@ -36,14 +45,15 @@ class Rows : StepView<Variant> {
           at_offset<Eight>(&shared.panels[panel % 2][kGradUpdates], View::own_piece(half));
       EightSums grad;
       for (int i = 0; i < 8; ++i) grad[i] = factor * x[i];
-      weigh(piece, grad);
+      weigh(half, grad);
       if (sharers > 1) {
-        EightSums& sums = reinterpret_cast<EightSums*>(
-            sums_row(*this, 2, 0))[kWindowThreads * piece + this->thread];
-        EightSums before = {};
-        if (step.follows_sharer(sharers)) before = sums;
-        for (int i = 0; i < 8; ++i) grad[i] += before[i];
-        sums = grad;
+        with_sums(*this, [&](float* first) {
+          EightSums* const all = reinterpret_cast<EightSums*>(first + 2 * kChunk * View::kSumsRow);
+          EightSums &sums = all[kWindowThreads * piece + this->thread], before = {};
+          if (step.follows_sharer(sharers)) before = sums;
+          for (int i = 0; i < 8; ++i) grad[i] += before[i];
+          sums = grad;
+        });
         if (step.precedes_sharer(sharers)) continue;
       }
       Eight::of([&](int i) { return grad[i]; }).store(row + 64 * piece);
@@ -51,7 +61,8 @@ class Rows : StepView<Variant> {
   }
 
   // Once the thread's pieces of q and k have arrived. Returns the key's factor.
-  DEVICE float store_factors() {
+  DEVICE float store_factors() const {
+    float norms[2] = {1, 1};
     if (args.l2norm) {
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
@@ -61,12 +72,12 @@ class Rows : StepView<Variant> {
           const Eight given = own(Side(side), piece);
           for (int i = 0; i < 8; ++i) squares[i % 2] += given[i] * given[i];
         }
-        norms_[side] = reciprocal_norm(sum_over_lanes<4>(squares[0] + squares[1]));
+        norms[side] = reciprocal_norm(sum_over_lanes<4>(squares[0] + squares[1]));
       }
     }
-    const float key = has_row() ? norms_[kKeys] * beta() : 0.0f;
+    const float key = has_row() ? norms[kKeys] * beta() : 0.0f;
     if (quarter() == 0) {
-      of_token(shared.factors[kQueries], row_token()) = has_row() ? norms_[kQueries] : 0.0f;
+      of_token(shared.factors[kQueries], row_token()) = has_row() ? norms[kQueries] : 0.0f;
       of_token(shared.factors[kKeys], row_token()) = key;
     }
     return key;
@@ -76,9 +87,9 @@ class Rows : StepView<Variant> {
   DEVICE void store_grad_beta() const {
     const Tensor<2>& grad = args.grad_beta;
     if (!grad.present || !has_row() || quarter() > 0 || !this->ends_head()) return;
-    const float given = decode(beta_[0], args.beta.dtype);
+    const float given = decode(beta_, args.beta.dtype);
     const float slope = args.beta_is_logit ? sigmoid(given) * sigmoid(-given) : 1;  // not 1 - beta
-    store_float(grad.data, own_entry(grad), grad.dtype,
+    store_float(grad.data, this->entry(grad, row_token()), grad.dtype,
                 problem.scale * slope * of_token(shared.diagonals[kKeys], row_token()));
   }
 
@@ -86,12 +97,14 @@ class Rows : StepView<Variant> {
   DEVICE void store_gradient(Side side) const {
     const int sharers = this->sharers(side);
     if (!this->ends_head() || step.precedes_sharer(sharers)) return;
-    const float* const sums = sums_row(*this, side, this->thread / 4) + piece_column(0);
-    EightSums grad[kPieces] = {};
+    EightSums grad[kPieces];
+    with_sums(*this, [&](const float* first) {
+      const float* const sums = first + (side * kChunk + this->thread / 4) * View::kSumsRow;
 #pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-      if (has_piece(piece)) grad[piece] = reinterpret_cast<const EightSums&>(sums[32 * piece]);
-    }
+      for (int piece = 0; piece < kPieces; ++piece) {
+        grad[piece] = reinterpret_cast<const EightSums&>(sums[piece_column(piece)]);
+      }
+    });
     if (args.l2norm) project(grad, side);
     char* const row = own_row(side ? args.grad_k : args.grad_q, step.head_of(sharers));
 #pragma unroll
@@ -102,12 +115,8 @@ class Rows : StepView<Variant> {
   }
 
  private:
-  DEVICE int64_t own_entry(const Tensor<2>& gate) const {
-    return (step.window.token + row_token()) * gate.stride[0] + step.head * gate.stride[1];
-  }
-
   DEVICE float beta() const {
-    const float given = decode(beta_[0], args.beta.dtype);
+    const float given = decode(beta_, args.beta.dtype);
     return !args.beta.present ? 1.0f : args.beta_is_logit ? sigmoid(given) : given;
   }
 
@@ -125,19 +134,23 @@ class Rows : StepView<Variant> {
   // Under the L2 norm, a row's gradient has no part along the row.
   DEVICE void project(EightSums (&grad)[kPieces], Side side) const {
     Eight given[kPieces];
-    float parts[2] = {};
+    float dot = 0, squares = 0;
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       given[piece] = own(side, piece);
-      for (int i = 0; i < 8; ++i) parts[i % 2] += given[piece][i] * grad[piece][i];
+      if (32 * piece >= static_cast<int>(args.key_dim)) continue;  // Nothing wrote these sums.
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        dot += given[piece][i] * grad[piece][i], squares += given[piece][i] * given[piece][i];
+      }
     }
-    const float along = sum_over_lanes<4>(parts[0] + parts[1]) * norms_[side] * norms_[side];
+    const float norm = reciprocal_norm(sum_over_lanes<4>(squares));
+    const float along = sum_over_lanes<4>(dot) * norm * norm;
 #pragma unroll
     for (int i = 0; i < 8 * kPieces; ++i) grad[i / 8][i % 8] -= along * given[i / 8][i % 8];
   }
 
-  uint32_t beta_[1] = {};
-  float norms_[2] = {1, 1};
+  uint32_t beta_;
 };
 
 }  // namespace delta::backward

@@ -10,6 +10,7 @@
 #include "common/piece.cuh"
 #include "delta/backward/parameters.h"
 #include "mma/sm80/product.cuh"
+#include "ptx/barrier.cuh"
 
 namespace delta::backward {
 
@@ -44,6 +45,10 @@ struct Patch {
     for (int i = 0; i < 8; ++i) patch.at(i / 4, i % 4) = entry(i / 4, i % 4);
     return patch;
   }
+
+  DEVICE Patch operator*(const Patch& other) const {
+    return of([&](int c, int n) { return at(c, n) * other.at(c, n); });
+  }
 };
 
 // A patch as a left operand, with the channels as rows.
@@ -74,6 +79,9 @@ struct Step {
   int32_t head, first_channel;
   int32_t shared_head, member;  // the head's group, and its place there
 
+  // Not to the compiler. It would keep all that it has made of a value, and spill.
+  DEVICE uint32_t hidden_zero() const { return ptx::opaque(window.length) / (2 * kChunk); }
+
   // Of q, k or v, each of whose heads has so many sharers.
   DEVICE int head_of(int sharers) const { return sharers > 1 ? shared_head : head; }
   DEVICE bool follows_sharer(int sharers) const { return sharers > 1 && member > 0; }
@@ -95,7 +103,9 @@ struct Storage {
   PerToken diagonals[2];
   // 1 / |q| under the L2 norm, else 1. The same for k, times beta. Both are 0 past the end.
   PerToken factors[2];
-  alignas(16) char of_rule[6 * 1024];
+  Window next_window;
+  ptx::Barrier staged[2];  // see states.cuh
+  alignas(16) char of_rule[6 * 1024 - 32];
 };
 
 static_assert(sizeof(Storage) == kWindowBytes);
@@ -125,8 +135,6 @@ struct StepView {
     return Variant::kSlices == 1 || step.first_channel + kSlice >= args.key_dim;
   }
   DEVICE int sharers(Side side) const { return side ? problem.k_sharers : problem.q_sharers; }
-
-  DEVICE uint32_t hidden_zero() const { return ptx::opaque(step.window.length) / (2 * kChunk); }
 
   DEVICE uint32_t lane() const { return thread % 32; }
   DEVICE uint32_t quarter() const { return thread % 4; }
@@ -184,6 +192,12 @@ struct StepView {
     return row_of(tensor, step.window.token + row_token(), head, bytes) + 16 * quarter();
   }
 
+  // Of a tensor with one number for each token and head.
+  DEVICE int64_t entry(const Tensor<2>& tensor, uint32_t token) const {
+    return (step.window.token + token) * tensor.stride[0] +
+           static_cast<uint32_t>(step.head) * tensor.stride[1];
+  }
+
   // The window's part of the gradient of one of the head's biases, or with `bias` -1 of its A_log.
   DEVICE float& decay_sum(int bias) const {
     const int heads = args.heads, biases = problem.biases;
@@ -198,12 +212,26 @@ struct StepView {
   }
 };
 
-// A tile's block as the right operand of a product along its rows, or as the left one.
-template <bool kLeft>
-DEVICE void load_block(Fragment& block, const Tile& tile, uint32_t lane, uint32_t row, int column) {
-  const uint32_t first = kLeft ? piece_offset(lane % 16, lane / 16)
-                               : piece_offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
-  ptx::load_matrices<false>(block, ptx::shared_address(&tile) + (first ^ column * 32) + row * 2048);
-}
+// Loads a tile's blocks as operands of a product along their rows.
+class Blocks {
+ public:
+  DEVICE static Blocks as_left(uint32_t lane, uint32_t first_row) {
+    return {piece_offset(lane % 16, lane / 16) + first_row * 2048, lane};
+  }
+  DEVICE static Blocks as_right(uint32_t lane) {
+    return {piece_offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), lane};
+  }
+
+  DEVICE void load(Fragment& block, const Tile& tile, int row, int column) const {
+    ptx::load_matrices<false>(block,
+                              ptx::shared_address(&tile) + (first_ ^ column * 32) + row * 2048);
+  }
+
+ private:
+  // The shuffle keeps ptxas from working it out again for each panel.
+  DEVICE Blocks(uint32_t first, uint32_t lane) : first_(ptx::shuffle(first, lane)) {}
+
+  uint32_t first_;
+};
 
 }  // namespace delta::backward

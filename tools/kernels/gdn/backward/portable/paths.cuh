@@ -79,17 +79,18 @@ class Paths : View {
   // The warp's blocks of Q K^T or K K^T.
   DEVICE void multiply_rows(Patch (&grams)[kBlocks], const windows::PairRow& pairs) const {
     const int blocks = (static_cast<int>(args.key_dim) - first_channel()) / 16;
+    const auto rows = windows::Blocks::as_left(lane(), pairs.row);
+    const auto columns = windows::Blocks::as_right(lane());
 #pragma unroll
     for (int k = 0; k < windows::kSlice / 16; ++k) {
       if (k == 4 && blocks <= 4) break;
       Rounded own;
-      windows::load_block<true>(own.quarters, shared.rows[pairs.side][k / 4], lane(), pairs.row,
-                                k % 4);
+      rows.load(own.quarters, shared.rows[pairs.side][k / 4], 0, k % 4);
 #pragma unroll
       for (int column = 0; column < kBlocks; ++column) {
-        if (column > 0 && column > pairs.row) continue;
+        if (!pairs.has(column)) continue;
         portable::Operand keys;
-        windows::load_block<false>(keys.quarters, shared.rows[kKeys][k / 4], lane(), column, k % 4);
+        columns.load(keys.quarters, shared.rows[kKeys][k / 4], column, k % 4);
         own.add_to(grams[column], keys);
       }
     }
@@ -105,7 +106,7 @@ class Paths : View {
     float carried[2] = {};  // In a row's first lane: its paths from all earlier blocks.
 #pragma unroll
     for (int column = 0; column < kBlocks; ++column) {
-      if (column > 0 && column > pairs.row) continue;
+      if (!pairs.has(column)) continue;
       const Float4 gates = in_block(own.gates, column),
                    keys = in_block(shared.factors[kKeys], column);
       const float whole = gates.of[0] * gates.of[1] * gates.of[2] * gates.of[3];
@@ -185,13 +186,12 @@ class Paths : View {
         queries_[row].add_to(sums_.keys[column], to_keys(kQueries));
         keys_[row].add_to(sums_.keys[column], to_keys(kKeys));
       }
-      windows::add_to_sums(*this, kQueries, row, sums_.queries[row]);
-      windows::add_to_sums(*this, kKeys, row, sums_.keys[row]);
     }
+    windows::add_to_sums<kBlocks>(*this, 0, sums_.queries, sums_.keys);
   }
 
   windows::Gradients& sums_;
-  Rounded queries_[kBlocks], keys_[kBlocks];
+  Rounded queries_[kBlocks] = {}, keys_[kBlocks] = {};
 };
 
 // By one warp, once all have left their parts: the derivatives by its `gates`, of tokens 2 * lane

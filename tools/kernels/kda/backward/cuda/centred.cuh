@@ -11,6 +11,10 @@ namespace kda::backward {
 
 struct Centred : Sweep {
   static constexpr bool kTakesOwnBlock = true;
+#ifndef UNR
+#define UNR 4
+#endif
+  static constexpr int kUnrolled = UNR;
 
   float later[2];  // the paths through the first gate after the current block
 
@@ -26,15 +30,15 @@ struct Centred : Sweep {
   }
 
   DEVICE Patch of_sources(int block) const { return logs.own[block]; }
-  DEVICE Patch of_sinks(int block) const {
-    return Patch::of([&](int c, int n) { return ptx::reciprocal(logs.own[block].at(c, n)); });
+  DEVICE Patch of_sinks() const {
+    return Patch::of([&](int c, int n) { return ptx::reciprocal(logs.own[kOwn].at(c, n)); });
   }
 
   DEVICE void begin() {
+    later[0] = sums.through[0], later[1] = sums.through[1];
 #pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      later[c] = sum_over_lanes<4>(with_keys(sums.through[c], c, kBlocks) * strides[kBlocks][c]);
-    }
+    for (int block = 0; block < kBlocks; ++block) add_keys(later, block);
+    for (int c = 0; c < 2; ++c) later[c] = sum_over_lanes<4>(later[c] * strides[kBlocks][c]);
   }
 
   DEVICE void enter(int, const Roles<Rounded>&) const {}

@@ -18,45 +18,53 @@ class ChannelGates : View {
   };
 
  public:
+  struct Early {
+    DEVICE void start(const View&) const {}
+  };
+
   DEVICE static void prefetch(const View& next) {
     const Args& args = next.args;
-    const int head = next.step.head;
-#ifdef LATE_GATES
-    prefetch_rows(next, args.log_gate, head, kda::variant::kKeyDim,
-                  element_bytes(args.log_gate.dtype));
-#endif
-    if (args.erase_gate.present) prefetch_rows(next, args.erase_gate, head, kda::variant::kKeyDim);
     if (!args.write_gate.present) return;
-    prefetch_rows(next, args.write_gate, head, args.value_dim);
+    prefetch_rows(next, args.write_gate, next.step.head, args.value_dim);
     prefetch_rows(next, args.v, next.step.head_of(next.problem.v_sharers), args.value_dim);
   }
 
-  DEVICE explicit ChannelGates(const View& view) : View(view), erase_gates_(view) {
-#ifndef LATE_GATES
-    load_gates(logs_.own);
+  DEVICE ChannelGates(const View& view, Early) : View(view), erase_gates_(view) {
+#ifndef NO_GATE_PREFETCH
+    prefetch_rows(view, args.log_gate, step.head, kda::variant::kKeyDim,
+                  element_bytes(args.log_gate.dtype));
+    prefetch_rows(view, args.erase_gate, step.head, kda::variant::kKeyDim);
 #endif
   }
 
-  DEVICE void weigh(int piece, windows::EightSums& grad) const {
-    if (!args.write_gate.present) return;
-    const Eight w = Eight::load(own_row(args.write_gate, step.head) + 64 * piece);
-    const Eight v = Eight::load(own_row(args.v, step.head_of(problem.v_sharers)) + 64 * piece);
-    const Eight grad_w = Eight::of([&](int i) { return grad[i] * v[i]; });
-    grad_w.store(own_row(args.grad_write_gate, step.head) + 64 * piece);
-    for (int i = 0; i < 8; ++i) grad[i] *= w[i];
+  DEVICE auto weights(int panel) const {
+    struct Half {
+      Eight gate, value;
+    };
+    Half halves[2] = {};
+    if (args.write_gate.present && has_row()) {
+      const char* const gates = own_row(args.write_gate, step.head) + 128 * panel;
+      const char* const values = own_row(args.v, step.head_of(problem.v_sharers)) + 128 * panel;
+      for (int i = 0; i < 2; ++i)
+        halves[i] = {Eight::load(gates + 64 * i), Eight::load(values + 64 * i)};
+    }
+    return [=](int half, windows::EightSums& grad) {
+      if (!args.write_gate.present) return;
+      const Eight by_gate = Eight::of([&](int i) { return grad[i] * halves[half].value[i]; });
+      by_gate.store(own_row(args.grad_write_gate, step.head) + 128 * panel + 64 * half);
+      for (int i = 0; i < 8; ++i) grad[i] *= halves[half].gate[i];
+    };
+  }
+
+  DEVICE void load() {
+    load_gates(logs_.own);
+    erase_gates_.start();
   }
 
   DEVICE void share(const windows::PairRow& pairs, float key_factor) {
-#ifdef LATE_GATES
-    load_gates(logs_.own);
-#endif
-    erase_gates_.start();
-    a_log_ = fetch_a_log(args, step.head);
-    const auto channel = [&](int c) { return has_channels() ? own_channel() + c : 0; };
-    fetch_biases(biases_, args.dt_bias, step.head, channel);
 #pragma unroll
     for (int column = 0; column < kBlocks; ++column) {
-      if (column <= pairs.row) pairs.store<Element>(shared, column, pairs.blocks[column]);
+      if (pairs.has(column)) pairs.store<Element>(shared, column, pairs.blocks[column]);
     }
     const bool is_last = static_cast<int>(row_token()) + 1 == step.window.length;
     if (quarter() > 0) return;
@@ -68,12 +76,7 @@ class ChannelGates : View {
     decode_gates();
     const windows::PerToken& sources = scratch<Scratch>().sources;
     // fp16 has no range for a centred block.
-#ifdef ONLY_FAST
-    logs_.add_up();
-    if (true) {
-#else
     if (logs_.add_up() && is_bf16(Element{})) {
-#endif
       follow_paths<Centred>(*this, sums, logs_, erase_gates_, sources);
     } else {
       follow_paths<Halved>(*this, sums, logs_, erase_gates_, sources);
@@ -97,9 +100,14 @@ class ChannelGates : View {
   DEVICE float bias(int c) const { return ::decode(biases_[c], args.dt_bias.dtype); }
 
   // A pair of 16 bits arrives in the first channel's number.
-  DEVICE void load_gates(Patches& gates) const {
+  DEVICE void load_gates(Patches& gates) {
     for (Patch& patch : gates) patch = {};
+    a_log_ = biases_[0] = biases_[1] = 0;
     if (!args.log_gate.present || !has_channels()) return;
+    if (args.raw_gates) {
+      a_log_ = fetch_a_log(args, step.head);
+      fetch_biases(biases_, args.dt_bias, step.head, [&](int c) { return own_channel() + c; });
+    }
     if (args.log_gate.dtype == DType::kFloat32) {
       for_own_tokens<ptx::Float2>(args.log_gate, 0, kBlocks,
                                   [&](int block, int n, ptx::Float2 pair) {
@@ -154,28 +162,32 @@ class ChannelGates : View {
   }
 
   // From the gradients by the logarithms. It also sums those of the biases and of A_log.
-  DEVICE void by_raw_gates(Patches& grad) const {
+  DEVICE void by_raw_gates(Patches& grad) {
     Patches gates;
     load_gates(gates);
     widen(gates);
     const GateForm form(args, a_log_);
     float of_rate = 0, of_biases[2] = {};
-    const auto apply = [&](auto slopes_of) {
-#pragma unroll
-      for (int block = 0; block < kBlocks; ++block) {
-        grad[block] = Patch::of([&](int c, int n) {
-          const GateForm::Slopes slopes = slopes_of(gates[block].at(c, n), bias(c));
-          float own = grad[block].at(c, n);
+    const float biases[] = {bias(0), bias(1)};
+#pragma unroll 1
+    for (int block = 0; block < kBlocks; ++block) {
+      const auto apply = [&](auto slopes_of) {
+        return Patch::of([&](int c, int n) {
+          const GateForm::Slopes slopes = slopes_of(gates[0].at(c, n), biases[c]);
+          float own = grad[0].at(c, n);
           // A closed gate's slopes may be infinite.
           if (has_token(block, n) && own != 0) {
             of_rate += own * slopes.by_a_log, of_biases[c] += own *= slopes.by_gate;
           }
           return own;
         });
-      }
-    };
-    if (form.is_softplus()) apply([&](float g, float b) { return form.slopes<true>(g, b); });
-    else apply([&](float g, float b) { return form.slopes<false>(g, b); });
+      };
+      const Patch done = form.is_softplus()
+                             ? apply([&](float g, float b) { return form.slopes<true>(g, b); })
+                             : apply([&](float g, float b) { return form.slopes<false>(g, b); });
+      for (int i = 1; i < kBlocks; ++i) gates[i - 1] = gates[i], grad[i - 1] = grad[i];
+      grad[kBlocks - 1] = done;
+    }
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
       const float sum = sum_over_lanes<4>(of_biases[c]);

@@ -11,6 +11,7 @@ namespace kda::backward {
 
 struct Halved : Sweep {
   static constexpr bool kTakesOwnBlock = false;
+  static constexpr int kUnrolled = 1;
 
   float state[2];    // the lane's part of <S, the state's gradient after the current block>
   float through[2];  // the paths through all of that block
@@ -22,21 +23,26 @@ struct Halved : Sweep {
   DEVICE Patch of_sources(int block) const {
     return logs.until(block, {logs.through(block, 0, 3), logs.through(block, 1, 3)});
   }
-  DEVICE Patch of_sinks(int block) const {
-    return Patch::of([&](int c, int n) { return ptx::exp2(logs.own[block].at(c, n)); });
+  DEVICE Patch of_sinks() const {
+    return Patch::of([&](int c, int n) { return ptx::exp2(logs.own[kOwn].at(c, n)); });
   }
 
   DEVICE void begin() { state[0] = sums.through[0], state[1] = sums.through[1]; }
 
   DEVICE void enter(int block, const Roles<Rounded>& operands) {
+    through[0] = state[0], through[1] = state[1];
+#pragma unroll
+    for (int place = 0; place < kOwn; ++place) {
+      if (block + place >= kOwn) add_keys(through, place);
+    }
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      through[c] = sum_over_lanes<4>(with_keys(state[c], c, block)) * strides[block][c];
-      state[c] *= strides[block][c];
+      through[c] = sum_over_lanes<4>(through[c]) * strides[kOwn][c];
+      state[c] *= strides[kOwn][c];
 #pragma unroll
       for (int n = 0; n < 4; ++n) {
-        state[c] += operands.queries.at(c, n) * sums.queries[block].at(c, n);
-        state[c] += operands.erasers.at(c, n) * sums.erasers[block].at(c, n);
+        state[c] += operands.queries.at(c, n) * sums.queries[kOwn].at(c, n);
+        state[c] += operands.erasers.at(c, n) * sums.erasers[kOwn].at(c, n);
       }
     }
   }
@@ -81,9 +87,9 @@ struct Halved : Sweep {
   DEVICE void add_halves(Patch& gates, int block, const Roles<Patch>& given, Roles<Patch>& found,
                          uint32_t lanes) const {
     const uint32_t lane = view.lane(), last = lanes == 1 ? lane & 2 : 1;
-    const float points[] = {logs.through(block, 0, last), logs.through(block, 1, last)};
+    const float points[] = {logs.through(kOwn, 0, last), logs.through(kOwn, 1, last)};
     const Patch factors = Patch::of([&](int c, int n) {
-      return ptx::exp2(-ptx::magnitude(logs.own[block].at(c, n) - points[c]));
+      return ptx::exp2(-ptx::magnitude(logs.own[kOwn].at(c, n) - points[c]));
     });
     Roles<Rounded> operands;
     operands.queries.take(given.queries * factors);
@@ -107,7 +113,7 @@ struct Halved : Sweep {
       const float by_eraser = windows::own_pair(view, kKeys, block, t, j);
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        const float decay = ptx::exp2(logs.own[block].at(c, t) - logs.own[block].at(c, j));
+        const float decay = ptx::exp2(logs.own[kOwn].at(c, t) - logs.own[kOwn].at(c, j));
         const float key = decay * given.keys.at(c, j);
         const float read = by_query * given.queries.at(c, t) + by_eraser * given.erasers.at(c, t);
         found.queries.at(c, t) += by_query * key;
