@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "47775e43f7d1c8077ae295ff5d2bdd394518b22146c0b28c5e7403f8f2fe1104"
+MANIFEST_SHA256 = "76ae2e1906be22d38d860d9cad57b8defe912b6a37ab49e574b4043c5c5b8154"

@@ -10,7 +10,8 @@ from flashinfer_like.dispatch.tuning import ScanTuning
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, UseCp, divide_up
 
 # As in delta/backward/parameters.h.
-_WINDOW_SHARED_BYTES, _SLICE, _SUMS_PADDING, _LIST_ENTRY_BYTES = 97 * 1024, 128, 4, 16
+_WINDOW_BYTES, _STAGED_BYTES = 97 * 1024, 64 * 1024
+_SLICE, _SUMS_PADDING, _LIST_ENTRY_BYTES = 128, 4, 16
 _MOST_CUT_BYTES = 16 * 2**20  # of one scan's states at the cuts, and as much for their transitions
 
 
@@ -125,9 +126,10 @@ def windows_workspace(shape: PrefillShape, arguments: LaunchArgs, biases: int) -
     shared_values = shape.value_dim * (shape.v_heads < shape.heads)
     sums_row = _SLICE * divide_up(shape.key_dim, _SLICE) + _SUMS_PADDING
     sums = 4 * CHUNK * (2 * sums_row + shared_values)
+    shared = _WINDOW_BYTES + _STAGED_BYTES * (arguments.hopper and shape.key_dim <= _SLICE)
     others = (
         (windows + 1) * _LIST_ENTRY_BYTES,
-        arguments.window_blocks * sums * (_WINDOW_SHARED_BYTES + sums > arguments.shared_bytes),
+        arguments.window_blocks * sums * (shared + sums > arguments.shared_bytes),
         biases and 16 * windows * divide_up(shape.heads * (biases + 1), 4),
     )
     return workspace_bytes(shape, CHUNK, 2 * _aligned(arguments.scan_bytes), others)

@@ -156,7 +156,7 @@ class ScanTuning(CutTuning):
     # The rows of a state that a block may keep, each with a chunk's time in the reverse scan.
     tiles: tuple[tuple[int, float], ...] = ()
     job: float = 4.0
-    replay: float = 0.85  # the other scan's time, over that one's
+    replay: float = 0.93  # the other scan's time, over that one's
 
 
 def _scans(
@@ -176,9 +176,9 @@ def _scans(
 
 _KDA_WGMMA_TILES = {
     (64, 64): {64: 2.6},
-    (64, 256): {128: 3.6, 64: 2.6},
-    (128, 64): {64: 3.2},
-    (128, 256): {128: 5.0, 64: 3.2},
+    (64, 256): {128: 3.4, 64: 2.6},
+    (128, 64): {64: 3.3},
+    (128, 256): {128: 4.3, 64: 3.3},
 }
 _KDA_TILES = {
     (64, 64): {64: 3.6, 32: 3.0},
@@ -187,11 +187,11 @@ _KDA_TILES = {
     (128, 256): {128: 6.4, 64: 4.8, 32: 4.0},
 }
 _GDN_TILES = {
-    (64, 256): {128: 4.0, 64: 2.6},
-    (128, 256): {128: 6.2, 64: 3.8},
+    (64, 256): {128: 3.4, 64: 2.7},
+    (128, 256): {128: 5.0, 64: 3.9},
     (256, 256): {64: 6.5},
 }
-_GDN_SCANS: dict[str, Any] = {"job": 6.6, "replay": 0.65, "summary": 0.8}
+_GDN_SCANS: dict[str, Any] = {"job": 6.6, "replay": 0.83, "summary": 0.8}
 
 
 @dataclass(frozen=True)

@@ -69,11 +69,12 @@ def random_grads(target, problem):
     """Gradients for the call's results."""
     with torch.no_grad():
         results = as_tuple(prefill(**problem))
-    drawn = (x.dtype if x.itemsize > 1 else torch.float32 for x in results)  # torch draws no fp8
-    return [
-        target.normal(*x.shape, dtype=dtype).to(x.dtype)
-        for x, dtype in zip(results, drawn, strict=True)
-    ]
+    return [_like(target, x) for x in results]
+
+
+def _like(target, tensor):
+    drawn = tensor.dtype if tensor.itemsize > 1 else torch.float32  # torch draws no fp8
+    return target.normal(*tensor.shape, dtype=drawn).to(tensor.dtype)
 
 
 def differentiate(problem, grads, function=prefill):
@@ -101,13 +102,18 @@ def assert_same_bits(found, expected):
     oracle.assert_same_bits(*([x.contiguous() for x in y.values()] for y in (found, expected)))
 
 
+def in_float32(problem, grads):
+    """By the CPU's backward pass, which is held to float64 and is far quicker."""
+    wide = mapped(problem, lambda x: (x.float() if x.is_floating_point() else x).cpu())
+    with runtime.steered(_REAL_LAUNCHER, arch="cpu", processors=4):  # not the target's
+        found = differentiate(wide, [grad.float().cpu() for grad in grads])
+    return {name: grad.to(problem["q"].device).double() for name, grad in found.items()}
+
+
 def exact(problem, grads):
-    """The same in float64. For a GPU's long calls it is the CPU's fp32, which is held to that."""
+    """The same in float64, but for a GPU's long calls."""
     if problem["q"].is_cuda and len(problem["q"]) > 1000:
-        wide = mapped(problem, lambda x: (x.float() if x.is_floating_point() else x).cpu())
-        with runtime.steered(_REAL_LAUNCHER, arch="cpu", processors=4):  # not an "old" target's
-            found = differentiate(wide, [grad.float().cpu() for grad in grads])
-        return {name: grad.cuda().double() for name, grad in found.items()}
+        return in_float32(problem, grads)
     wide = {name: problem[name].double() for name in INPUTS if problem.get(name) is not None}
     linear = problem.get("gate_domain") != "log" and not problem.get("use_gate_in_kernel")
     if linear and "g" in wide and "lower_bound" not in problem:
@@ -136,9 +142,9 @@ def verify(target, problem, grads=None, function=prefill, times=1):
     # On tensor cores a gradient is rounded in three kernels, where an output is in one.
     tolerance = times * target.pick(2, cpu=1) * target.tolerance(dtype)
     # A GPU's calls have hundreds of the short sums below, and six draws would misjudge one.
-    draws = target.pick(6, cuda=24)
+    draws, solve = target.pick(6, cuda=24), target.pick(in_float32, cpu=exact)
     others = functools.cache(
-        lambda: [exact(problem, random_grads(target, problem)) for _ in range(draws)]
+        lambda: [solve(problem, [_like(target, x) for x in grads]) for _ in range(draws)]
     )
     for name, grad in found.items():
         assert (grad.shape, grad.dtype) == (problem[name].shape, problem[name].dtype)
@@ -157,8 +163,13 @@ def verify(target, problem, grads=None, function=prefill, times=1):
             usual = sum(_squares(name, other[name], offsets) for other in others()) / len(others())
             right = right.maximum(usual)
         error = (wrong / right).sqrt()
-        assert (error <= allowed).all(), f"the gradient of {name} errs by {error}"
+        assert (error <= allowed).all(), f"the gradient of {name} errs by {_worst(error)}"
     return found
+
+
+def _worst(errors):
+    place = torch.unravel_index(errors.nan_to_num(torch.inf).argmax(), errors.shape)
+    return f"{errors[place]:.2e} at {list(map(int, place))} of {list(errors.shape)}"
 
 
 def _offsets(problem):

@@ -3,11 +3,13 @@
 import pytest
 import torch
 
+from flashinfer_like.reference import relative_error
 from harness.gradients import (
     PORTABLE_ROUTES,
     WINDOW_MODELS,
     by_channel,
     differentiate,
+    exact,
     posed,
     random_grads,
     verify,
@@ -28,6 +30,30 @@ def test_neighbouring_channels_that_differ_widely(target, step):
         problem["beta"][::step, head] = head
     found = verify(target, problem)
     assert not found["g"][::step, :, ::8].any()
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("log", [-9, -30])
+def test_a_steep_gate_among_open_ones_keeps_its_digits(target, log):
+    """The two lie on either side of the gates that the GPU centres."""
+    problem = posed(target, [100], (1, 1))
+    problem["g"].zero_()[3::16] = log
+    grads = random_grads(target, problem)
+    found, expected = (
+        x["g"][3::16] for x in (verify(target, problem, grads), exact(problem, grads))
+    )
+    assert relative_error(found, expected) < 2 * target.tolerance(problem["q"].dtype)
+
+
+@EVERYWHERE
+def test_gates_at_a_lower_bound_of_five_leave_room_for_tiny_and_huge_gradients(target):
+    problem = posed(target, [70], (1, 1))
+    problem["g"].fill_(-5)
+    grads = random_grads(target, problem)
+    expected = verify(target, problem, grads)
+    for size in (2.0**-40, 2.0**40):
+        for name, grad in differentiate(problem, [size * x for x in grads]).items():
+            assert relative_error(grad / size, expected[name]) < 1e-3, name
 
 
 @EVERYWHERE

@@ -56,7 +56,7 @@ def test_gdn_at_other_head_sizes_on_the_model(target, sizes, heads):
 
 @on("model-cut-gdn2")
 def test_channel_gates_at_other_head_sizes_on_the_model(target):
-    verify(target, posed(target, [200, 9], (2, 1), torch.float16, raw=True, gpu=(64, 256)))
+    verify(target, posed(target, [200, 1, 9], (2, 1), torch.float16, raw=True, gpu=(64, 256)))
 
 
 @on(*WINDOW_MODELS)

@@ -40,15 +40,13 @@ Problem<Args> checked_windows(const Args& args, Workspace<Args, kChunk>& workspa
   const int64_t shared_values = problem.v_sharers > 1 ? args.value_dim : 0;
   const int64_t sums_row = (args.key_dim + kSlice - 1) / kSlice * kSlice + kSumsPadding;
   problem.sums_size = kChunk * (2 * sums_row + shared_values);
-  problem.shared_bytes = kWindowBytes;
-  const auto take_shared = [&](uint32_t bytes) -> uint32_t {
-    if (problem.shared_bytes + bytes > args.shared_bytes) return 0;
-    return std::exchange(problem.shared_bytes, problem.shared_bytes + bytes);
-  };
-  if (const int64_t bytes = 4 * problem.sums_size; !take_shared(bytes)) {
+  problem.shared_bytes = kWindowBytes + (args.hopper && args.key_dim <= kSlice) * kStagedBytes;
+  if (const int64_t bytes = 4 * problem.sums_size;
+      problem.shared_bytes + bytes > args.shared_bytes) {
     problem.sums = reinterpret_cast<float*>(workspace.take(args.window_blocks * bytes));
+  } else {
+    problem.shared_bytes += bytes;
   }
-  if (args.hopper && args.key_dim <= kSlice) problem.staged_states = take_shared(kStagedBytes);
   problem.biases = biases;
   problem.decay_sums_size = (args.heads * (biases + 1) + 3) / 4 * 4;
   if (args.a_log.present) {

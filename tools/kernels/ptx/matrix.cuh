@@ -38,7 +38,7 @@ DEVICE void store_matrices(const uint32_t (&m)[4], uint32_t row) {
 
 // Transposes one 8x8 matrix of 16-bit elements.
 DEVICE uint32_t transpose_matrix(uint32_t m) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(m) : "r"(m));
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(m));
   return m;
 }
 

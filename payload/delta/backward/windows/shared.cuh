@@ -94,7 +94,9 @@ enum Side { kQueries, kKeys };  // A key is also an eraser, which reads the stat
 
 using PerToken = Float4[kChunk / 4];
 
-DEVICE float& of_token(PerToken& numbers, uint32_t token) { return (&numbers[0].of[0])[token]; }
+DEVICE float& of_token(PerToken& numbers, uint32_t token) {
+  return ptx::shared_element(reinterpret_cast<float*>(numbers), token);
+}
 
 struct Storage {
   Tile panels[2][kValueKinds];  // 64 columns of V each
@@ -106,7 +108,8 @@ struct Storage {
   PerToken factors[2];
   Window next_window;
   ptx::Barrier staged[2];  // see states.cuh
-  alignas(16) char of_rule[6 * 1024 - 32];
+  int32_t windows;
+  alignas(16) char of_rule[6 * 1024 - 48];
 };
 
 static_assert(sizeof(Storage) == kWindowBytes);
@@ -123,6 +126,7 @@ template <class Variant>
 struct StepView {
   using Element = typename Variant::Element;
   using Args = typename Variant::Args;
+  static constexpr bool kStagesStates = PTX_ARCH == 900 && Variant::kSlices == 1;
   static constexpr int kSumsRow = Variant::kSlices * kSlice + kSumsPadding;
 
   const Problem<Args>& problem;
@@ -144,7 +148,7 @@ struct StepView {
     return first_channel() + 16 * static_cast<int>(warp) < static_cast<int>(args.key_dim);
   }
   DEVICE Float4 in_block(const PerToken& numbers, int block) const {
-    return numbers[4 * block + quarter()];
+    return ptx::shared_element(numbers, 4 * block + quarter());
   }
   DEVICE bool has_token(int block, int n) const {
     return kBlock * block + n < step.window.length - 4 * static_cast<int>(quarter());
@@ -159,8 +163,9 @@ struct StepView {
     const uint32_t r = lane() / 4, piece = warp % 4 * 2 + r / 4;
     return Patch::of([&](int c, int n) {
       const uint32_t first = piece_offset(2 * quarter() + n % 2, piece) + r % 4 * 4;
-      const uint32_t offset = warp / 4 * sizeof(Tile) + first + (2 * block + n / 2) * 1024;
-      return factors.of[n] * at_offset<Piece<Element, 4>>(shared.rows[side], offset)[c];
+      const char* const own = &at_offset<char>(shared.rows[0], warp / 4 * sizeof(Tile) + first);
+      const int offset = side * sizeof shared.rows[0] + (2 * block + n / 2) * 1024;
+      return factors.of[n] * Piece<Element, 4>::load(own + offset)[c];
     });
   }
 

@@ -7,7 +7,6 @@
 
 #include "delta/backward/windows/shared.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/tma.cuh"
 
 namespace delta::backward {
 
@@ -29,10 +28,10 @@ DEVICE Step step_after(const StepView<Variant>& view) {
 
 // It joins the next group of copies.
 template <class Variant>
-DEVICE void start_next_window(const StepView<Variant>& view, int windows) {
+DEVICE void start_next_window(const StepView<Variant>& view) {
   if (view.thread > 0) return;
   const Window* const list = view.problem.list->windows;
-  const int nth = step_after(view).nth;
+  const int nth = step_after(view).nth, windows = view.shared.windows;
   ptx::copy_async(ptx::shared_address(&view.shared.next_window), list + lesser(nth, windows - 1),
                   nth < windows);
 }
@@ -74,21 +73,6 @@ DEVICE void start_rows(const StepView<Variant>& view) {
     }
   }
   ptx::commit_copies();
-}
-
-// Before sm_90 a prefetch queues with the loads, and delays them by as much as it saves.
-DEVICE void prefetch(const void* first, int bytes) {
-#if PTX_ARCH >= 900
-  ptx::prefetch_bytes(first, bytes);
-#endif
-}
-
-// Asks L2 for a tensor's rows.
-template <class Variant>
-DEVICE void prefetch_rows(const StepView<Variant>& view, const Tensor<3>& tensor, int head,
-                          int columns, int bytes = 2) {
-  if (!tensor.present || view.quarter() > 0 || !view.has_row()) return;
-  prefetch(view.own_row(tensor, head, bytes), columns * bytes);
 }
 
 }  // namespace delta::backward

@@ -13,7 +13,7 @@ DEVICE void with_sums(const StepView<Variant>& view, Use use) {
   const auto& problem = view.problem;
   if (problem.sums)
     use(ptx::in_global_memory(problem.sums) + ptx::block_index() * problem.sums_size);
-  else use(reinterpret_cast<float*>(&view.shared + 1));
+  else use(reinterpret_cast<float*>(&view.shared + 1) + view.kStagesStates * kStagedBytes / 4);
 }
 
 // The patches are by the scaled rows, for blocks from the `first` on. The sums are by the rows as

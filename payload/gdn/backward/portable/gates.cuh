@@ -10,27 +10,23 @@ namespace gdn::backward {
 
 // In each warp, a lane has the gates of tokens 2 * lane and the next.
 class SingleGate : View {
- public:
-  DEVICE static void prefetch(const View&) {}
+  static constexpr bool kEarly = Windowed::kSlices == 1;  // Otherwise there are no registers.
 
-  // The bits of those gates, and of the head's A_log and dt_bias.
+ public:
   struct Early {
-    uint32_t gates[2], a_log[1], bias[1];
+    uint32_t gates[2];
 
     DEVICE void start(const View& view) {
-      const Args& args = view.args;
-      const int last = view.step.window.length - 1;
       *this = {};
-      if (!args.g.present || last < 0) return;
-      load_float_bits(gates, args.g.data, args.g.dtype, [&](int i) {
-        return view.entry(args.g, lesser<int>(2 * view.lane() + i, last));
-      });
-      if (args.gate_mode != kRawGate) return;
-      const auto load = [&](uint32_t (&bits)[1], const Tensor<1>& of) {
-        load_float_bits(bits, of.data, of.dtype,
-                        [&](int) { return view.step.head * of.stride[0]; });
-      };
-      load(a_log, args.a_log), load(bias, args.dt_bias);
+      if (kEarly) load(view);
+    }
+
+    DEVICE void load(const View& view) {
+      const Tensor<2>& g = view.args.g;
+      const int last = view.step.window.length - 1;
+      if (!g.present || last < 0) return;
+      load_float_bits(gates, g.data, g.dtype,
+                      [&](int i) { return view.entry(g, lesser<int>(2 * view.lane() + i, last)); });
     }
   };
 
@@ -39,7 +35,15 @@ class SingleGate : View {
   DEVICE auto weights(int) const {
     return [](int, windows::EightSums&) {};
   }
-  DEVICE void load() const {}
+
+  DEVICE void load() {
+    if (!kEarly) bits_.load(*this);
+    if (!is_raw()) return;
+    const auto load = [&](uint32_t (&bits)[1], const Tensor<1>& of) {
+      load_float_bits(bits, of.data, of.dtype, [&](int) { return step.head * of.stride[0]; });
+    };
+    load(a_log_, args.a_log), load(bias_, args.dt_bias);
+  }
 
   DEVICE void share(const windows::PairRow&, float) {
 #pragma unroll
@@ -88,8 +92,7 @@ class SingleGate : View {
   DEVICE int token(int i) const { return 2 * lane() + i; }
 
   DEVICE HeadDecay decay() const {
-    return head_decay(decode(bits_.a_log[0], args.a_log.dtype),
-                      decode(bits_.bias[0], args.dt_bias.dtype));
+    return head_decay(decode(a_log_[0], args.a_log.dtype), decode(bias_[0], args.dt_bias.dtype));
   }
   DEVICE float given(int i) const { return decode(bits_.gates[i], args.g.dtype); }
   DEVICE float log(int i) const {
@@ -97,6 +100,7 @@ class SingleGate : View {
   }
 
   Early bits_;
+  uint32_t a_log_[1] = {}, bias_[1] = {};
   float gates_[2];
 };
 

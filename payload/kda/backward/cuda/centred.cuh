@@ -12,10 +12,7 @@ namespace kda::backward {
 
 struct Centred : Sweep {
   static constexpr bool kTakesOwnBlock = true;
-#ifndef UNR
-#define UNR 4
-#endif
-  static constexpr int kUnrolled = UNR;
+  static constexpr int kUnrolled = kBlocks;
 
   float later[2];  // the paths through the first gate after the current block
 
@@ -45,11 +42,11 @@ struct Centred : Sweep {
   DEVICE void enter(int, const Roles<Rounded>&) const {}
 
   DEVICE Patch leave(int, const Roles<Patch>&, const Roles<Rounded>& operands,
-                     const Roles<Patch>& reached, Roles<Patch>&) {
+                     const Reached& reached, Roles<Patch>&) {
     Patch balance = Patch::of([&](int c, int n) {
-      return operands.queries.at(c, n) * reached.queries.at(c, n) +
-             operands.erasers.at(c, n) * reached.erasers.at(c, n) -
-             operands.keys.at(c, n) * reached.keys.at(c, n);
+      return operands.queries.at(c, n) * reached.sums.queries.at(c, n) +
+             operands.erasers.at(c, n) * reached.sums.erasers.at(c, n) -
+             operands.keys.at(c, n) * reached.sums.keys.at(c, n);
     });
     sum_from(balance);
     float after[2];

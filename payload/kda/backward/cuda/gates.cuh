@@ -23,20 +23,7 @@ class ChannelGates : View {
     DEVICE void start(const View&) const {}
   };
 
-  DEVICE static void prefetch(const View& next) {
-    const Args& args = next.args;
-    if (!args.write_gate.present) return;
-    prefetch_rows(next, args.write_gate, next.step.head, args.value_dim);
-    prefetch_rows(next, args.v, next.step.head_of(next.problem.v_sharers), args.value_dim);
-  }
-
-  DEVICE ChannelGates(const View& view, Early) : View(view), erase_gates_(view) {
-#ifndef NO_GATE_PREFETCH
-    prefetch_rows(view, args.log_gate, step.head, kda::variant::kKeyDim,
-                  element_bytes(args.log_gate.dtype));
-    prefetch_rows(view, args.erase_gate, step.head, kda::variant::kKeyDim);
-#endif
-  }
+  DEVICE ChannelGates(const View& view, Early) : View(view), erase_gates_(view) {}
 
   DEVICE auto weights(int panel) const {
     struct Half {
@@ -145,12 +132,14 @@ class ChannelGates : View {
       form.to_logs(logs, {bias(0), bias(1)});
 #pragma unroll
       for (int i = 0; i < 8 * kBlocks; ++i) {
-        logs_.own[i / 8].at(i % 2, i / 2 % 4) = has_token(i / 8, i / 2 % 4) ? logs[i] : 0.0f;
+        logs_.own[i / 8].at(i % 2, i / 2 % 4) =
+            has_token(i / 8, i / 2 % 4) ? logs[i] * form.unit : 0.0f;
       }
-    }
+    } else {
 #pragma unroll
-    for (Patch& patch : logs_.own) {
-      for (float& log : patch.all) log *= form.unit;
+      for (Patch& patch : logs_.own) {
+        for (float& log : patch.all) log *= kLog2E;
+      }
     }
   }
 

@@ -10,7 +10,7 @@ DEVICE void take_state_registers() {}
 DEVICE void spare_registers() {}
 
 // What follows from the result is not kept from step to step, for which there are no registers.
-DEVICE uint32_t in_this_step(uint32_t warp) { return ptx::shuffle(warp, 0); }
+DEVICE uint32_t in_this_step(uint32_t) { return warp_index(); }
 
 // S E^T, or S with the operand kFirst, and in 16 sums S Q^T too. Then S decays, and `meanwhile`
 // runs.

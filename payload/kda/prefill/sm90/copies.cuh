@@ -1,6 +1,8 @@
 // Generated from tools/kernels/kda/prefill/sm90/copies.cuh. Do not edit.
 // One lane of a preparer loads its step by TMA, and first stores the outputs that an earlier step
-// has left in the slot. Rows past the last token load as zeros and are not stored.
+// has left in the slot. Rows past the last token load as zeros and are not stored. The loads
+// leave L2 first, so that the states in the workspace stay there. At K = 64 that costs more on a
+// full card than it saves.
 #pragma once
 
 #include "common/ragged.cuh"
@@ -104,7 +106,8 @@ class Copies {
   DEVICE void load(uint32_t offset, int apart, const TensorMap& map, ptx::Coordinates first,
                    int columns, ptx::Barrier& loaded) const {
     for_each_panel(offset, apart, first, columns, [&](void* panel, ptx::Coordinates at) {
-      ptx::tma_load(panel, map, at, loaded);
+      if constexpr (kKeyDim > 64) ptx::tma_stream(panel, map, at, loaded);
+      else ptx::tma_load(panel, map, at, loaded);
     });
   }
 

@@ -46,7 +46,7 @@ struct WindowList {
 constexpr int kWindowWarps = 8, kWindowThreads = 32 * kWindowWarps;
 constexpr int kSlice = 16 * kWindowWarps;          // channels at a time
 constexpr int kWindowBytes = 97 * 1024;            // of shared memory, without the sums
-constexpr int kStagedBytes = 4 * 64 * kSlice * 2;  // of two panels of S and G
+constexpr int kStagedBytes = 4 * 64 * kSlice * 2;  // more on Hopper: see windows/states.cuh
 constexpr int kSumsPadding = 4;                    // floats after each row of dQ and dK
 
 template <class Args>
@@ -62,7 +62,6 @@ struct Problem {
   // A block's fp32 sums of dQ, dK and, if heads share v, dV. Null if they are in shared memory.
   float* sums;
   int32_t sums_size;
-  uint32_t staged_states;  // the bytes to their place in shared memory, or 0 if they have none
   uint32_t shared_bytes;
   // For each window, its part of the gradient of dt_bias and then of A_log. Null unless raw.
   float* decay_sums;

@@ -17,7 +17,9 @@ struct StateWarp {
   const Problem& problem;
   uint32_t warp;
 
-  DEVICE int first_row() const { return first_block_row(problem) + 16 * ptx::opaque(warp); }
+  DEVICE int first_row() const {
+    return first_block_row(problem) + 16 * ptx::opaque(in_this_step(warp));
+  }
 
   // In the order of the accumulators.
   DEVICE static void load_values(float (&values)[8], const Tile& slot, uint32_t block) {

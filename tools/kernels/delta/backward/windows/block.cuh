@@ -4,7 +4,6 @@
 // query or eraser. It is scaled by every gate between the two. A `Rule` has the gates, and follows
 // the paths. In the order of a step:
 //
-//   prefetch     during the step before: what it will load
 //   Early        loads that start near the end of the step before
 //   weights      the write gate of a panel, as a function that applies it to a piece of dV
 //   load         loads that start after the products
@@ -23,12 +22,13 @@ class Block {
   using View = StepView<Variant>;
 
  public:
-  DEVICE explicit Block(const Problem<typename Variant::Args>& problem)
-      : problem_(problem), warp_(warp_index()), windows_(problem.list->count) {}
+  DEVICE explicit Block(const Problem<typename Variant::Args>& problem) : problem_(problem) {}
 
   DEVICE void run() {
     Step step = step_of(problem_, ptx::block_index(), 0, 0);
-    if (step.nth >= windows_) return;
+    const int windows = problem_.list->count;
+    if (step.nth >= windows) return;
+    if (ptx::thread_index() == 0) ptx::shared_memory<Storage>().windows = windows;
     const Window* const list = problem_.list->windows;
     step.window = list[step.nth];
     states_.init(view_of(step));
@@ -36,7 +36,6 @@ class Block {
     look_ahead(view_of(step));
     states_.start(view_of(step));
     start_loads(view_of(step));
-    start_rows(view_of(step));
 #pragma unroll 1
     do step = take(view_of(step));
     while (ptx::ballot(step.window.length > 0));
@@ -45,34 +44,37 @@ class Block {
 
  private:
   DEVICE View view_of(const Step& step) const {
-    const uint32_t thread = ptx::opaque(ptx::thread_index());
-    return {problem_, problem_.args, ptx::shared_memory<Storage>(), step, thread, warp_};
+    // ptxas would keep addresses from step to step, for which only staged states leave room.
+    const uint32_t thread =
+        ptx::opaque(ptx::thread_index()) | (View::kStagesStates ? 0 : step.hidden_zero());
+    return {problem_, problem_.args, ptx::shared_memory<Storage>(),
+            step,     thread,        static_cast<uint32_t>(warp_index())};
   }
 
   DEVICE static void look_ahead(const View& next) {
     start_panels<2>(next, 0);
     if (next.step.window.length == 0) return;
     for (int panel = 0; panel < 2; ++panel) States<Variant>::stage(next, panel);
-#ifndef NO_RULE_PREFETCH
-    Rule::prefetch(next);
-#endif
   }
 
   DEVICE void start_loads(const View& next) {
     of_rows_.start(next);
     of_rule_.start(next);
+    start_rows(next);
   }
 
   // Returns the next step.
   DEVICE Step take(const View& view) {
-    start_next_window(view, windows_);
+    start_next_window(view);
     Rows<Variant> rows(view, of_rows_);
     Rule rule(view, of_rule_);
     Gradients sums = {};
     PairRow pairs(view.warp, view.lane());
     multiply_values(view, states_, sums, pairs, [&](int panel, auto multiply) {
+      // Where the states are in registers, there are none for the weights beside them.
+      if (!View::kStagesStates) multiply();
       const auto weights = rule.weights(panel);
-      multiply();
+      if (View::kStagesStates) multiply();
       rows.store_grad_values(panel, weights);
     });
     rule.load();
@@ -85,18 +87,12 @@ class Block {
     rule.follow(sums, pairs);
     const Step next = after(view);
     states_.start(view_of(next));
-#ifdef SOON
-    start_loads(view_of(next));
-#endif
     ptx::sync_block();
 
     rule.finish();
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) rows.store_gradient(Side(side));
-#ifndef SOON
     start_loads(view_of(next));
-#endif
-    start_rows(view_of(next));
     return next;
   }
 
@@ -107,8 +103,6 @@ class Block {
   }
 
   const Problem<typename Variant::Args>& problem_;
-  const uint32_t warp_;
-  const int windows_;
   States<Variant> states_;
   typename Rows<Variant>::Early of_rows_;
   typename Rule::Early of_rule_;

@@ -33,7 +33,8 @@ struct PairRow {
     const int ahead = token_in_row(lane / 4) - lane % 4 * 4;
 #pragma unroll
     for (int column = 0; column < kBlocks; ++column) {
-      if (column != row) continue;
+      // Given column == row, the compiler may index by the row, in local memory.
+      if (!has(column) || (column + 1 < kBlocks && has(column + 1))) continue;
       Patch& block = blocks[column];
 #pragma unroll
       for (int c = 0; c < 2 && lane / 8 == lane % 4; ++c) {

@@ -26,8 +26,8 @@ DEVICE void multiply_values(const StepView<Variant>& view, States<Variant>& stat
                             PairRow& pairs, Visit visit) {
   using Element = typename Variant::Element;
   const int value_dim = view.args.value_dim;
-  const Blocks rows = Blocks::as_left(view.lane(), pairs.row),
-               columns = Blocks::as_right(view.lane());
+  const Blocks rows = Blocks::as_left(view.lane(), pairs.row);
+  const Blocks columns = Blocks::as_right(view.lane());
   float through[8] = {};
 #pragma unroll 1
   for (int panel = 0; panel == 0 || 64 * panel < value_dim; ++panel) {

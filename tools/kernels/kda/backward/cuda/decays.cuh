@@ -9,7 +9,7 @@
 namespace kda::backward {
 
 namespace windows = delta::backward;
-using windows::kBlocks, windows::Patch;
+using windows::kBlock, windows::kBlocks, windows::Patch;
 
 struct Variant {
   using Element = kda::variant::Element;

@@ -12,15 +12,17 @@ class EraseGates : View {
   DEVICE explicit EraseGates(const View& view) : View(view) {}
 
   DEVICE void start() {
-    if (args.erase_gate.present && has_channels()) load(kBlocks - 1);
+    const int token = step.window.token + kBlock * (kBlocks - 1) + 4 * quarter();
+    at_ = windows::row_of(args.erase_gate, token, step.head) + 2 * own_channel();
+    load(kBlocks - 1);
   }
 
   // Negated.
   DEVICE Patch erasers(int block, const Patch& keys) {
+    for (int n = 0; n < 4; ++n) given_[n] = next_[n];
+    load(block - 1);
     Patch gated = keys;
     if (args.erase_gate.present) {
-      for (int n = 0; n < 4; ++n) given_[n] = next_[n];
-      if (block > 0) load(block - 1);
       Patch gates = given();
       if (args.beta_is_logit) {
         for (float& gate : gates.all) gate = sigmoid(gate);
@@ -51,17 +53,24 @@ class EraseGates : View {
   }
 
  private:
-  // A token past the end keeps a later one's gate, which meets a key of zeros.
+  // With no branch, at whose end the loads would be waited for. A token past the end gets zeros.
   DEVICE void load(int block) {
-    for_own_tokens<Pair>(args.erase_gate, block, 1,
-                         [&](int, int n, Pair pair) { next_[n] = pair; });
+    const int64_t stride = 2 * args.erase_gate.stride[0];
+    const bool wanted = args.erase_gate.present && has_channels() && block >= 0;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      next_[n] = {};
+      ptx::load_if<uint32_t>(next_[n].words[0], at_ + n * stride, wanted && has_token(block, n));
+    }
+    at_ -= kBlock * stride;
   }
 
   DEVICE Patch given() const {
     return Patch::of([&](int c, int n) { return given_[n][c]; });
   }
 
-  Pair given_[4] = {}, next_[4] = {};
+  const char* at_;
+  Pair given_[4], next_[4];
 };
 
 }  // namespace kda::backward

@@ -11,7 +11,7 @@ namespace kda::backward {
 
 struct Halved : Sweep {
   static constexpr bool kTakesOwnBlock = false;
-  static constexpr int kUnrolled = 1;
+  static constexpr int kUnrolled = 1;  // Four copies would overflow the instruction cache.
 
   float state[2];    // the lane's part of <S, the state's gradient after the current block>
   float through[2];  // the paths through all of that block
@@ -47,10 +47,10 @@ struct Halved : Sweep {
     }
   }
 
-  DEVICE Patch leave(int block, const Roles<Patch>& given, const Roles<Rounded>& operands,
-                     const Roles<Patch>& reached, Roles<Patch>& found) const {
+  DEVICE Patch leave(int block, const Roles<Patch>& given, const Roles<Rounded>&,
+                     const Reached& reached, Roles<Patch>& found) const {
     Patch gates = Patch::of([&](int c, int) { return through[c]; });
-    add_through(gates, operands, reached, 4);
+    add_through(gates, given, reached, 4);
 #pragma unroll 1
     for (uint32_t lanes = 1; lanes < 4; lanes *= 2) add_halves(gates, block, given, found, lanes);
     add_own(gates, block, given, found);
@@ -59,18 +59,19 @@ struct Halved : Sweep {
 
  private:
   // The paths that enter or leave a group of so many lanes' tokens.
-  DEVICE void add_through(Patch& gates, const Roles<Rounded>& operands, const Roles<Patch>& sums,
+  DEVICE void add_through(Patch& gates, const Roles<Patch>& given, const Reached& reached,
                           uint32_t lanes) const {
-    Patch ending = Patch::of([&](int c, int n) {
-      return operands.queries.at(c, n) * sums.queries.at(c, n) +
-             operands.erasers.at(c, n) * sums.erasers.at(c, n);
-    });
+    const Roles<Patch>& sums = reached.sums;
+    const Patch starting = reached.of_sources * given.keys * sums.keys;
+    Patch ending = reached.of_sinks * Patch::of([&](int c, int n) {
+                     return given.queries.at(c, n) * sums.queries.at(c, n) +
+                            given.erasers.at(c, n) * sums.erasers.at(c, n);
+                   });
     sum_from(ending);
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
       float started[5] = {};
-      for (int n = 0; n < 4; ++n)
-        started[n + 1] = started[n] + operands.keys.at(c, n) * sums.keys.at(c, n);
+      for (int n = 0; n < 4; ++n) started[n + 1] = started[n] + starting.at(c, n);
       float others = 0;
       if (lanes == 4) {
         others = QuadSums(ending.at(c, 0), view.quarter()).after() +
@@ -99,8 +100,9 @@ struct Halved : Sweep {
     const bool parts_here = (lane / 8 ^ lane % 4) - lanes < lanes;
     add_pairs(view, block, block, operands, sums.queries, sums.erasers, sums.keys,
               [&](portable::Operand pairs) { return parts_here ? pairs : portable::Operand{}; });
-    add_scaled(found, sums, factors, factors);
-    add_through(gates, operands, sums, lanes & 3);
+    const Reached reached = {sums, factors, factors};
+    reached.add_to(found);
+    add_through(gates, given, reached, lanes & 3);
   }
 
   DEVICE void add_own(Patch& gates, int block, const Roles<Patch>& given,

@@ -20,15 +20,20 @@ struct Roles {
   Each queries, erasers, keys;
 };
 
-DEVICE void add_scaled(Roles<Patch>& found, const Roles<Patch>& sums, const Patch& of_sinks,
-                       const Patch& of_sources) {
+// Some of a block's paths. They lack their factors on this block's side.
+struct Reached {
+  Roles<Patch> sums;
+  Patch of_sinks, of_sources;
+
+  DEVICE void add_to(Roles<Patch>& found) const {
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    found.queries.all[i] += of_sinks.all[i] * sums.queries.all[i];
-    found.erasers.all[i] += of_sinks.all[i] * sums.erasers.all[i];
-    found.keys.all[i] += of_sources.all[i] * sums.keys.all[i];
+    for (int i = 0; i < 8; ++i) {
+      found.queries.all[i] += of_sinks.all[i] * sums.queries.all[i];
+      found.erasers.all[i] += of_sinks.all[i] * sums.erasers.all[i];
+      found.keys.all[i] += of_sources.all[i] * sums.keys.all[i];
+    }
   }
-}
+};
 
 // Adds the paths from one block's keys to a block's readers. `keep` may zero some of their pairs.
 template <class Keep>
@@ -112,8 +117,9 @@ DEVICE void finish_block(Way& way, EraseGates& erase_gates, int block) {
   const Float4 own = view.in_block(view.shared.diagonals[kQueries], block);
   const Patch to_itself = Patch::of([&](int, int n) { return own.of[n]; });
   Roles<Patch> found = {to_itself * given.keys, {}, to_itself * given.queries};
-  const Roles<Patch> reached = {sums.queries[kOwn], sums.erasers[kOwn], sums.keys[kOwn]};
-  add_scaled(found, reached, of_sinks, way.of_sources(kOwn));
+  const Reached reached = {
+      {sums.queries[kOwn], sums.erasers[kOwn], sums.keys[kOwn]}, of_sinks, way.of_sources(kOwn)};
+  reached.add_to(found);
   operands.keys = way.keys[kOwn];
   const Patch gates = way.leave(block, given, operands, reached, found);
   // Made here: the compiler would put them off until they are stored, and spill their terms.
