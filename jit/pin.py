@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "76ae2e1906be22d38d860d9cad57b8defe912b6a37ab49e574b4043c5c5b8154"
+MANIFEST_SHA256 = "a3186549c1b0ecb9b0d587baf17878ccea35f983eb225c77fecd5e553aa58c75"

@@ -56,6 +56,17 @@ def test_gates_at_a_lower_bound_of_five_leave_room_for_tiny_and_huge_gradients(t
             assert relative_error(grad / size, expected[name]) < 1e-3, name
 
 
+@on("model-either-kda", "cuda-portable-kda")
+def test_the_rounding_of_an_update_near_its_value_stays_out_of_betas_gradient(target):
+    """Each token's gradient passes two roundings to bf16, of 1.66e-3 each. A third makes 2.9e-3."""
+    problem = posed(target, [2] * 150, target.pick((8, 8), model=(1, 1)))
+    problem["g"].fill_(-3)
+    grads = random_grads(target, problem)
+    grads[0].zero_()
+    found, expected = (x["beta"] for x in (verify(target, problem, grads), exact(problem, grads)))
+    assert relative_error(found, expected) < 2.7e-3
+
+
 @EVERYWHERE
 def test_one_gate_at_the_end_of_a_step_and_of_a_window(target):
     problem = posed(target, [200])

@@ -33,19 +33,8 @@ struct Scratch {
   };
 };
 
-// Sums over the eight lanes that have the same tokens. In each round a lane keeps half of them.
 DEVICE ptx::Float2 sum_over_rows(LaneTokens& sums, uint32_t lane) {
-#pragma unroll
-  for (int round = 0; round < 3; ++round) {
-    const int kept = 8 >> round;
-    const bool later = lane & 2 * kept;
-#pragma unroll
-    for (int t = 0; t < 8; ++t) {
-      if (t >= kept) continue;
-      const float given = later ? sums[t] : sums[kept + t];
-      sums[t] = (later ? sums[kept + t] : sums[t]) + ptx::shuffle_xor(given, 2 * kept);
-    }
-  }
+  windows::sum_over_rows<4 * kBlocks, 2>(sums, lane);
   return {sums[0], sums[1]};
 }
 

@@ -36,7 +36,7 @@ struct Centred : Sweep {
     later[0] = sums.through[0], later[1] = sums.through[1];
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) add_keys(later, block);
-    for (int c = 0; c < 2; ++c) later[c] = sum_over_lanes<4>(later[c] * strides[kBlocks][c]);
+    for (int c = 0; c < 2; ++c) later[c] = QuadSums(later[c] * strides[kBlocks][c]).all();
   }
 
   DEVICE void enter(int, const Roles<Rounded>&) const {}

@@ -38,7 +38,7 @@ struct Halved : Sweep {
     }
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      through[c] = sum_over_lanes<4>(through[c]) * strides[kOwn][c];
+      through[c] = QuadSums(through[c]).all() * strides[kOwn][c];
       state[c] *= strides[kOwn][c];
 #pragma unroll
       for (int n = 0; n < 4; ++n) {

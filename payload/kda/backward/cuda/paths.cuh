@@ -13,7 +13,7 @@
 
 namespace kda::backward {
 
-using windows::kKeys, windows::kQueries;
+using windows::kKeys, windows::kQueries, windows::QuadSums;
 
 // Of a block's queries, erasers and keys. The erasers are negated.
 template <class Each>
@@ -147,28 +147,6 @@ DEVICE void follow_paths(const View& view, windows::Gradients& sums, Logs& logs,
 #pragma unroll Way::kUnrolled
   for (int block = kBlocks - 1; block >= 0; --block) finish_block(way, erase_gates, block);
 }
-
-// Of one number from each of the four lanes that have a channel.
-class QuadSums {
- public:
-  DEVICE QuadSums(float own, uint32_t quarter)
-      : own_(own),
-        beside_(ptx::shuffle_xor(own, 1)),
-        across_(ptx::shuffle_xor(own + beside_, 2)),
-        quarter_(quarter) {}
-
-  DEVICE float all() const { return own_ + beside_ + across_; }
-  DEVICE float before() const {
-    return (quarter_ % 2 ? beside_ : 0.0f) + (quarter_ / 2 ? across_ : 0.0f);
-  }
-  DEVICE float after() const {
-    return (quarter_ % 2 ? 0.0f : beside_) + (quarter_ / 2 ? 0.0f : across_);
-  }
-
- private:
-  float own_, beside_, across_;
-  uint32_t quarter_;
-};
 
 // Adds to each of a lane's four tokens those after it.
 DEVICE void sum_from(Patch& terms) {

@@ -8,6 +8,7 @@
 //   weights      the write gate of a panel, as a function that applies it to a piece of dV
 //   load         loads that start after the products
 //   share        what other warps need after the products. A barrier follows.
+//   take_beta    beta's gradient is x . r, whose terms do not cancel even where keys repeat
 //   follow       adds the gradients of q and k to the block's sums. A barrier follows.
 //   finish       what crosses the warps
 #pragma once
@@ -44,9 +45,10 @@ class Block {
 
  private:
   DEVICE View view_of(const Step& step) const {
-    // ptxas would keep addresses from step to step, for which only staged states leave room.
-    const uint32_t thread =
-        ptx::opaque(ptx::thread_index()) | (View::kStagesStates ? 0 : step.hidden_zero());
+    // ptxas would keep addresses from step to step, for which only bf16 with staged states has
+    // room.
+    constexpr bool kRoom = View::kStagesStates && is_bf16(typename Variant::Element{});
+    const uint32_t thread = ptx::opaque(ptx::thread_index()) | (kRoom ? 0 : step.hidden_zero());
     return {problem_, problem_.args, ptx::shared_memory<Storage>(),
             step,     thread,        static_cast<uint32_t>(warp_index())};
   }
@@ -83,7 +85,7 @@ class Block {
     ptx::sync_block();
 
     look_ahead(view_of(after(view)));
-    rows.store_grad_beta();
+    rows.with_beta([&](float dot, float beta, float factor) { rule.take_beta(dot, beta, factor); });
     rule.follow(sums, pairs);
     const Step next = after(view);
     states_.start(view_of(next));

@@ -83,14 +83,13 @@ class Rows : StepView<Variant> {
     return key;
   }
 
-  // It is x . r, whose terms do not cancel even where keys repeat.
-  DEVICE void store_grad_beta() const {
-    const Tensor<2>& grad = args.grad_beta;
-    if (!grad.present || !has_row() || quarter() > 0 || !this->ends_head()) return;
+  // One thread of each token calls take(x . r, beta, the factor that makes the first a gradient).
+  template <class Take>
+  DEVICE void with_beta(Take take) const {
+    if (!args.grad_beta.present || !has_row() || quarter() > 0 || !this->ends_head()) return;
     const float given = decode(beta_, args.beta.dtype);
     const float slope = args.beta_is_logit ? sigmoid(given) * sigmoid(-given) : 1;  // not 1 - beta
-    store_float(grad.data, this->entry(grad, row_token()), grad.dtype,
-                problem.scale * slope * of_token(shared.diagonals[kKeys], row_token()));
+    take(of_token(shared.diagonals[kKeys], row_token()), beta(), problem.scale * slope);
   }
 
   // Once the sums have all their heads and channels.

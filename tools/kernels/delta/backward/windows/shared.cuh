@@ -203,6 +203,10 @@ struct StepView {
            static_cast<uint32_t>(step.head) * tensor.stride[1];
   }
 
+  DEVICE void store_grad_beta(uint32_t token, float value) const {
+    store_float(args.grad_beta.data, entry(args.grad_beta, token), args.grad_beta.dtype, value);
+  }
+
   // The window's part of the gradient of one of the head's biases, or with `bias` -1 of its A_log.
   DEVICE float& decay_sum(int bias) const {
     const int heads = args.heads, biases = problem.biases;

@@ -57,6 +57,41 @@ DEVICE void add_to_sums(const StepView<Variant>& view, int first, Patch* queries
   });
 }
 
+// Of one number from each of the four lanes that have a channel, or a row.
+class QuadSums {
+ public:
+  DEVICE QuadSums(float own, uint32_t quarter = 0)
+      : own_(own),
+        beside_(ptx::shuffle_xor(own, 1)),
+        across_(ptx::shuffle_xor(own + beside_, 2)),
+        quarter_(quarter) {}
+
+  DEVICE float all() const { return own_ + beside_ + across_; }
+  DEVICE float before() const {
+    return (quarter_ % 2 ? beside_ : 0.0f) + (quarter_ / 2 ? across_ : 0.0f);
+  }
+  DEVICE float after() const {
+    return (quarter_ % 2 ? 0.0f : beside_) + (quarter_ / 2 ? 0.0f : across_);
+  }
+
+ private:
+  float own_, beside_, across_;
+  uint32_t quarter_;
+};
+
+// Sums over lanes that have the same tokens. In each round a lane keeps half of its numbers, by its
+// bit 4, then 3 and then 2, until kKept are left.
+template <int kCount, int kKept>
+DEVICE void sum_over_rows(float* sums, uint32_t lane, uint32_t bit = 16) {
+  constexpr int kHalf = kCount / 2;
+#pragma unroll
+  for (int i = 0; i < kHalf; ++i) {
+    const float lower = sums[i], upper = sums[kHalf + i];
+    sums[i] = (lane & bit ? upper : lower) + ptx::shuffle_xor(lane & bit ? lower : upper, bit);
+  }
+  if constexpr (kHalf > kKept) sum_over_rows<kHalf, kKept>(sums, lane, bit / 2);
+}
+
 struct EightSums {
   Float4 halves[2];
 

@@ -54,6 +54,10 @@ class SingleGate : View {
     scratch<Scratch>().decays.make(*this, gates_);
   }
 
+  DEVICE void take_beta(float dot, float, float factor) const {
+    store_grad_beta(row_token(), factor * dot);
+  }
+
   DEVICE void follow(windows::Gradients& sums, const windows::PairRow& pairs) const {
     Paths(*this, sums).follow(pairs);
   }

@@ -82,7 +82,8 @@ struct Recurrence {
     }
   }
 
-  DEVICE void subtract_from_values(Fragment (&r)[4], const Sums& sk, const Gates& gates) const {
+  // Afterwards `sk` has what the rounding of R took away.
+  DEVICE void subtract_from_values(Fragment (&r)[4], Sums& sk, const Gates& gates) const {
     const portable::Strip values = strip();
     ptx::wait_copies<0>();
     ptx::sync_warp();
@@ -93,8 +94,10 @@ struct Recurrence {
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const ptx::Float2 v = ptx::unpack<Element>(r[i][quarter]), c = decays.of_quarter(quarter);
-        const float* read = &sk[8 * i + 2 * quarter];
-        r[i][quarter] = ptx::pack<Element>(v.x - c.x * read[0], v.y - c.y * read[1]);
+        float* const read = &sk[8 * i + 2 * quarter];
+        const float x = v.x - c.x * read[0], y = v.y - c.y * read[1];
+        const ptx::Float2 rounded = ptx::unpack<Element>(r[i][quarter] = ptx::pack<Element>(x, y));
+        read[0] = x - rounded.x, read[1] = y - rounded.y;
       }
     }
     ptx::sync_warp();  // The strip is free.
@@ -115,12 +118,13 @@ struct Recurrence {
   }
 
   // U for token blocks `first` and the next, and their outputs. Going by halves saves registers.
-  // With kKeeps, U stands for the outputs.
+  // With kKeeps, U stands for the outputs, and `o` has the rest of R, for T's diagonal of ones.
   template <bool kOutputs, bool kKeeps = false>
   DEVICE void solve_half(Fragment (&writes)[4], Sums& o, const Fragment (&r)[4], int first,
                          uint32_t n) const {
     const Tile *t = shared.t_or_p(n, false), *p = shared.t_or_p(n, true);
     float u[16] = {};
+    for (int i = 0; i < 16 && kKeeps; ++i) u[i] = o[8 * first + i];
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
 #pragma unroll

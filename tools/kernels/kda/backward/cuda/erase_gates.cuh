@@ -1,7 +1,7 @@
 // GDN-2's erase gates of a lane's channels, from the last block to the first. KDA's are all 1.
 #pragma once
 
-#include "kda/backward/cuda/decays.cuh"
+#include "kda/backward/cuda/beta.cuh"
 
 namespace kda::backward {
 
@@ -48,6 +48,8 @@ class EraseGates : View {
         pair = Pair::of([&](int c) { return -problem.scale * grad.at(c, n); });
       });
       by_erasers = by_erasers * gates;
+    } else {
+      BetaGradient::add_erasers(*this, scratch<Scratch>().beta, block, keys * by_erasers);
     }
     for (int i = 0; i < 8; ++i) by_keys.all[i] -= by_erasers.all[i];
   }

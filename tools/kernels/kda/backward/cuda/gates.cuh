@@ -12,11 +12,6 @@ class ChannelGates : View {
   using Eight = Piece<Element>;
   using Patches = Patch[kBlocks];
 
-  struct Scratch {
-    windows::PerToken sources;  // see follow_paths
-    float of_rate[windows::kWindowWarps];
-  };
-
  public:
   struct Early {
     DEVICE void start(const View&) const {}
@@ -24,22 +19,19 @@ class ChannelGates : View {
 
   DEVICE ChannelGates(const View& view, Early) : View(view), erase_gates_(view) {}
 
-  DEVICE auto weights(int panel) const {
-    struct Half {
-      Eight gate, value;
+  DEVICE auto weights(int panel) {
+    Eight gates[2] = {}, values[2] = {};
+    const auto load = [&](Eight(&halves)[2], const Tensor<3>& tensor, int head) {
+      const char* const row = own_row(tensor, head) + 128 * panel;
+      for (int i = 0; i < 2; ++i) halves[i] = Eight::load(row + 64 * i);
     };
-    Half halves[2] = {};
-    if (args.write_gate.present && has_row()) {
-      const char* const gates = own_row(args.write_gate, step.head) + 128 * panel;
-      const char* const values = own_row(args.v, step.head_of(problem.v_sharers)) + 128 * panel;
-      for (int i = 0; i < 2; ++i)
-        halves[i] = {Eight::load(gates + 64 * i), Eight::load(values + 64 * i)};
-    }
+    if (has_row()) load(values, args.v, step.head_of(problem.v_sharers));
+    if (has_row() && args.write_gate.present) load(gates, args.write_gate, step.head);
     return [=](int half, windows::EightSums& grad) {
-      if (!args.write_gate.present) return;
-      const Eight by_gate = Eight::of([&](int i) { return grad[i] * halves[half].value[i]; });
+      if (!args.write_gate.present) return beta_.add(*this, panel, half, values[half]);
+      const Eight by_gate = Eight::of([&](int i) { return grad[i] * values[half][i]; });
       by_gate.store(own_row(args.grad_write_gate, step.head) + 128 * panel + 64 * half);
-      for (int i = 0; i < 8; ++i) grad[i] *= halves[half].gate[i];
+      for (int i = 0; i < 8; ++i) grad[i] *= gates[half][i];
     };
   }
 
@@ -53,9 +45,14 @@ class ChannelGates : View {
     for (int column = 0; column < kBlocks; ++column) {
       if (pairs.has(column)) pairs.store<Element>(shared, column, pairs.blocks[column]);
     }
+    beta_.share(*this, scratch<Scratch>().beta);
     const bool is_last = static_cast<int>(row_token()) + 1 == step.window.length;
     if (quarter() > 0) return;
     windows::of_token(scratch<Scratch>().sources, row_token()) = is_last ? 0.0f : key_factor;
+  }
+
+  DEVICE void take_beta(float dot, float beta, float factor) const {
+    BetaGradient::choose(*this, scratch<Scratch>().beta, dot, beta, factor);
   }
 
   DEVICE void follow(windows::Gradients& sums, const windows::PairRow&) {
@@ -76,6 +73,9 @@ class ChannelGates : View {
   }
 
   DEVICE void finish() const {
+    if (args.grad_beta.present && static_cast<int>(thread) < step.window.length) {
+      store_grad_beta(thread, BetaGradient::of_token(scratch<Scratch>().beta, thread));
+    }
     if (!args.raw_gates || thread > 0) return;
     float sum = 0;
     for (int warp = 0; 16 * warp < kda::variant::kKeyDim; ++warp)
@@ -187,6 +187,7 @@ class ChannelGates : View {
   }
 
   Logs logs_;
+  BetaGradient beta_;
   EraseGates erase_gates_;
   uint32_t a_log_, biases_[2];
 };
