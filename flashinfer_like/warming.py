@@ -25,6 +25,7 @@ def warmup(
     training: bool = False,
     steps: bool = False,
     layer: bool = False,
+    attention_value_dim: int | None = None,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -42,21 +43,29 @@ def warmup(
         channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`,
             and with `decode` or `steps`, `recurrent_kda`.
         training: Whether gradients flow through `chunk_gated_delta_rule`, and through what
-            `channel_gates` and `layer` add.
+            `attention_dim`, `channel_gates` and `layer` add.
         steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
         layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
+        attention_value_dim: The head size of attention's values, if it is not `attention_dim`.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
         BuildError: A module is not in the cache and could not be compiled.
     """
     sizes = {"key_dim": key_dim, "value_dim": value_dim, "attention_dim": attention_dim}
+    sizes["attention_value_dim"] = attention_value_dim
     for name, size in sizes.items():
         if size is not None and size < 1:
             raise ValueError(f"{name} is {size}; it must be at least 1")
     if attention_dim is not None:
-        token = torch.zeros(1, 1, attention_dim, dtype=dtype, device=device)
-        varlen_attention(token, token, token, None)
+        with torch.inference_mode(False), torch.set_grad_enabled(training):
+            token = torch.zeros(1, 1, attention_dim, dtype=dtype, device=device)
+            value = token.new_zeros(1, 1, attention_value_dim or attention_dim)
+            attended = varlen_attention(token, token, value.requires_grad_(training), None)
+            if training:
+                torch.autograd.grad(attended.sum(), value)
+    elif attention_value_dim is not None:
+        raise ValueError("attention_dim is None; attention_value_dim needs it")
     if residuals:
         # Importing it registers operators, which other models need not wait for.
         from flashinfer_like.attention_residuals import attend_blocks

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "a3186549c1b0ecb9b0d587baf17878ccea35f983eb225c77fecd5e553aa58c75"
+MANIFEST_SHA256 = "14426d1e39737536667df59f3bba85c3e3105a8328b0a83666605dcf2e74b156"

@@ -23,11 +23,12 @@ from harness.targets import recorded_modules, repeats
 
 def trained(operation, problem, grads):
     """A differentiable operation's results, and then its inputs' gradients."""
+    floats = {name: x for name, x in tensors(problem).items() if x.is_floating_point()}
 
     def function(*inputs):
-        return operation.function(**dict(zip(problem, inputs, strict=True)))
+        return operation.function(**problem | dict(zip(floats, inputs, strict=True)))
 
-    return with_gradients(function, list(problem.values()), grads)
+    return with_gradients(function, list(floats.values()), grads)
 
 
 def random_grads(operation, target, problem):
@@ -40,8 +41,9 @@ def rewrite(operation, target, problem, turn):
     if operation.offsets:
         offsets = later[operation.offsets]
         offsets[1:] = (offsets.diff().roll(turn) * (3 - turn) // 3).cumsum(0)
-    for name in {*operation.slots, "has_initial_state", "prefix_lens"} & later.keys():
-        later[name] = later[name].roll(turn)
+    per_sequence = {"has_initial_state", "prefix_lens", "block_table", "seqused_k"}
+    for name in {*operation.slots, *per_sequence} & later.keys():
+        later[name] = later[name].roll(turn, 0 if name == "block_table" else ())
     for name in operation.slots[:1]:
         later[name][0] = -1
     for name, tensor in tensors(problem).items():

@@ -331,7 +331,7 @@ def test_a_lazily_negated_view_is_right_or_refused(operation, target, repeated):
         if tensor.dtype == torch.bool:
             continue
         negated = problem | {name: torch._neg_view(-tensor)}
-        if operation.differentiable:
+        if operation.op.differentiable:
             operation.check(target, problem, lambda negated=negated: operation.call(negated))
         else:
             with pytest.raises(ValueError, match=f"^{name} is a lazily negated view"):

@@ -96,19 +96,66 @@ class AttentionTile(NamedTuple):
     queries: int
     keys: int
     head_dim: int  # the widest that it takes
+    value_dim: int | None = None  # likewise, if that differs
+
+    @property
+    def name(self) -> str:
+        values = f"v{self.value_dim}" if self.value_dim else ""
+        return f"{self.queries}x{self.keys}x{self.head_dim}{values}"
 
 
 @dataclass(frozen=True)
 class AttentionTuning:
-    """These are chosen by design, and have not been fitted to measurements."""
+    """The tiles were measured on Hopper. The other figures are chosen by design."""
 
     tiles: tuple[AttentionTile, ...] = ()  # narrowest first; without one, the generic kernel runs
     generic_blocks: int = 2  # for each SM
     section_bytes: int = 16 << 20  # of K and V that blocks share through L2 at one time
+    segment_keys: int = 512  # the fewest that a job takes when a sequence's keys are split
+    spread_sequences: int = 2  # The workspace has room for the segments of this many at the least.
 
 
 HOPPER_ATTENTION = AttentionTuning(
-    tiles=(AttentionTile(192, 128, 64), AttentionTile(128, 128, 128), AttentionTile(128, 80, 256))
+    tiles=(
+        AttentionTile(192, 128, 64),
+        AttentionTile(128, 192, 128),
+        AttentionTile(128, 128, 192, 128),
+        AttentionTile(128, 80, 256),
+    )
+)
+
+
+class BackwardTile(NamedTuple):
+    """A tiling that the Hopper module of attention's backward pass is built with."""
+
+    rows: int  # keys or queries that a job keeps
+    columns: int  # queries in a step of a job that keeps keys
+    head_dim: int  # the widest that it takes
+    value_dim: int
+    one_pass_keys: int = 0  # the mean length from which one pass is quicker; 0 if it has none
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.columns}x{self.head_dim}v{self.value_dim}"
+
+
+@dataclass(frozen=True)
+class AttentionBackwardTuning:
+    tiles: tuple[BackwardTile, ...] = ()  # narrowest first; without one, the portable kernel runs
+    portable_blocks: int = 2  # for each SM
+    # With fewer jobs of keys than this for each block, a KV head's query heads may be shared out.
+    waves: float = 0.9
+    one_pass_waves: float = 3
+    section_waves: float = 1.5  # jobs of keys for each block, whose queries L2 holds together
+
+
+HOPPER_ATTENTION_BACKWARD = AttentionBackwardTuning(
+    tiles=(
+        BackwardTile(128, 128, 64, 64, one_pass_keys=1536),
+        BackwardTile(128, 64, 128, 128, one_pass_keys=2048),
+        BackwardTile(128, 64, 192, 128),
+        BackwardTile(128, 64, 256, 256),
+    )
 )
 
 
@@ -220,6 +267,7 @@ class Tuning:
     backward: BackwardTuning = BackwardTuning()
     kda_scans: tuple[ScanTuning, ...] = _scans(_KDA_TILES)
     portable_scans: tuple[ScanTuning, ...] = _scans(_GDN_TILES, **_GDN_SCANS)
+    attention_backward: AttentionBackwardTuning = AttentionBackwardTuning()
 
 
 @dataclass(frozen=True)
@@ -247,7 +295,11 @@ def _estimated(slowness: float, bytes_per_us: float) -> Table:
 
 
 _H100 = Tuning(
-    prefill=HOPPER, attention=HOPPER_ATTENTION, kda=HOPPER_KDA, kda_scans=_scans(_KDA_WGMMA_TILES)
+    prefill=HOPPER,
+    attention=HOPPER_ATTENTION,
+    kda=HOPPER_KDA,
+    kda_scans=_scans(_KDA_WGMMA_TILES),
+    attention_backward=HOPPER_ATTENTION_BACKWARD,
 )
 TABLES = {
     "sm_80": _estimated(1.3, 1.6e6),

@@ -1,72 +1,102 @@
 // Generated from tools/kernels/attention/jobs.cuh. Do not edit.
-// Blocks take jobs from the schedule as they become free.
+// Blocks take jobs from a schedule as they become free.
 #pragma once
 
 #include "attention/schedule.cuh"
 
 namespace attention {
 
-struct alignas(16) Strip {
+// A job's columns are the rows that it streams, counted from its first.
+struct alignas(8) Band {
   int32_t head, token;
-  int32_t rows;     // 0 if the job has no such strip
-  int32_t visible;  // row r sees this many keys plus r, and at most all of the job's
+  int32_t rows;        // 0 if the job has no such band
+  int32_t partial;     // where its first row goes, if the job makes only a part of the result
+  int32_t first, end;  // Row r meets the columns from first + r to below end + r.
 };
 
-template <int kStrips>
+template <int kBands>
 struct Job {
-  Strip strips[kStrips];
-  int32_t kv_head, k_begin;
-  int32_t keys;  // that any row sees; kNoJob once all are taken
+  Band bands[kBands];
+  int32_t columns;                 // kNoJob once all are taken
+  int32_t origin, begin;           // the entry's q_begin or k_begin, and column 0's place in it
+  int32_t head, heads;             // whose rows it streams
+  int32_t clear_begin, clear_end;  // Every row meets these.
+  int32_t partial_step;            // between rows of partial results; 0 if it makes none
+  int16_t alone;                   // No other job streams these rows, so L2 need not keep them.
+  int16_t resumes;                 // It adds to the partial results that the last job left.
 };
 
 constexpr int kNoJob = -1;
 
+// Which rows of the other side a row meets, by their places in the sequence. The two sides' last
+// rows have the same position.
+struct Window {
+  int shift, before, after, others;
+
+  DEVICE Window(int own, int others, int before, int after)
+      : shift(others - own),
+        before(lesser(before, others)),
+        after(lesser(after, own)),
+        others(others) {}
+
+  DEVICE static Window of_queries(const Batch& batch, const Entry& entry) {
+    return {entry.q_length, entry.k_length, batch.keys_before, batch.keys_after};
+  }
+  DEVICE static Window of_keys(const Batch& batch, const Entry& entry) {
+    return {entry.k_length, entry.q_length, batch.keys_after, batch.keys_before};
+  }
+
+  // Either may be negative.
+  DEVICE int first(int row) const { return row + shift - before; }
+  DEVICE int end(int row) const { return lesser(row + shift + after, others - 1) + 1; }
+};
+
+// A warp finds the first index from `start` on that fits. `last` must fit.
+template <class Fits>
+DEVICE int first_from(int start, int last, Fits fits) {
+  for (;; start += 32) {
+    const uint32_t fitting = ptx::ballot(fits(lesser(start + lane_index(), last)));
+    if (fitting != 0) return start + ptx::lowest_bit(fitting);
+  }
+}
+
+// A job's place among those of its entry.
+struct Ticket {
+  const Entry& entry;
+  int kv_head;
+  uint32_t rank;  // among that head's jobs
+};
+
 // Used by one whole warp of each block.
-template <int kStrips, class Args>
 struct JobQueue {
-  const Call<Args>& call;
-  int cursor = 0;  // the latest job's entry
+  int dealt = 0;    // jobs that go to the blocks in order, with no claim: none, or one for each
+  int number = -1;  // of the latest job
+  int cursor = 0;   // its entry
 
-  // Describes the block's next job in `job`.
-  DEVICE void claim(Job<kStrips>& job) {
-    Schedule& schedule = schedule_of(call);
-    const int number = ptx::shuffle(lane_index() == 0 ? ptx::take_number(&schedule.claimed) : 0, 0);
-    if (number < schedule.jobs) describe(job, find_entry(schedule, number), number);
-    else if (lane_index() == 0) job.keys = kNoJob;
-  }
-
-  DEVICE const Entry& find_entry(Schedule& schedule, int number) {
-    const Entry* entries = entries_of(schedule);
-    for (;; cursor += 32) {
-      const int index = lesser(cursor + lane_index(), schedule.entries - 1);
-      const uint32_t later = ptx::ballot(number < entries[index].end_job);
-      if (later != 0) return entries[cursor += ptx::lowest_bit(later)];
+  // Returns false once all are taken.
+  DEVICE bool claim(Schedule& schedule, int pass) {
+    const int jobs = schedule.jobs, entries = schedule.entries;
+    if (dealt > 0 && number < 0) {
+      number = ptx::block_index();
+    } else {
+      const int own = lane_index() == 0 ? ptx::take_number(&schedule.claimed[pass]) : 0;
+      number = dealt + ptx::shuffle(own, 0);
     }
+    if (number >= jobs) return false;
+    cursor = first_from(cursor, entries - 1,
+                        [&](int index) { return number < entries_of(schedule)[index].end_job; });
+    return true;
   }
 
-  // Section by section, and in each from the last queries, which see the most keys, to the first.
-  DEVICE void describe(Job<kStrips>& job, const Entry& entry, int number) const {
+  // Jobs go section by section, and in each the KV heads take turns.
+  DEVICE Ticket ticket(Schedule& schedule, int kv_heads) const {
+    const Entry& entry = entries_of(schedule)[cursor];
     const uint32_t index = number - entry.first_job;
     const uint32_t first_head =
         index / (entry.head_jobs * entry.section_heads) * entry.section_heads;
-    const uint32_t heads = lesser<uint32_t>(entry.section_heads, call.args.kv_heads - first_head);
+    const uint32_t heads = lesser<uint32_t>(entry.section_heads, kv_heads - first_head);
     const uint32_t in_section = index - first_head * entry.head_jobs;
-    const int kv_head = first_head + in_section % heads;
-
-    const int last_strip = divide_up(entry.q_length, kStripRows) * call.group_heads - 1;
-    const int strip = last_strip - static_cast<int>(in_section / heads * kStrips) - lane_index();
-    const uint32_t existing = greater(strip, 0), group_heads = call.group_heads;
-    const int first_row = existing / group_heads * kStripRows;
-    const int rows = strip < 0 ? 0 : lesser(entry.q_length - first_row, kStripRows);
-    const int visible = entry.k_length - (call.args.causal ? entry.q_length - 1 - first_row : 0);
-    const Strip own{static_cast<int>(kv_head * group_heads + existing % group_heads),
-                    entry.q_begin + first_row, rows, visible};
-    if (lane_index() < kStrips) job.strips[lane_index()] = own;
-    if (lane_index() == 0) {
-      job.kv_head = kv_head;
-      job.k_begin = entry.k_begin;
-      job.keys = greater(lesser(visible + rows - 1, entry.k_length), 0);
-    }
+    return {entry, static_cast<int>(first_head + in_section % heads), in_section / heads};
   }
 };
 

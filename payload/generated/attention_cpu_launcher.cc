@@ -12,32 +12,50 @@
 namespace attention {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 11);
+  ffi::Unpacker unpack(values, count, 16);
   ffi::Dim q_tokens{"q_tokens"};
   ffi::Dim heads{"heads"};
   ffi::Dim head_dim{"head_dim"};
   ffi::Dim k_tokens{"k_tokens"};
   ffi::Dim kv_heads{"kv_heads"};
+  ffi::Dim value_dim{"value_dim"};
+  ffi::Dim pages{"pages"};
+  ffi::Dim page_size{"page_size"};
   ffi::Dim offsets{"offsets"};
+  ffi::Dim sequences{"sequences"};
+  ffi::Dim table_width{"table_width"};
   ffi::Dim workspace_bytes{"workspace_bytes"};
   args.q = unpack.tensor(
       {"q", 0x7, "float32 or bfloat16 or float16", false, 1},
       {&q_tokens, &heads, &head_dim});
   args.k = unpack.tensor(
-      {"k", 0x7, "float32 or bfloat16 or float16", false, 1},
+      {"k", 0x7, "float32 or bfloat16 or float16", true, 1},
       {&k_tokens, &kv_heads, &head_dim});
   args.v = unpack.tensor(
-      {"v", 0x7, "float32 or bfloat16 or float16", false, 1},
-      {&k_tokens, &kv_heads, &head_dim});
+      {"v", 0x7, "float32 or bfloat16 or float16", true, 1},
+      {&k_tokens, &kv_heads, &value_dim});
+  args.k_pages = unpack.tensor(
+      {"k_pages", 0x7, "float32 or bfloat16 or float16", true, 1},
+      {&pages, &page_size, &kv_heads, &head_dim});
+  args.v_pages = unpack.tensor(
+      {"v_pages", 0x7, "float32 or bfloat16 or float16", true, 1},
+      {&pages, &page_size, &kv_heads, &value_dim});
   args.output = unpack.tensor(
       {"output", 0x7, "float32 or bfloat16 or float16", false, 1},
-      {&q_tokens, &heads, &head_dim});
+      {&q_tokens, &heads, &value_dim});
   args.cu_seqlens_q = unpack.tensor(
       {"cu_seqlens_q", 0x60, "int32 or int64", true, 0},
       {&offsets});
+  sequences.bind("cu_seqlens_q", args.cu_seqlens_q.present ? offsets.size - 1 : 1);
   args.cu_seqlens_k = unpack.tensor(
       {"cu_seqlens_k", 0x60, "int32 or int64", true, 0},
       {&offsets});
+  args.seqused_k = unpack.tensor(
+      {"seqused_k", 0x60, "int32 or int64", true, 0},
+      {&sequences});
+  args.block_table = unpack.tensor(
+      {"block_table", 0x60, "int32 or int64", true, 0},
+      {&sequences, &table_width});
   args.lse = unpack.tensor(
       {"lse", 0x1, "float32", true, 0},
       {&q_tokens, &heads});
@@ -45,14 +63,20 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
       {"workspace", 0x100, "uint8", true, 1},
       {&workspace_bytes});
   args.scale = unpack.real("scale");
-  args.causal = unpack.boolean("causal");
+  args.keys_before = unpack.integer("keys_before");
+  args.keys_after = unpack.integer("keys_after");
   args.threads = unpack.integer("threads");
   args.q_tokens = q_tokens.size;
   args.heads = heads.size;
   args.head_dim = head_dim.size;
   args.k_tokens = k_tokens.size;
   args.kv_heads = kv_heads.size;
+  args.value_dim = value_dim.size;
+  args.pages = pages.size;
+  args.page_size = page_size.size;
   args.offsets = offsets.size;
+  args.sequences = sequences.size;
+  args.table_width = table_width.size;
   args.workspace_bytes = workspace_bytes.size;
   return unpack.device(FFI_DEVICE);
 }
@@ -67,7 +91,7 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = attention::Args;
-  static constexpr int kTensors = 8;
+  static constexpr int kTensors = 12;
   static constexpr DType kLastDType = DType::kUInt8;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
@@ -76,11 +100,15 @@ struct BoundModule {
       case 0: return args.q.data;
       case 1: return args.k.data;
       case 2: return args.v.data;
-      case 3: return args.output.data;
-      case 4: return args.cu_seqlens_q.data;
-      case 5: return args.cu_seqlens_k.data;
-      case 6: return args.lse.data;
-      case 7: return args.workspace.data;
+      case 3: return args.k_pages.data;
+      case 4: return args.v_pages.data;
+      case 5: return args.output.data;
+      case 6: return args.cu_seqlens_q.data;
+      case 7: return args.cu_seqlens_k.data;
+      case 8: return args.seqused_k.data;
+      case 9: return args.block_table.data;
+      case 10: return args.lse.data;
+      case 11: return args.workspace.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }

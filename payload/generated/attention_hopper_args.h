@@ -7,11 +7,15 @@ namespace attention {
 
 struct Args {
   Tensor<3> q;  // [q_tokens, heads, head_dim]
-  Tensor<3> k;  // [k_tokens, kv_heads, head_dim]
-  Tensor<3> v;  // [k_tokens, kv_heads, head_dim]
-  Tensor<3> output;  // [q_tokens, heads, head_dim]
+  Tensor<3> k;  // [k_tokens, kv_heads, head_dim], optional
+  Tensor<3> v;  // [k_tokens, kv_heads, value_dim], optional
+  Tensor<4> k_pages;  // [pages, page_size, kv_heads, head_dim], optional
+  Tensor<4> v_pages;  // [pages, page_size, kv_heads, value_dim], optional
+  Tensor<3> output;  // [q_tokens, heads, value_dim]
   Tensor<1> cu_seqlens_q;  // [offsets], optional
   Tensor<1> cu_seqlens_k;  // [offsets], optional
+  Tensor<1> seqused_k;  // [sequences], optional
+  Tensor<2> block_table;  // [sequences, table_width], optional
   Tensor<2> lse;  // [q_tokens, heads], optional
   Tensor<1> workspace;  // [workspace_bytes], optional
   // A dimension that only absent tensors have is 0.
@@ -20,13 +24,22 @@ struct Args {
   int64_t head_dim;
   int64_t k_tokens;
   int64_t kv_heads;
+  int64_t value_dim;
+  int64_t pages;
+  int64_t page_size;
   int64_t offsets;
+  int64_t sequences;
+  int64_t table_width;
   int64_t workspace_bytes;
 
   double scale;
-  bool causal;
+  int64_t keys_before;
+  int64_t keys_after;
   int64_t blocks;
   int64_t section_bytes;
+  int64_t places;
+  int64_t segment_keys;
+  int64_t spare_rows;
 };
 
 }  // namespace attention

@@ -16,6 +16,11 @@ DEVICE void init(Barrier& barrier, int arrivals) {
                : "memory");
 }
 
+// Its memory may then be used for anything else.
+DEVICE void invalidate(Barrier& barrier) {
+  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
+}
+
 DEVICE void arrive(Barrier& barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&barrier))
                : "memory");

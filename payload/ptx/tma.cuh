@@ -32,6 +32,24 @@ DEVICE void tma_stream(void* shared, const TensorMap& map, Coordinates at, Barri
       : "memory");
 }
 
+// Whether L2 evicts a load's data first, as a run-time value for the load below.
+DEVICE uint64_t cache_policy(bool evict_first) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return evict_first ? first : normal;
+}
+
+DEVICE void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier,
+                     uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(at.u),
+      "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
 // A plain copy; addresses and size are multiples of 16.
 DEVICE void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier) {
   asm volatile(
@@ -46,6 +64,14 @@ DEVICE void tma_store(const void* shared, const TensorMap& map, Coordinates at) 
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
       " [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(shared_address(shared)),
       "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(at.u)
+      : "memory");
+}
+
+// Adds floats in shared memory to those in global memory, each atomically. It counts as a store.
+DEVICE void bulk_add(void* global, const void* shared, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),
+      "r"(shared_address(shared)), "r"(bytes)
       : "memory");
 }
 

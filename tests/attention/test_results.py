@@ -5,10 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.attention import ON_THE_GPU, expected
+from harness.attention import CAUSAL, ON_THE_GPU, expected
 from harness.targets import on
 
-CAUSAL = pytest.mark.parametrize("causal", [True, False], ids=["causal", "full"])
 SIZES = pytest.mark.parametrize("size", [64, 128, 256])
 
 
@@ -46,16 +45,17 @@ def test_unequal_counts_of_queries_and_keys(target, size, causal):
 
 @SIZES
 def test_lengths_around_the_tiles(target, size):
-    lengths = target.pick([31, 33, 47, 63, 64, 80, 81, 127, 128, 129, 193], cuda=range(1, 260))
+    lengths = target.pick([31, 33, 47, 63, 64, 80, 81, 127, 128, 129, 192, 193], cuda=range(1, 260))
     target.verify(target.problem(list(lengths), heads=(1, 1), size=size))
 
 
 @SIZES
 def test_a_diagonal_around_the_end_of_a_block(target, size):
-    edge = 160 if size == 256 and not target.generic else 256
-    keys = [edge + 39 + step for step in (-1, 0, 1)]
+    edge = 256 if target.generic else {64: 256, 128: 384, 256: 160}[size]
+    # The first query of the last band sees all but 7 keys, and that of the first band all but 39.
+    keys = [edge + hidden + step for hidden in (7, 39) for step in (-1, 0, 1)]
     # With flat weights, one key too many shows in the log-sum-exp.
-    target.verify(target.problem([40] * 3, keys, heads=(1, 1), size=size) | {"scale": 0.01})
+    target.verify(target.problem([40] * 6, keys, heads=(1, 1), size=size) | {"scale": 0.01})
 
 
 @pytest.mark.parametrize("heads", [(3, 1), (5, 5), (6, 3), (8, 1)], ids=str)
@@ -66,6 +66,12 @@ def test_head_groups(target, heads):
 @pytest.mark.parametrize("size", [8, 40, 72, 96, 136, 248])
 def test_head_sizes_between_the_tiles(target, size):
     target.verify(target.problem([90, 2], size=size))
+
+
+@pytest.mark.parametrize("size", [(192, 128), (136, 72), (64, 8), (40, 128), (72, 256)], ids=str)
+def test_values_of_another_head_size(target, size):
+    lengths = target.pick([140, 2], cuda=[1400, 2, 129])
+    target.verify(target.problem(lengths, size=size, padding=2))
 
 
 @on("cpu", "model", "cuda")

@@ -10,7 +10,7 @@ import torch
 
 import flashinfer_like
 from flashinfer_like._core.op import Op
-from flashinfer_like.attention.forward import ATTENTION
+from flashinfer_like.attention.passes import ATTENTION, PAGED
 from flashinfer_like.conv import passes as conv_passes
 from flashinfer_like.gdn import decode as gdn_decode
 from flashinfer_like.gdn import prefill as gdn_prefill
@@ -169,6 +169,22 @@ def _pose_attention(target, lengths, padding, dtype):
     return problem | {"cu_seqlens_k": target.offsets(lengths), "return_lse": True}
 
 
+def _pose_paged_attention(target, lengths, padding, dtype):
+    """Each sequence has a cached prefix. The table's width is fixed, as an engine's is."""
+    keys = [length + 17 * (index % 3) for index, length in enumerate(lengths)]
+    problem = target.problem(lengths, keys, (2, 1), target.pick(96, cpu=16), dtype, padding)
+    problem = target.paged(problem, target.pick(16, cpu=32), width=target.pick(13, cuda=600))
+    return problem | {"return_lse": True}
+
+
+def _pose_trained_attention(target, lengths, padding, dtype):
+    size = target.pick((96, 72), cpu=(16, 24))
+    problem = target.problem(lengths, size=size, dtype=dtype, padding=padding)
+    del problem["output"]
+    options = {"return_lse": True, "causal": False, "window_size": (target.pick(6, cuda=300), 2)}
+    return problem | options | {"cu_seqlens_k": target.offsets(lengths)}
+
+
 def _pose_residuals(phase, names, target, lengths, padding, dtype):
     inputs = target.problem(phase, (sum(lengths),), target.pick(264, cpu=16), dtype).inputs
     return dict(zip(names, inputs, strict=True))
@@ -288,6 +304,22 @@ _KDA = dataclasses.replace(
     warmup={"decode": False, "channel_gates": True},
     extras={},
 )
+_ATTENTION = Operation(
+    "attention",
+    flashinfer_like.varlen_attention,
+    ATTENTION,
+    AttentionTarget,
+    AttentionTarget.NAMES,
+    _pose_attention,
+    _verify_by_target,
+    per_token=dict.fromkeys(("q", "k", "v", "output"), 0),
+    warmup={"decode": False, "attention_dim": 96},
+    written=("output",),
+    optional=(_absent("output"), _absent("cu_seqlens_k")),
+    offsets="cu_seqlens_q",
+    hint=True,
+    integers={"max_seqlen": 8, "causal": True, "return_lse": True, "deterministic": True},
+)
 _ATTEND = Operation(
     "attend_blocks",
     flashinfer_like.attend_blocks,
@@ -391,21 +423,27 @@ OPERATIONS = (
         integers={"beta_is_logit": True, "disable_state_update": False, "null_block_id": 1},
         extras={"backend": ("auto", "cake"), "kg_cache": (None, torch.zeros(1))},
     ),
-    Operation(
-        "attention",
-        flashinfer_like.varlen_attention,
-        ATTENTION,
-        AttentionTarget,
-        AttentionTarget.NAMES,
-        _pose_attention,
-        _verify_by_target,
-        per_token=dict.fromkeys(("q", "k", "v", "output"), 0),
-        warmup={"decode": False, "attention_dim": 96},
-        written=("output",),
-        optional=(_absent("output"), _absent("cu_seqlens_k")),
-        offsets="cu_seqlens_q",
-        hint=True,
-        integers={"max_seqlen": 8, "causal": True, "return_lse": True},
+    _ATTENTION,
+    dataclasses.replace(
+        _ATTENTION,
+        name="attention_paged",
+        op=PAGED,
+        pose=_pose_paged_attention,
+        per_token=dict.fromkeys(("q", "output"), 0),
+        optional=(_absent("output"),),
+        pools=("k", "v"),
+        hint=False,
+    ),
+    dataclasses.replace(
+        _ATTENTION,
+        name="attention_training",
+        pose=_pose_trained_attention,
+        per_token=dict.fromkeys("qkv", 0),
+        warmup=_ATTENTION.warmup | {"attention_value_dim": 72, "training": True},
+        written=(),
+        optional=(_absent("cu_seqlens_k"),),
+        hint=False,
+        differentiable=True,
     ),
     _ATTEND,
     dataclasses.replace(

@@ -161,6 +161,19 @@ def test_approximate_functions_flush_subnormals(probe):
     torch.testing.assert_close(actual[:, 3], flush(wide).log2().float(), rtol=2**-21, atol=2**-21)
 
 
+def test_bulk_sums_of_several_blocks_add_up(probe):
+    given = torch.randint(1, 1000, (2048,)).float()
+    sums = probe("probe_bulk_add", given, 2048, blocks=3, threads=128).view(torch.float32)
+    assert_same(sums, 3 * given * (torch.arange(2048) < 2044))
+
+
+def test_the_maximum_of_three_is_right_if_one_is_positive(probe):
+    given = torch.randn(256, 3)
+    given[0, :2] = torch.tensor([-math.inf, 1])
+    found = per_thread(probe, "probe_positive_maximum", given, 1).view(torch.float32)[:, 0]
+    assert_same(found.clamp(min=0), given.amax(1).clamp(min=0))
+
+
 def test_multiply_add_rounds_once(probe):
     a, b = torch.randn(2, 32)
     actual = per_thread(probe, "probe_multiply_add", torch.stack([a, b, -a * b], 1), 1)

@@ -100,6 +100,9 @@ def test_no_shape_compiles_after_a_warm_up(device, tmp_path):
         ({"backend": "other"}, ValueError, "backend is 'other'"),
         ({"key_dim": -1}, ValueError, "key_dim is -1"),
         ({"value_dim": 512}, ValueError, "128 and 512"),
+        ({"attention_value_dim": 64}, ValueError, "attention_dim is None"),
+        ({"attention_dim": 64, "attention_value_dim": 0}, ValueError, "attention_value_dim is 0"),
+        ({"attention_dim": 64, "attention_value_dim": 512}, ValueError, "v has head size 512"),
     ],
 )
 def test_warm_up_refuses_what_a_call_would(arguments, error, message):

@@ -28,6 +28,8 @@ SHAPES = (
     Shape(64, a_in_registers=False, transpose_b=True),
     Shape(256, a_in_registers=True, transpose_b=True),
     Shape(16, a_in_registers=True, transpose_b=False),
+    Shape(192, a_in_registers=True, transpose_b=True),
+    Shape(192, a_in_registers=False, transpose_b=False),
 )
 ELEMENTS = {"Bf16": "bf16", "Fp16": "f16"}
 

@@ -23,7 +23,6 @@ HALVES: dict[str, dict[str, VariantValue]] = {
     "bf16": {"Element": TypeName("ptx::Bf16"), "kDType": DType.BFLOAT16},
     "fp16": {"Element": TypeName("ptx::Fp16"), "kDType": DType.FLOAT16},
 }
-_SEQUENCES = Derived("sequences", "cu_seqlens", "args.cu_seqlens.present ? offsets.size - 1 : 1")
 
 
 def cpu_module(
@@ -65,7 +64,8 @@ def _arguments(
         listed = tuple(DType[name.upper()] for name in tensor.dtypes.native)
         dtypes = listed if index and listed else activations
         yield Tensor(tensor.name, tuple(tensor.shape.split()), dtypes, tensor.optional, tensor.rows)
-        if tensor.name == _SEQUENCES.source:
-            yield _SEQUENCES
+        if tensor.name in ("cu_seqlens", "cu_seqlens_q"):
+            count = f"args.{tensor.name}.present ? offsets.size - 1 : 1"
+            yield Derived("sequences", tensor.name, count)
     for numbers in (signature.scalars, plan):
         yield from (Scalar(name, kind) for name, kind in get_type_hints(numbers).items())

@@ -1,100 +1,97 @@
 // Generated from tools/kernels/attention/portable/tensor_cores.cuh. Do not edit.
-// The two products in bf16 or fp16, by mma.sync. V arrives while the scores are computed, and the
-// next K while the sums are.
+// Rows in shared memory, and their two products by mma.sync. The head size is a run-time value.
 #pragma once
 
-#include "attention/output.cuh"
 #include "attention/portable/parameters.h"
-#include "common/tile.cuh"
+#include "attention/rows.cuh"
+#include "mma/sm80/product.cuh"
 #include "ptx/copy.cuh"
 
 namespace attention {
 
+// The start of a block's shared memory. Tiles follow it.
+struct alignas(Tile) SharedJob : Job<kBands> {
+  DEVICE Tile* tiles() { return reinterpret_cast<Tile*>(this + 1); }
+};
+static_assert(sizeof(SharedJob) == kJobBytes && sizeof(Tile) == kTileBytes);
+
+// Row `row` of the bands that a job keeps, or null.
 template <class Element>
-struct TensorCores {
-  static constexpr int kKeys = 64;
+DEVICE const Element* kept_row(const Tensor<3>& tensor, const Job<kBands>& job, int row) {
+  const Band& band = job.bands[row / kBandRows];
+  const int own = row % kBandRows;
+  return own < band.rows ? row_address<Element>(tensor, band.token + own, band.head) : nullptr;
+}
 
-  const Args& args;
-  const Job<1>& job;
+// Also: every warp has finished with what the next copy replaces.
+DEVICE void await_copies() {
+  ptx::wait_copies<0>();
+  ptx::sync_block();
+}
+
+// 64 rows of `size` columns, in tiles that lie side by side. They are counted in blocks of 16.
+template <class Element>
+struct TiledRows {
   Tile* tiles;
-  int warp;
-  int panels = divide_up(args.head_dim, 64);
+  int size;
 
-  DEVICE Tile* q() const { return tiles; }
-  DEVICE Tile* k() const { return tiles + panels; }
-  DEVICE Tile* v() const { return tiles + 2 * panels; }
+  DEVICE int panels() const { return divide_up(size, 64); }
+  DEVICE Tile* end() const { return tiles + panels(); }
 
-  // Rows past `rows` and columns past the head size become zeros.
-  DEVICE void copy(Tile* into, const Tensor<3>& tensor, int token, int rows, int head) const {
-    const int row = ptx::thread_index() / 8, piece = ptx::thread_index() % 8;
-    const Element* from = row_address<Element>(tensor, token + row, head) + 8 * piece;
-    const uint32_t to = ptx::shared_address(into) + row * 128 + (piece ^ row % 8) * 16;
-#pragma unroll 1
-    for (int panel = 0; panel < panels; ++panel) {
+  // Starts to copy row(0), row(1) and so on. Null rows, and columns past the size, become zeros.
+  template <int kBlocks, class Row>
+  DEVICE void copy(int first_block, Row row) const {
+    const uint32_t thread = ptx::opaque(ptx::thread_index());
+    const int own = thread / 8, piece = thread % 8;
+    const uint32_t to =
+        ptx::shared_address(tiles) + (16 * first_block + own) * 128 + (piece ^ own % 8) * 16;
+    const Element* from[kBlocks];
 #pragma unroll
-      for (int down = 0; down < 64; down += 16) {
-        ptx::copy_async(to + panel * sizeof(Tile) + down * 128,
-                        from + 64 * panel + down * tensor.stride[0],
-                        row + down < rows && 64 * panel + 8 * piece < args.head_dim);
+    for (int block = 0; block < kBlocks; ++block) from[block] = row(16 * block + own);
+#pragma unroll 1
+    for (int panel = 0; panel < panels(); ++panel) {
+      const int column = 64 * panel + 8 * piece;
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        ptx::copy_async(to + panel * sizeof(Tile) + block * 16 * 128, from[block] + column,
+                        from[block] != nullptr && column < size);
       }
     }
     ptx::commit_copies();
   }
 
-  DEVICE void copy_block(Tile* into, const Tensor<3>& tensor, int key) const {
-    copy(into, tensor, job.k_begin + key, job.keys - key, job.kv_head);
-  }
-
-  // Also: every warp has finished with what the next copy replaces.
-  DEVICE static void await_copies() {
-    ptx::wait_copies<0>();
-    ptx::sync_block();
-  }
-
-  // Adds a b^T to the eight sums of a block.
-  DEVICE static void multiply(float* sums, const Fragment& a, const Fragment& b) {
-    ptx::mma<Element>(sums, a, b[kTopLeft], b[kTopRight]);
-    ptx::mma<Element>(sums + 4, a, b[kBottomLeft], b[kBottomRight]);
-  }
-
-  DEVICE void begin() const {
-    const Strip& strip = job.strips[0];
-    copy(q(), args.q, strip.token, strip.rows, strip.head);
-    copy_block(k(), args.k, 0);
-  }
-
-  DEVICE void add_scores(float (&s)[kKeys / 2], int key) const {
-    await_copies();
-    copy_block(v(), args.v, key);
+  // s += the warp's block of `left`, times the transpose of these rows from `first_block` on.
+  template <int kCount>
+  DEVICE void add_abt(float (&s)[kCount], const TiledRows& left, int warp, int first_block) const {
 #pragma unroll 1
-    for (int panel = 0; panel < panels; ++panel) {
+    for (int panel = 0; panel < panels(); ++panel) {
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
-        Fragment queries, keys;
-        load_fragment(queries, q()[panel], warp, step);
+        Fragment a;
+        load_fragment(a, left.tiles[panel], warp, step);
 #pragma unroll
-        for (int column = 0; column < 4; ++column) {
-          load_fragment(keys, k()[panel], column, step);
-          multiply(s + 8 * column, queries, keys);
+        for (int block = 0; block < kCount / 8; ++block) {
+          portable::add_product<Element>(s + 8 * block, a, tiles + panel, first_block + block,
+                                         step);
         }
       }
     }
   }
 
-  DEVICE void add_values(float (&o)[32 * kMostPanels], const float (&s)[kKeys / 2], int key) const {
-    Fragment weights[4];
+  // sums += weights times these rows from `first_block` on.
+  template <int kSums, int kCount>
+  DEVICE void add_ab(float (&sums)[kSums], const float (&weights)[kCount], int first_block) const {
+    Fragment a[kCount / 8];
 #pragma unroll
-    for (int step = 0; step < 4; ++step) pack_fragment<Element>(weights[step], s, step);
-    await_copies();
-    if (key + kKeys < job.keys) copy_block(k(), args.k, key + kKeys);
+    for (int block = 0; block < kCount / 8; ++block)
+      pack_fragment<Element>(a[block], weights, block);
 #pragma unroll
-    for (int panel = 0; panel < kMostPanels; ++panel) {
-      if (panel >= panels) break;
+    for (int panel = 0; panel < kSums / 32; ++panel) {
+      if (panel >= panels()) break;
 #pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        Fragment values;
-        load_fragment<true>(values, v()[panel], i / 4, i % 4);
-        multiply(o + 32 * panel + 8 * (i % 4), weights[i / 4], values);
+      for (int i = 0; i < kCount / 2; ++i) {
+        portable::add_product<Element, false>(sums + 32 * panel + 8 * (i % 4), a[i / 4],
+                                              tiles + panel, first_block + i / 4, i % 4);
       }
     }
   }

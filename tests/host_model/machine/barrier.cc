@@ -43,6 +43,8 @@ void init(Barrier& barrier, int arrivals) {
       0, count, count, 0, BarrierState::kInitialised};
 }
 
+void invalidate(Barrier& barrier) { state_of(barrier).mark = 0; }
+
 void arrive(Barrier& barrier) { arrive_expecting(barrier, 0); }
 
 void arrive_expecting(Barrier& barrier, int bytes) {

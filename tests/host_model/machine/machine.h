@@ -13,7 +13,7 @@ namespace model {
 
 constexpr int kLanes = 32;
 constexpr uint32_t kSharedBase = 1024;  // The hardware reserves the first kilobyte too.
-constexpr uint8_t kPoison = 0xff;  // A NaN in every floating-point format.
+constexpr uint8_t kPoison = 0xff;       // A NaN in every floating-point format.
 
 struct Block;
 struct Warp;
@@ -78,9 +78,9 @@ struct TileCopy {
   uint32_t address;
   const ptx::Barrier* barrier;  // loads only
   int thread;                   // the rest: stores only
-  int commits;  // by its thread, since it began
+  int commits;                  // by its thread, since it began
   std::vector<uint8_t> seen;
-  const void* plain_source = nullptr;  // a load with no map
+  const void* plain_source = nullptr;  // of a load with no map, or where such a store adds
   int plain_bytes = 0;
 };
 

@@ -15,7 +15,9 @@ int size_of(const TileCopy& copy) {
   return kRowBytes * copy.map.box[1] * copy.map.box[2] * copy.map.box[3] * copy.map.box[4];
 }
 
-uint8_t* tile_of(const TileCopy& copy) { return shared_at(copy.address, size_of(copy), copy.plain_source ? 16 : 128); }
+uint8_t* tile_of(const TileCopy& copy) {
+  return shared_at(copy.address, size_of(copy), copy.plain_source ? 16 : 128);
+}
 
 TileCopy describe_copy(const void* shared, const TensorMap& map, ptx::Coordinates at) {
   TileCopy copy = {reinterpret_cast<const TileMap&>(map), at, ptx::shared_address(shared)};
@@ -82,7 +84,9 @@ void finish_copies() {
   // Nothing orders two stores, so the older one is made to win.
   for (auto store = block.written.rbegin(); store != block.written.rend(); ++store) {
     for_each_piece(*store, [&](int offset, uint8_t* global, int bytes) {
-      std::memcpy(global, &store->seen[offset], bytes);
+      if (!store->plain_source) return void(std::memcpy(global, &store->seen[offset], bytes));
+      const auto* more = reinterpret_cast<const float*>(store->seen.data());
+      for (int i = 0; i < bytes / 4; ++i) reinterpret_cast<float*>(global)[i] += more[i];
     });
   }
 }
@@ -116,15 +120,27 @@ void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier) {
   start_load(load, barrier);
 }
 
-void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
-  TileCopy store = describe_copy(shared, map, at);
-  if ((at.x | at.y | at.z | at.w | at.u) < 0) fail("a TMA store has a negative coordinate");
+static void start_store(TileCopy store) {
   const uint8_t* tile = tile_of(store);
   if (std::memcmp(tile, fenced_copy(tile), size_of(store)))
     fail_tile(store, "is stored with no fence_async_proxy since it was written");
   store.thread = current->index;
   store.seen.assign(tile, tile + size_of(store));
   this_block().stores.push_back(std::move(store));
+}
+
+void tma_store(const void* shared, const TensorMap& map, Coordinates at) {
+  if ((at.x | at.y | at.z | at.w | at.u) < 0) fail("a TMA store has a negative coordinate");
+  start_store(describe_copy(shared, map, at));
+}
+
+void bulk_add(void* global, const void* shared, int bytes) {
+  if ((reinterpret_cast<uintptr_t>(global) | bytes) % 16) fail("a bulk sum is misaligned");
+  TileCopy store{};
+  store.address = shared_address(shared);
+  store.plain_source = global;
+  store.plain_bytes = bytes;
+  start_store(store);
 }
 
 void tma_commit_stores() {

@@ -178,6 +178,10 @@ template void wgmma<ptx::Bf16, true, 64>(float*, const uint32_t*, uint64_t, uint
 template void wgmma<ptx::Fp16, true, 64>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, true, 256>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, false, 192>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, false, 192>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Bf16, true, 192>(float*, const uint32_t*, uint64_t, uint64_t, bool);
+template void wgmma<ptx::Fp16, true, 192>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Bf16, false, 16>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 template void wgmma<ptx::Fp16, false, 16>(float*, const uint32_t*, uint64_t, uint64_t, bool);
 

@@ -261,6 +261,30 @@ KERNEL(128, 1) probe_bulk_load(GRID_CONSTANT Params p) {
   copy_tile(p.out, shared().tiles[1]);
 }
 
+// Each block adds the input to the output, through the memory of a barrier that it has given up.
+KERNEL(128, 1) probe_bulk_add(GRID_CONSTANT Params p) {
+  if (ptx::thread_index() == 0) {
+    ptx::Barrier& barrier = *reinterpret_cast<ptx::Barrier*>(shared().tiles[1]);
+    ptx::init(barrier, 1);
+    ptx::invalidate(barrier);
+  }
+  ptx::sync_block();
+  copy_tile(shared().tiles[1], p.in);
+  ptx::fence_async_proxy();
+  ptx::sync_block();
+  if (ptx::thread_index() == 0) {
+    ptx::bulk_add(p.out, shared().tiles[1], kTileBytes - 16);
+    ptx::tma_commit_stores();
+    ptx::tma_wait_stores();
+  }
+}
+
+KERNEL(32, 1) probe_positive_maximum(GRID_CONSTANT Params p) {
+  Rows<3, 1> rows(p);
+  const float a = rows.get_float(), b = rows.get_float(), c = rows.get_float();
+  rows.put(ptx::maximum_if_positive(a, b, c));
+}
+
 KERNEL(128, 1) probe_tma_store(GRID_CONSTANT Params p) {
   copy_tile(shared().tiles[1], p.in + 8);
   ptx::fence_async_proxy();

@@ -1,15 +1,10 @@
-// The first launch: one warp turns the offsets into a list of jobs, with the longest ones first.
+// One warp turns the offsets into a list of jobs, with the longest ones first.
 #pragma once
 
 #include "attention/schedule.h"
 #include "scheduler/sequences.cuh"
 
 namespace attention {
-
-template <class Args>
-DEVICE Schedule& schedule_of(const Call<Args>& call) {
-  return *ptx::in_global_memory(static_cast<Schedule*>(call.args.workspace.data));
-}
 
 DEVICE Entry* entries_of(Schedule& schedule) { return reinterpret_cast<Entry*>(&schedule + 1); }
 
@@ -21,7 +16,7 @@ struct Offsets {
 };
 using OffsetScan = scheduler::SequenceScan<scheduler::BasicTraits<Offsets>>;
 
-// Sorts the sequences by the octave of their key count. Lane l keeps the tally of octave l.
+// Sorts the entries by the octave of their longest job. Lane l keeps the tally of octave l.
 struct Tally {
   int entries = 0, jobs = 0;
 
@@ -46,37 +41,61 @@ struct Tally {
   }
 };
 
-template <int kStrips, class Args>
-DEVICE void make_schedule(const Call<Args>& call) {
-  const Args& args = call.args;
-  const Offsets q_offsets{args.cu_seqlens_q, args.q_tokens, call.sequences};
-  const Offsets k_offsets{args.cu_seqlens_k, args.k_tokens, call.sequences};
-  const int kv_heads = args.kv_heads;
-  Schedule& schedule = schedule_of(call);
+// Each lane has a sequence, which is empty past the last one. The divider makes kTiers entries of
+// it: divide(entry, sequence, tier) fills in the jobs, and returns how many rows the longest
+// streams.
+template <class Divider>
+DEVICE void make_schedule(Schedule& schedule, const Batch& batch, const Divider& fresh) {
+  const Offsets q_offsets{batch.cu_seqlens_q, batch.q_tokens, batch.sequences};
+  const Offsets k_offsets{batch.cu_seqlens_k, batch.k_tokens, batch.sequences};
 
-  // The first pass counts, and the second places.
-  Tally tally;
+  // The first pass counts, and the second places. With an entry for each lane at the most, the
+  // first has all that the second would find.
+  const bool few = Divider::kTiers == 1 && batch.sequences <= 32;
+  Tally tally, place;
+  Entry entry{};
+  int octave = 0;
+  const auto store = [&](Tally at) {
+    entry.first_job = at.jobs;
+    entry.end_job = at.jobs + entry.head_jobs * batch.kv_heads;
+    if (entry.head_jobs > 0) entries_of(schedule)[at.entries] = entry;
+  };
 #pragma unroll 1
   for (int pass = 0; pass < 2; ++pass) {
+    Divider divider = fresh;
+    const auto used_keys = [&](int index) {
+      return load_integer_or(batch.seqused_k, index, batch.k_tokens, index < batch.sequences);
+    };
+    int64_t used = used_keys(lane_index());
     OffsetScan q_scan{q_offsets, 0}, k_scan{k_offsets, 0};
-    const int first_token = q_scan.end;
-    // Not q_scan.done(), which means the same: this form keeps the measured machine code.
-    while (call.sequences > int64_t{static_cast<uint32_t>(q_scan.next_index)}) {
+    const OffsetScan& kept = Divider::kKeepsKeys ? k_scan : q_scan;
+    const int first_token = kept.end;
+    while (!q_scan.done()) {
+      const int index = q_scan.next_index + lane_index();
       const scheduler::Sequence q = q_scan.next(), k = k_scan.next();
-      const int head_jobs = divide_up(divide_up(q.length, kStripRows) * call.group_heads, kStrips);
-      const int jobs = head_jobs * kv_heads, keys = greater(k.length, 1);
-      const int exponent = (ptx::to_bits(static_cast<float>(keys)) >> 23) - 127;
-      const Tally place = tally.add(31 - exponent, jobs);
-      if (pass == 0 || jobs == 0) continue;
-      const int sections = divide_up(kv_heads, greater(call.section_keys / keys, 1));
-      entries_of(schedule)[place.entries] = {
-          place.jobs, place.jobs + jobs, head_jobs, divide_up(kv_heads, sections),
-          q.begin,    q.length,          k.begin,   k.length};
+      entry.q_begin = q.begin;
+      entry.q_length = q.length;
+      entry.k_begin = batch.paged ? index : k.begin;
+      entry.k_length = clamped(used, 0, batch.paged ? batch.k_tokens : k.length);
+      used = used_keys(index + 32);
+#pragma unroll 1
+      for (int tier = 0; tier < Divider::kTiers; ++tier) {
+        const float longest = greater(divider.divide(entry, index, tier), 1);
+        octave = 31 - ((ptx::to_bits(longest) >> 23) - 127);
+        place = tally.add(octave, entry.head_jobs * batch.kv_heads);
+        if (pass == 1) store(place);
+      }
     }
     if (pass == 1) break;
     const Tally through{warp_running_sum(tally.entries), warp_running_sum(tally.jobs)};
-    if (lane_index() == 31) schedule = {0, through.jobs, through.entries, first_token, q_scan.end};
+    if (lane_index() == 31) {
+      schedule = {{}, through.jobs, through.entries, first_token, kept.end};
+    }
     tally = {through.entries - tally.entries, through.jobs - tally.jobs};
+    if (few) {
+      const Tally earlier = tally.of_lane(octave);
+      return store({earlier.entries + place.entries, earlier.jobs + place.jobs});
+    }
   }
 }
 

@@ -1,43 +1,14 @@
-// The online softmax of a warp's 16 rows, on scores in the layout of tensor-core accumulators.
-//
-// A lane holds two rows, lane / 4 and eight below it, and of every eight columns the two from
-// 2 * (lane % 4). The four lanes that share rows are a quad.
+// The online softmax of a warp's 16 rows.
 #pragma once
 
-#include "common/access.cuh"
+#include "attention/scores.cuh"
 
 namespace attention {
 
-DEVICE constexpr int row_of(int sum) { return sum / 2 % 2; }
-DEVICE constexpr int column_of(int sum) { return sum / 4 * 8 + sum % 2; }
-DEVICE int lane_row(int row) { return lane_index() / 4 + 8 * row; }
-DEVICE int lane_column() { return lane_index() % 4 * 2; }
-
-DEVICE float minus_infinity() { return ptx::from_bits(0xff800000); }
-
-template <class Combine>
-DEVICE float over_quad(float value, Combine combine) {
-  value = combine(value, ptx::shuffle(value, lane_index() ^ 1));
-  return combine(value, ptx::shuffle(value, lane_index() ^ 2));
-}
-
-template <int kCount>
-DEVICE void scale_rows(float (&sums)[kCount], const float (&factors)[2]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) sums[i] *= factors[row_of(i)];
-}
-
-// Row r of the warp keeps its first `visible` + r scores, and at most `keys`.
-template <int kCount>
-DEVICE void mask(float (&scores)[kCount], int visible, int keys) {
-  if (lesser(visible, keys) >= 2 * kCount) return;
-  const int ends[2] = {lesser(visible + lane_row(0), keys) - lane_column(),
-                       lesser(visible + lane_row(1), keys) - lane_column()};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (column_of(i) >= ends[row_of(i)]) scores[i] = minus_infinity();
-  }
-}
+// What a row's softmax has come to: the sum of its weights, and their shift.
+struct alignas(8) Total {
+  float shift, sum;
+};
 
 // Within 0.09 of log2(x), without the unit that the exponentials keep busy. The shift lands x's
 // exponent and mantissa on the integer and fraction of a float between 256 and 512.
@@ -56,31 +27,55 @@ struct Softmax {
   float shift[2] = {kFirstShift, kFirstShift};
   float sum[2] = {0, 0};  // of this lane's weights
 
-  // Turns scores into weights. If it returns true, earlier results must be scaled by `factors`.
-  template <int kCount>
-  DEVICE bool weigh(float (&scores)[kCount], float scale, float (&factors)[2]) {
-    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
-#pragma unroll
-    for (int i = 4; i < kCount; ++i) highest[i % 4] = ptx::maximum(highest[i % 4], scores[i]);
-    float top[2];
+  // Whether any row of the warp has a new weight that would dominate it.
+  DEVICE bool is_dominated(const float (&top)[2]) const {
     bool dominates = false;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      top[row] = scale * ptx::maximum(highest[2 * row], highest[2 * row + 1]);
       const float headroom = ptx::minimum(ptx::maximum(rough_log2(sum[row]) - 1, 0), kMostHeadroom);
       dominates |= top[row] > shift[row] + headroom;
     }
-    const bool shifted = ptx::ballot(dominates) != 0;
-    if (shifted) {
+    return ptx::ballot(dominates) != 0;
+  }
+
+  // The same for the rows' largest scores or 0, which take half the instructions to find.
+  template <int kCount>
+  DEVICE bool may_be_dominated(const float (&scores)[kCount], float scale) const {
+    float highest[4] = {};
 #pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const auto larger = [](float a, float b) { return ptx::maximum(a, b); };
-        const float raised = larger(shift[row], over_quad(top[row], larger));
-        factors[row] = ptx::exp2(shift[row] - raised);
-        sum[row] *= factors[row];
-        shift[row] = raised;
-      }
+    for (int i = 0; i < kCount; i += 2) {
+      float& own = highest[i / 2 % 4];
+      own = ptx::maximum_if_positive(own, scores[i], scores[i + 1]);
     }
+    return is_dominated({scale * ptx::maximum(highest[0], highest[2]),
+                         scale * ptx::maximum(highest[1], highest[3])});
+  }
+
+  template <int kCount>
+  DEVICE bool raise(const float (&scores)[kCount], float scale, float (&factors)[2]) {
+    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+    for (int i = 4; i < kCount; ++i) highest[i % 4] = ptx::maximum(highest[i % 4], scores[i]);
+    const float top[] = {scale * ptx::maximum(highest[0], highest[1]),
+                         scale * ptx::maximum(highest[2], highest[3])};
+    if (!is_dominated(top)) return false;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const auto larger = [](float a, float b) { return ptx::maximum(a, b); };
+      const float raised = larger(shift[row], over_quad(top[row], larger));
+      factors[row] = ptx::exp2(shift[row] - raised);
+      sum[row] *= factors[row];
+      shift[row] = raised;
+    }
+    return true;
+  }
+
+  // Turns scores into weights. If it returns true, earlier results must be scaled by `factors`.
+  // kSettled says that this is unlikely, and changes no result.
+  template <bool kSettled = false, int kCount>
+  DEVICE bool weigh(float (&scores)[kCount], float scale, float (&factors)[2]) {
+    const bool shifted =
+        (!kSettled || may_be_dominated(scores, scale)) && raise(scores, scale, factors);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       scores[i] = ptx::exp2(ptx::multiply_add(scores[i], scale, -shift[row_of(i)]));
@@ -89,8 +84,11 @@ struct Softmax {
     return shifted;
   }
 
-  DEVICE float total(int row) const {
-    return over_quad(sum[row], [](float a, float b) { return a + b; });
+  DEVICE void close(Total (&totals)[2]) const {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      totals[row] = {shift[row], over_quad(sum[row], [](float a, float b) { return a + b; })};
+    }
   }
 };
 

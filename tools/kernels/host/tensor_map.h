@@ -54,20 +54,24 @@ inline void encode_tiles(TensorMap& map, void* data, const uint64_t* extents,
 // A fifth axis steps back by W tokens, by wrapping around 2^64. Moving the base address back
 // instead faults: TMA touches the base when a tile lies wholly outside the map.
 //
-// Coordinates: column, W - n, head, the token after the tile's last, W.
+// Coordinates: column, W - n, head, the token after the tile's last, W. Tokens that lie unevenly,
+// as in pages, are counted in steps of `step` elements instead, and `tokens` is then the last step.
 inline void encode_ragged_tiles(TensorMap& map, const Tensor<3>& tensor, uint64_t tokens,
                                 uint64_t heads, uint64_t dim, uint32_t rows = 64,
-                                bool narrow = false) {
+                                bool narrow = false, uint64_t step = 0) {
   constexpr uint64_t kWrap = uint64_t{1} << 34;  // times W is 2^64
   const uint64_t token_bytes = 2 * tensor.stride[0], head_bytes = 2 * tensor.stride[1];
   ffi::require(token_bytes <= kWrap, "a token stride must be at most 16 GiB");
   const uint64_t extents[] = {dim, kRaggedWindow, heads, tokens + 1, kRaggedWindow + 1};
-  const uint64_t strides[] = {token_bytes, head_bytes, token_bytes, kWrap - token_bytes};
+  const uint64_t step_bytes = step ? 2 * step : token_bytes;
+  const uint64_t strides[] = {token_bytes, head_bytes, step_bytes, kWrap - token_bytes};
   const uint32_t box[] = {64, rows, 1, 1, 1};
   static thread_local RecentMaps recent;
   const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data);
-  recent.fill(map, {address, token_bytes, head_bytes, tokens + 1, heads, dim, 2 * rows + narrow},
-              [&] { encode_tiles(map, tensor.data, extents, strides, box, narrow); });
+  recent.fill(
+      map,
+      {address, token_bytes, head_bytes, tokens + 1, heads, dim, step << 10 | rows << 1 | narrow},
+      [&] { encode_tiles(map, tensor.data, extents, strides, box, narrow); });
 }
 
 // Maps fp32 [slots, heads, 128, 128] in tiles of 64 rows and 32 columns, if its strides allow.

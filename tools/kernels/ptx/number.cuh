@@ -137,6 +137,11 @@ DEVICE float floor(float x) { return floorf(x); }
 DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 DEVICE float minimum(float a, float b) { return fminf(a, b); }
 
+// Compares the bits as integers, which is right if any is positive. One instruction from sm_90.
+DEVICE float maximum_if_positive(float a, float b, float c) {
+  return __int_as_float(max(max(__float_as_int(a), __float_as_int(b)), __float_as_int(c)));
+}
+
 DEVICE float maximum_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   return a;

@@ -10,6 +10,7 @@ struct alignas(8) Barrier {
 };
 
 void init(Barrier& barrier, int arrivals);
+void invalidate(Barrier& barrier);
 void arrive(Barrier& barrier);
 void arrive_expecting(Barrier& barrier, int bytes);
 void wait(Barrier& barrier, uint32_t parity);

@@ -113,6 +113,12 @@ inline float magnitude(float x) { return __builtin_fabsf(x); }
 inline float floor(float x) { return __builtin_floorf(x); }
 inline float maximum(float a, float b) { return a > b || b != b ? a : b; }
 inline float minimum(float a, float b) { return a < b || b != b ? a : b; }
+inline float maximum_if_positive(float a, float b, float c) {
+  const auto larger = [](float x, float y) {
+    return model::bit_cast<int32_t>(x) > model::bit_cast<int32_t>(y) ? x : y;
+  };
+  return larger(larger(a, b), c);
+}
 inline float maximum_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline uint32_t to_bits(float x) { return model::bit_cast<uint32_t>(x); }

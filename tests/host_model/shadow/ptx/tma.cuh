@@ -13,12 +13,20 @@ struct Coordinates {
 void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier);
 void bulk_load(void* shared, const void* global, int bytes, Barrier& barrier);
 void tma_store(const void* shared, const TensorMap& map, Coordinates at);
+void bulk_add(void* global, const void* shared, int bytes);
 void tma_commit_stores();
 void tma_wait_stores(int later);
 void fence_async_proxy();
 inline void fence_async_proxy_global() {}
 
 inline void tma_stream(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier) {
+  tma_load(shared, map, at, barrier);
+}
+
+inline uint64_t cache_policy(bool evict_first) { return evict_first; }
+
+inline void tma_load(void* shared, const TensorMap& map, Coordinates at, Barrier& barrier,
+                     uint64_t) {
   tma_load(shared, map, at, barrier);
 }
 

@@ -11,87 +11,55 @@
 
 #include "attention/hopper/shared.cuh"
 #include "attention/output.cuh"
-#include "mma/sm90/product.cuh"
 
 namespace attention {
 
 template <class Element>
 struct Attender {
   SharedStorage& shared;
-  const Call<Args>& call;
+  const Call& call;
   const int group;
   const int warp;  // of the group
+  const Turns<kStrips, variant::kTakeTurns> turns;
 
   uint32_t job = 0, n = 0;
-  bool opens = true;       // block n is the first of its job
-  bool continues = false;  // p is not the first block of its job
-  int visible, keys;       // of the strip and the job, from block n on
+  bool continues = false;      // p is not the first block of its job
+  int key = 0, keys;           // where block n starts in its job, and the job's count
+  int inner_begin, inner_end;  // Blocks within these keys are inner.
   Softmax softmax;
-  Fragment q[kHeadDim / 16], p[kKeys / 16] = {};
-  float s[kKeys / 2] = {}, o[kHeadDim / 2] = {};
+  KeptRows<kHeadDim, variant::kQueriesInRegisters> q;
+  Fragment p[kKeys / 16] = {};
+  float s[kKeys / 2] = {}, o[kValueDim / 2] = {};
 
-  DEVICE Attender(SharedStorage& shared, const Call<Args>& call, int group, int warp)
-      : shared(shared), call(call), group(group), warp(warp) {}
-
-  // hopper::describe, for panels that are not the size of a Tile.
-  DEVICE static uint64_t describe(const Panel* panels, int offset) {
-    constexpr int kFurther = static_cast<int>(sizeof(Panel)) - static_cast<int>(sizeof(Tile));
-    return hopper::describe(reinterpret_cast<const Tile*>(panels), offset + kFurther * (1 << 16));
-  }
+  DEVICE Attender(SharedStorage& shared, const Call& call, int group, int warp)
+      : shared(shared), call(call), group(group), warp(warp), turns{group} {}
 
   DEVICE void start_scores() {
-    const Panel* panels = shared.k[n % kStages];
     const Tile* queries = shared.q[ptx::opaque(group)];  // or each descriptor keeps a register
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kHeadDim / 16; ++step) {
-      const uint64_t b = describe(panels, step / 4 * sizeof(Panel) + step % 4 * 32);
-      if constexpr (variant::kQueriesInRegisters) {
-        ptx::wgmma<Element, false>(s, q[step], b, step > 0);
-      } else {
-        ptx::wgmma<Element, false>(s, hopper::describe_columns(queries, step), b, step > 0);
-      }
-    }
-    ptx::wgmma_commit();
+    q.template start_abt<Element>(s, queries, shared.k[n % kStages]);
   }
 
   DEVICE void start_sums(uint32_t block) {
-    const Panel* panels = shared.v[block % kStages];
     shared.values.loaded.wait(block);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kKeys / 16; ++step) {
-      ptx::wgmma<Element, true>(o, p[step], describe(panels, step * 16 * 128),
-                                continues || step > 0);
-    }
-    ptx::wgmma_commit();
+    start_ab<Element>(o, p, shared.v[block % kStages], continues);
   }
 
-  DEVICE void await_turn() const {
-    if constexpr (variant::kTakeTurns) ptx::sync_threads(1 + group, 256);
+  DEVICE const Band& band(uint32_t number) const {
+    return ptx::shared_element(shared.job(number).bands, 4 * group + warp);
   }
-
-  DEVICE void pass_turn() const {
-    if constexpr (variant::kTakeTurns)
-      ptx::arrive_threads(group + 1 < kStrips ? group + 2 : 1, 256);
-  }
-
-  DEVICE const Strip& strip(uint32_t number) const { return shared.job(number).strips[group]; }
 
   // Returns false if there is no such job. The shuffles keep the counts in uniform registers.
   DEVICE bool begin_job() {
     shared.claimed.wait(job);
-    keys = ptx::shuffle(shared.job(job).keys, 0);
+    const Job<kBands>& own = shared.job(job);
+    const int columns = own.columns, clear[] = {own.clear_begin, own.clear_end};
+    keys = ptx::shuffle(columns, 0);
+    inner_begin = greater(ptx::shuffle(clear[0], 0), 1);
+    inner_end = lesser(ptx::shuffle(clear[1], 0), keys - 1);
     if (keys == kNoJob) return false;
-    visible = ptx::shuffle(strip(job).visible, 0);
-    shared.queries_loaded[group].wait(job);
-    if constexpr (variant::kQueriesInRegisters) {
-#pragma unroll
-      for (int step = 0; step < kHeadDim / 16; ++step) {
-        load_fragment(q[step], shared.q[group][step / 4], warp, step % 4);
-      }
-      hopper::pin(q);
-    }
+    key = 0;
+    shared.queries[group].loaded.wait(job);
+    q.take(shared.q[group], warp);
     return true;
   }
 
@@ -100,24 +68,28 @@ struct Attender {
   // serialises them all.
   template <bool kInner>
   DEVICE bool advance() {
-    const bool first = !kInner && opens, last = !kInner && keys <= kKeys;
+    const bool first = !kInner && key == 0, last = !kInner && key + kKeys >= keys;
     ptx::pin(o);
     hopper::pin(p);
-    await_turn();
+    turns.await();
     start_scores();
     start_sums(kInner || n > 0 ? n - 1 : 0);  // Nothing reads the sums before block 0.
-    pass_turn();
+    turns.pass();
+    const int first_key = kInner ? 0 : band(job).first, end_key = kInner ? 0 : band(job).end;
     hopper::finish<1>(s);
     shared.keys.used.arrive_warp(n);
-    if (variant::kQueriesInRegisters ? first : last) shared.queries_used[group].arrive_warp(job);
+    if (variant::kQueriesInRegisters ? first : last) shared.queries[group].used.arrive_warp(job);
 
-    float norms[2] = {}, factors[2];
+    Total totals[2] = {};
+    Destination done{};
+    float factors[2];
     if (first && n > 0) {
-      close_rows(norms, softmax, call.args, strip(job - 1), warp);
+      done = {shared.job(job - 1), band(job - 1)};
+      softmax.close(totals);
       softmax = {};
     }
-    if (!kInner) mask(s, visible + 16 * warp, keys);
-    const bool shifted = softmax.weigh(s, call.scale_log2, factors);
+    if (!kInner) mask(s, first_key - key, end_key - key, keys - key);
+    const bool shifted = softmax.template weigh<kInner>(s, call.scale_log2, factors);
     ptx::pin(s);
     // The branch of a wait keeps ptxas from waiting for O ahead of the exponentials. With two
     // stages the next keys may still be on their way, so that takes a wait that is already over.
@@ -130,19 +102,16 @@ struct Attender {
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) pack_fragment<Element>(p[step], s, step);
     hopper::pin(p);
-    if (first || shifted)
-      scale_rows(o, {first ? norms[0] : factors[0], first ? norms[1] : factors[1]});
+    if (!first && shifted) scale_rows(o, factors);
     ptx::pin(o);
-    if (first && n > 0) store_rows<Element>(o, norms, call.args, strip(job - 1), warp);
+    if (first && n > 0) store_band<Element>(o, totals, call, done);
 
     continues = !first;
-    visible -= kKeys;
-    keys -= kKeys;
+    key += kKeys;
     if (last) {
       ++job;
       if (!begin_job()) return false;
     }
-    opens = last;
     ++n;
     if (!kAwaitKeysEarly) shared.keys.loaded.wait(n);
     return true;
@@ -150,21 +119,21 @@ struct Attender {
 
   DEVICE void run() {
     if (!begin_job()) return;
-    if (group == kStrips - 1) pass_turn();
+    turns.open();
     shared.keys.loaded.wait(0);
 
     while (advance<false>()) {
-      if (opens) continue;
-      while (visible >= kKeys && keys > kKeys) advance<true>();
+      if (key < inner_begin) continue;
+      while (key + kKeys <= inner_end) advance<true>();
     }
 
     start_sums(n);
-    float norms[2];
-    close_rows(norms, softmax, call.args, strip(job - 1), warp);
+    Total totals[2];
+    softmax.close(totals);
     hopper::finish(o);
-    scale_rows(o, norms);
-    store_rows<Element>(o, norms, call.args, strip(job - 1), warp);
-    if (group == 0) await_turn();  // leaves no barrier half full
+    ptx::allow_next_kernel();
+    store_band<Element>(o, totals, call, {shared.job(job - 1), band(job - 1)});
+    turns.close();
   }
 };
 

@@ -1,5 +1,5 @@
 // Attention on Hopper: one persistent block for each SM, with a warpgroup for each strip of a job
-// and one more whose warps load K, V and Q and fill the padding.
+// and one more whose warps claim the jobs and load K, V and Q.
 #include "attention/hopper/attend.cuh"
 #include "attention/hopper/loaders.cuh"
 #include "generated/attention_hopper_variant_types.h"
@@ -21,27 +21,35 @@ DEVICE void run_jobs(const Parameters& parameters) {
 
   if (group == 0) {
     ptx::shrink_registers<kLoadRegisters>();
-    if (warp < 2) {
-      load_blocks(shared, parameters, warp == 0);
+    if (warp == 0) {
+      load_blocks<false>(shared.k, shared, parameters);
+    } else if (warp == 1) {
+      load_blocks<true>(shared.v, shared, parameters);
     } else if (warp == 2) {
       if (ptx::elect_one()) load_queries(shared, parameters.q);
     } else {
-      ptx::wait_previous_kernel();
-      fill_padding<variant::Element>(parameters.call, 0, 1);
+      claim_jobs(shared, parameters.call);
     }
   } else {
     ptx::grow_registers<kAttendRegisters>();
+    ptx::wait_previous_kernel();
+    fill_padding<variant::Element>(parameters.call, 4 * (group - 1) + warp, kBands);
     Attender<variant::Element>{shared, parameters.call, group - 1, warp}.run();
   }
 }
 
 }  // namespace attention
 
-KERNEL(32, 1) attention_schedule(GRID_CONSTANT attention::Call<attention::Args> call) {
+KERNEL(32, 1) attention_schedule(GRID_CONSTANT attention::Call call) {
+  using namespace attention;
   ptx::allow_next_kernel();
-  attention::make_schedule<attention::kStrips>(call);
+  make_schedule(*call.schedule, call.batch, QueryDivider<kBands>{call.batch, call.splits});
 }
 
 KERNEL(attention::kThreads, 1) attention_hopper(GRID_CONSTANT attention::Parameters parameters) {
   attention::run_jobs(parameters);
+}
+
+KERNEL(32 * attention::kMergeWarps, 4) attention_merge(GRID_CONSTANT attention::Call call) {
+  attention::merge_segments<attention::variant::Element>(call);
 }

@@ -1,15 +1,14 @@
-// The portable attention kernel's block. Shared by host and device.
+// The block of the portable attention kernels, forward and backward. Shared by host and device.
 #pragma once
 
-#include "attention/schedule.h"
-#include "generated/attention_generic_args.h"
+#include "common/tensor.h"
 
 namespace attention {
 
-constexpr int kThreads = 128;   // one strip
+constexpr int kBands = 4, kThreads = 32 * kBands;
 constexpr int kMostPanels = 4;  // of 64 columns
 
-// The job, and for 16-bit elements a tile of Q, K and V for each panel.
-constexpr int kJobBytes = 1024, kPanelBytes = 3 * 64 * 64 * 2;
+// The job, and for 16-bit elements some tiles for each panel of the two head sizes.
+constexpr int kJobBytes = 1024, kTileBytes = 64 * 64 * 2;
 
 }  // namespace attention
