@@ -13,7 +13,7 @@ modes:
   layer       one Qwen3.5 layer of transformers, with our adapter off and on
   training    time and memory of the forward and backward passes, beside the peers that train
   gradients   each gradient's error against float64 autograd, in the same five cases
-  attention   varlen_attention beside cuDNN and FlexAttention; see `bench.py attention --help`
+  attention   varlen_attention beside FlashAttention-4 and cuDNN; see `bench.py attention --help`
   residuals   attention residuals beside a copy and flash-attn-res; see `bench.py residuals --help`
   kda         GDN-2 and KDA beside FLA and cuDNN; see `bench.py kda --help`
   kda-decode  recurrent_kda beside FlashInfer and FLA; see `bench.py kda-decode --help`

@@ -2,12 +2,14 @@
 """Compare two result files of tools/bench.py, or two contenders in one, shape by shape.
 
 A speed-up is the old time over the new. With one file, old is the best peer and new is ours; with
-two, both are ours.
+two, both are ours. Files of `bench.py attention --csv`, of the forward or of the backward pass, are
+listed in TFLOP/s.
 
 examples:
   tools/compare.py results.csv --chart speedup.png
   tools/compare.py before.csv after.csv
   tools/compare.py results.csv --old ours_plain --new ours_cp
+  tools/compare.py backward.csv --old fa4 --new ours_quick
 """
 
 import argparse
@@ -17,6 +19,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmark.attention import comparison as attention
+from benchmark.attention import results as attention_results
 from benchmark.comparison import match, read_column, report
 
 _NAMES = {"best": "the best peer", "ours": "flashinfer_like"}
@@ -36,23 +40,54 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def _sides(options: argparse.Namespace) -> tuple[tuple[Path, str], tuple[Path, str]]:
+    """The old side's file and contender, and the new side's."""
+    old = options.old or ("ours" if options.new_file else "best")
+    return (options.old_file, old), (options.new_file or options.old_file, options.new)
+
+
+def _title(options: argparse.Namespace, devices: frozenset[str]) -> str:
+    sides = (
+        f"{path} ({name})" if options.new_file else _NAMES.get(name, name)
+        for path, name in reversed(_sides(options))
+    )
+    return ", ".join((f"Speed-up of {' over '.join(sides)}", *sorted(devices)))
+
+
+def _warn_of(devices: frozenset[str]) -> None:
+    if len(devices) > 1:
+        print("\nThese times come from different devices.")
+
+
 def compare(options: argparse.Namespace) -> None:
-    old = read_column(options.old_file, options.old or ("ours" if options.new_file else "best"))
-    new = read_column(options.new_file or options.old_file, options.new)
+    paths = [path for path, _ in _sides(options)]
+    others = [path for path in paths if not attention_results.holds_attention(path)]
+    if len(others) == 1:
+        paths.remove(others[0])
+        raise ValueError(f"{paths[0]} holds results of attention, and {others[0]} does not")
+    (compare_gdn if others else compare_attention)(options)
+
+
+def compare_attention(options: argparse.Namespace) -> None:
+    if options.chart:
+        raise ValueError("--chart draws results of GDN, and these are of attention")
+    old, new = (attention_results.read_column(*side) for side in _sides(options))
+    devices = old.devices | new.devices
+    print(_title(options, devices), attention.report(old, new), sep="\n\n")
+    _warn_of(devices)
+
+
+def compare_gdn(options: argparse.Namespace) -> None:
+    old, new = (read_column(*side) for side in _sides(options))
     pairs = match(old, new)
     if not pairs:
         raise ValueError("no shape has a time on both sides")
-    if options.new_file:
-        sides = f"{options.new_file} ({new.name}) over {options.old_file} ({old.name})"
-    else:
-        sides = " over ".join(_NAMES.get(column.name, column.name) for column in (new, old))
-    devices = sorted(old.devices | new.devices)
-    title = ", ".join((f"Speed-up of {sides}", *devices))
+    devices = old.devices | new.devices
+    title = _title(options, devices)
     print(title, report(pairs), sep="\n\n")
     if unmatched := len(old.times | new.times) - len(pairs):
         print(f"\nShapes left out for want of a time on one side: {unmatched}")
-    if len(devices) > 1:
-        print("\nThese times come from different devices.")
+    _warn_of(devices)
 
     if options.chart:
         try:

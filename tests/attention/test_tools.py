@@ -31,6 +31,7 @@ def test_a_wrong_result_fails_the_run(monkeypatch):
     [
         (bench.main, ["attention", "--heads", "16/4"], "a multiple of them"),
         (bench.main, ["attention", "--repeats", "0"], "at least 1"),
+        (tune_attention.main, ["--backward", "128,128,96,64,0,0"], "steps of 64 or 128"),
         (tune_attention.main, ["128,2"], "not six integers"),
         (tune_attention.main, ["128,2,100,2,0,1"], "a multiple of 16 keys"),
     ],
@@ -49,5 +50,6 @@ def test_the_sweep_s_other_choices_give_right_results():
     inputs = attention.Case(attention.Shape(1, 3, (200, 30)), 64).inputs(torch.device("cpu"))
     launcher = host_model.load(tune_attention.sources_for(tiling))
     with host_model.installed():
-        calls = {"swept": tune_attention.bind(launcher, inputs, True, 1)}
+        ours = attention.prepare(["ours"], inputs, (200, 30), True, print)["ours"]
+        calls = {"swept": tune_attention.bind(launcher, ours, 1)}
     assert attention.errors(calls, inputs, True, print)["swept"] < 2**-8

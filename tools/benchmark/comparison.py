@@ -31,7 +31,6 @@ class Case(NamedTuple):
 class Column:
     """One contender's microseconds in one file. A case where it failed has None."""
 
-    name: str
     times: dict[Case, float | None]
     devices: frozenset[str]
 
@@ -62,7 +61,7 @@ def read_column(path: Path, name: str) -> Column:
             except ValueError as error:
                 raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
             devices.add(row.get("device", ""))
-    return Column(name, times, frozenset(devices - {""}))
+    return Column(times, frozenset(devices - {""}))
 
 
 def _case(row: dict[str, str]) -> Case:

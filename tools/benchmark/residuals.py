@@ -31,9 +31,8 @@ from flashinfer_like.residuals import passes, reference
 from .contenders import Failures
 from .results import cell, ratio
 from .summary import AGREEMENT, table
-from .timing import GraphTimer, OnError, WallTimer, device_name, reported, timer_for
+from .timing import OnError, Timer, copy_rate, device_name, reported, timer_for
 
-Timer = GraphTimer | WallTimer
 Function = Callable[..., Any]
 
 PEER = "flash-attn-res"
@@ -127,14 +126,6 @@ def peer_function(shape: ResidualsShape) -> Function | None:
     phase = "phase_2_online_softmax_merge" if shape.merge else "phase_1_batched_attention"
     function: Function = getattr(package, f"{phase}_triton_op")
     return function
-
-
-def copy_rate(timer: Timer, device: torch.device) -> float:
-    """Bytes read and written per microsecond, by the faster of torch's copy and a kernel."""
-    source = torch.ones(1 << (28 if device.type == "cuda" else 22), device=device)
-    target = torch.empty_like(source)
-    calls = {"copy": lambda: target.copy_(source), "neg": lambda: torch.neg(source, out=target)}
-    return 2 * source.nbytes / min(timer.measure(calls).values())
 
 
 def compare(

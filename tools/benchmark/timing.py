@@ -65,10 +65,17 @@ class GraphTimer:
         self._flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
         self._spare_limit = torch.cuda.mem_get_info()[1] // 4
 
-    def measure(self, calls: Calls, on_error: OnError | None = None) -> dict[str, float]:
-        """With `on_error`, a call that raises is reported to it and left out of the result."""
+    @contextlib.contextmanager
+    def on_its_stream(self) -> Iterator[None]:
+        """Makes current the stream on which calls are captured, once earlier work has ended."""
         torch.cuda.synchronize()
         with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.synchronize()
+
+    def measure(self, calls: Calls, on_error: OnError | None = None) -> dict[str, float]:
+        """With `on_error`, a call that raises is reported to it and left out of the result."""
+        with self.on_its_stream():
             graphs = {}
             # Warm every call first: a later one may replace a buffer that its library caches.
             for name, call in _warmed(calls, on_error).items():
@@ -80,7 +87,6 @@ class GraphTimer:
                 {name: self._replay(graphs[name]) for name in order}
                 for order in round_orders(graphs, self._repeats)
             ]
-        torch.cuda.synchronize()
         return {
             name: 1e3 * statistics.median(r[name][0].elapsed_time(r[name][1]) for r in rounds)
             for name in graphs
@@ -118,6 +124,9 @@ class WallTimer:
     def __init__(self, device: torch.device, repeats: int = 15, batch: int = 1) -> None:
         self._device, self._repeats, self._batch = device, repeats, batch
 
+    def on_its_stream(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def measure(self, calls: Calls, on_error: OnError | None = None) -> dict[str, float]:
         calls = _warmed(calls, on_error)
         rounds = [
@@ -136,6 +145,22 @@ class WallTimer:
         return (time.perf_counter() - start) / self._batch
 
 
-def timer_for(device: torch.device, repeats: int) -> GraphTimer | WallTimer:
+Timer = GraphTimer | WallTimer
+
+
+def timer_for(device: torch.device, repeats: int) -> Timer:
     """The timer that gives a kernel's time on this device."""
     return GraphTimer(repeats) if device.type == "cuda" else WallTimer(device, repeats)
+
+
+def copies(size: int, device: torch.device) -> Calls:
+    """Torch's copy of `size` bytes, and a kernel that reads and writes as many."""
+    source = torch.ones(-(-size // 4), device=device)
+    target = torch.empty_like(source)
+    return {"copy": lambda: target.copy_(source), "neg": lambda: torch.neg(source, out=target)}
+
+
+def copy_rate(timer: Timer, device: torch.device) -> float:
+    """Bytes read and written per microsecond, by the faster way to make a large copy."""
+    size = 1 << (30 if device.type == "cuda" else 24)
+    return 2 * size / min(timer.measure(copies(size, device)).values())
