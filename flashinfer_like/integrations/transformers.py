@@ -1,7 +1,7 @@
-"""Run the GDN and KDA layers of Hugging Face transformers on our kernels.
+"""Run the GDN, KDA and attention layers of Hugging Face transformers on our kernels.
 
 Each model family calls module-level functions and a norm's `forward`, so replacing them reaches
-models that are already built.
+models that are already built. Attention is registered under a name, which a model must ask for.
 """
 
 import importlib
@@ -16,6 +16,8 @@ import torch
 
 from flashinfer_like.integrations import _transformers_hooks as hooks
 from flashinfer_like.integrations import support
+from flashinfer_like.integrations._transformers_attention import attend, selector
+from flashinfer_like.integrations._transformers_masks import NAME, describe
 from flashinfer_like.norm import reference
 
 __all__ = ["FAMILIES", "disable", "enable"]
@@ -28,8 +30,10 @@ _RULES = {
 }
 _CONVOLUTION = "causal_conv1d_fn"
 _CONVOLUTION_STEP = "causal_conv1d_update"
+_SELECTION = "_check_and_adjust_attn_implementation"
 
 _originals: dict[tuple[object, str], hooks.Original] = {}
+_registered: list[tuple[dict[str, object], str]] = []
 
 
 def _find_families() -> tuple[str, ...]:
@@ -50,6 +54,8 @@ def enable() -> None:
     A checkpoint's own code is covered too, if it is loaded and defines the same functions.
     A call that we have no kernel for goes to transformers' own function. So does one that needs
     gradients where we have no backward pass.
+
+    Any model can then also ask for `attn_implementation="flashinfer_like"`.
 
     Raises:
         RuntimeError: The installed transformers is too old, or lacks the functions to replace.
@@ -85,15 +91,34 @@ def enable() -> None:
         for name, kind in vars(module).items():
             if name.endswith("RMSNormGated") and _is_our_norm(kind):
                 kind.forward = hooks.norm(_original(kind, "forward"))
+    _register_attention()
     support.announce(hooks.logger, f"transformers {version} ({', '.join(FAMILIES)})", None, work)
 
 
 def disable() -> None:
-    """Give transformers its own functions back. Caches that are in use stay valid."""
+    """Give transformers its own functions back. Caches that are in use stay valid.
+
+    A model that has asked for our attention needs another implementation before it runs again.
+    """
+    while _registered:
+        registry, name = _registered.pop()
+        registry.pop(name, None)
     while _originals:
         (owner, name), original = _originals.popitem()
         setattr(owner, name, original)
     support.announce.cache_clear()
+
+
+def _register_attention() -> None:
+    library = importlib.import_module("transformers")
+    for interface, function in (
+        (library.AttentionInterface, attend),
+        (library.AttentionMaskInterface, describe),
+    ):
+        interface.register(NAME, function)
+        _registered.append((interface._global_mapping, NAME))
+    model = library.PreTrainedModel
+    setattr(model, _SELECTION, selector(_original(model, _SELECTION)))
 
 
 def _prefill_of(module: object) -> str | None:
