@@ -53,7 +53,7 @@ _MODULES = {
     "warming": ("warmup",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = {*_MODULES, "dispatch", "gdn2_prefill", "kda", "reference"}
+_SUBMODULES = {*_MODULES, "dispatch", "distributed", "gdn2_prefill", "kda", "reference"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "14426d1e39737536667df59f3bba85c3e3105a8328b0a83666605dcf2e74b156"
+MANIFEST_SHA256 = "34f0c1dcab94e45368953cce3a9cf820eafa464d4303cd20449cb3b3c9f4111c"

@@ -19,7 +19,7 @@ LAYERS = {
     "_core": BASE,
     "delta": BASE | {"_core"},
 }
-ABOVE = {"cli", "integrations"}
+ABOVE = {"cli", "distributed", "integrations"}
 FAMILIES = {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - set(LAYERS) - ABOVE
 
 

@@ -18,6 +18,7 @@ modes:
   kda         GDN-2 and KDA beside FLA and cuDNN; see `bench.py kda --help`
   kda-decode  recurrent_kda beside FlashInfer and FLA; see `bench.py kda-decode --help`
   kda-training  their backward passes beside FLA and cuDNN; see `bench.py kda-training --help`
+  ranks       one rank's share of a long sequence beside FLA; see `bench.py ranks --help`
 
 examples:
   tools/bench.py --set grid serving --gates mixed none --csv results.csv
@@ -57,6 +58,7 @@ from benchmark import (
     latency,
     new_shapes,
     peers,
+    ranks,
     residuals,
     training,
 )
@@ -76,6 +78,7 @@ _WITH_OWN_OPTIONS = {
     "kda": kda.main,
     "kda-decode": kda_decode.main,
     "kda-training": kda_training.main,
+    "ranks": ranks.main,
 }
 
 

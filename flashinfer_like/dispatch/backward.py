@@ -28,7 +28,7 @@ class LaunchArgs(NamedTuple):
     output_cost: int
     summary_cost: int
     scan_bytes: int  # of each scan's workspace
-    window_blocks: int
+    window_blocks: int  # 0 runs only the reverse scan
     shared_bytes: int
     overlap_launches: bool
     hopper: bool
@@ -55,11 +55,13 @@ def plan_scans(
     figures: ScanTuning,
     use_cp: UseCp,
     cp_chunk_len: int | None,
+    reverse_only: bool = False,
 ) -> LaunchArgs:
     """The quickest choice that `use_cp` and `cp_chunk_len` allow."""
     shape = replace(shape, max_seqlen=likely_longest(shape.tokens, shape.sequences))
     fixed = cp_chunk_len // CHUNK if use_cp and cp_chunk_len else 0
-    times = dict(_estimates(shape, device, figures, use_cp, fixed))
+    estimates = _estimates(shape, device, figures, use_cp, fixed)
+    times = {x: time for x, time in estimates if not (reverse_only and x.side_by_side)}
     choice: Choice = device.pick(list(times)) if device.pick else min(times, key=times.__getitem__)
 
     segment = choice.segment_chunks
@@ -73,7 +75,7 @@ def plan_scans(
         *pace.costs(),
         scan_bytes=2 * cuts * shape.heads * state
         + divides * blocks * types.hand_over_bytes(state, rows),
-        window_blocks=device.processors,
+        window_blocks=0 if reverse_only else device.processors,
         shared_bytes=limits.SHARED_BYTES[device.planned_arch()],
         overlap_launches=limits.overlaps_launches(device),
         hopper=device.arch == "sm_90a",

@@ -1,5 +1,9 @@
 """The backward pass of GDN prefill."""
 
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 from flashinfer_like._core.autograd import resolve_negation
 from flashinfer_like._core.call import Call, Sizes
 from flashinfer_like._core.op import Op
@@ -19,10 +23,16 @@ def _check(call: Call) -> signatures.BackwardScalars:
     )
 
 
-def _plan(call: Call, sizes: Sizes, *hints: object) -> BackwardPlan:
+def _plan(reverse_only: bool, call: Call, sizes: Sizes, *hints: object) -> BackwardPlan:
     names = "use_cp", "_cp_chunk_len", "batch_invariant", "backend", "use_gate_in_kernel"
-    route = (call.options[name] for name in names)
-    return plan_backward(prefill.shape(call, sizes, sizes["tokens"], 0), call.device, *route)
+    route: list[Any] = [*(call.options[name] for name in names), reverse_only]
+    shape = prefill.shape(call, sizes, sizes["tokens"], 0)
+    return plan_backward(shape, call.device, *route)
 
 
-BACKWARD = Op(signatures.BACKWARD, check=_check, plan=_plan, adapt=resolve_negation)
+_backward = partial(Op, check=_check, adapt=resolve_negation)
+BACKWARD = _backward(signatures.BACKWARD, plan=partial(_plan, False))
+# Of its results, only the initial state's gradient is sure to be written.
+REVERSE_SCAN = _backward(
+    replace(signatures.BACKWARD, name="gdn_reverse_scan"), plan=partial(_plan, True)
+)

@@ -42,6 +42,7 @@ class Call(NamedTuple):
     keeps_states: bool
     use_graph: bool
     chunk_size: int
+    cp_context: Any
     others: dict[str, object]
 
     def run(
@@ -53,6 +54,8 @@ class Call(NamedTuple):
     ) -> tuple[Any, ...]:
         """`tensors` are the first arguments of `prefill`, and `more` its own keywords."""
         v_first = self._check()
+        if self.cp_context is not None:
+            return self._run_across_ranks(prefill, tensors, by_head, more), None
         rows, offsets = batches.merge(self.cu_seqlens, by_head, **tensors)
         k, v, initial = tensors["k"], tensors["v"], self.initial_state
         batch, length = k.shape[:2]
@@ -92,6 +95,30 @@ class Call(NamedTuple):
             states.append(saved[:count].unflatten(0, (batch, -1 if batch else -(-length // CHUNK))))
         states = [state if state is None or v_first else state.mT for state in states]
         return output.view(batch, length, *output.shape[1:]), *states
+
+    def _run_across_ranks(
+        self,
+        prefill: Callable[..., Any],
+        tensors: dict[str, Tensor],
+        by_head: tuple[str, ...],
+        more: dict[str, Any],
+    ) -> Tensor:
+        from flashinfer_like.integrations import _fla_context
+
+        asked = {
+            "initial_state": self.initial_state is not None,
+            "output_final_state": self.output_final_state,
+            "return_intermediate_states": self.keeps_states,
+        }
+        for name, given in asked.items():
+            if given:
+                raise ValueError(
+                    f"{name} is not supported with cp_context, which lists only this rank's "
+                    "sequences; flashinfer_like.distributed takes states for all of them"
+                )
+        rows, _ = batches.merge(_fla_context.local_offsets(self.cp_context), by_head, **tensors)
+        more = more | {"scale": self.scale, "use_qk_l2norm_in_kernel": self.l2norm}
+        return _fla_context.run(prefill, rows, more, self.cp_context).unsqueeze(0)
 
     def _check(self) -> bool:
         """Returns whether states are [V, K]."""

@@ -28,7 +28,7 @@ def chunk_gated_delta_rule(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
     chunk_indices: Tensor | None = None,
-    cp_context: None = None,
+    cp_context: Any = None,
     return_intermediate_states: bool = False,
     disable_recompute: bool = False,
     use_graph: bool = False,
@@ -54,7 +54,8 @@ def chunk_gated_delta_rule(
         state_v_first: States are [N, H, V, K]. Its old name is `transpose_state_layout`.
         cu_seqlens: [N + 1] offsets of packed sequences; B must be 1.
         cu_seqlens_cpu: Their host copy, a hint for choosing the route. Unused without them.
-        cp_context: Not offered; it must be None.
+        cp_context: FLA's description of this rank's slice, in its contiguous layout. Its offsets
+            replace `cu_seqlens`. As in FLA, the call then has no initial or final state.
         return_intermediate_states: Also return the state before each chunk of 64 tokens, as
             [B, chunks, H, K, V] in k's dtype. Packed chunks are counted on the host, which
             synchronises unless `cu_seqlens_cpu` is given, or `use_graph` asks for a fixed bound.
@@ -71,7 +72,7 @@ def chunk_gated_delta_rule(
     call = Call(
         scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, state_v_first,
         cu_seqlens, cu_seqlens_cpu, return_intermediate_states, use_graph, chunk_size,
-        others | {"cp_context": cp_context},
+        cp_context, others,
     )  # fmt: skip
     beta, more = squashed(beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     if use_gate_in_kernel:
@@ -103,7 +104,7 @@ def chunk_kda(
     state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
-    cp_context: None = None,
+    cp_context: Any = None,
     use_graph: bool = False,
     max_num_seqs: int | None = None,
     *,
@@ -125,7 +126,7 @@ def chunk_kda(
     call = Call(
         scale, _in_fp32(initial_state), output_final_state, use_qk_l2norm_in_kernel, state_v_first,
         cu_seqlens, cu_seqlens_cpu, return_intermediate_states, use_graph, chunk_size,
-        others | {"cp_context": cp_context},
+        cp_context, others,
     )  # fmt: skip
     beta, more = squashed(beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     more |= _channel_options(g, use_gate_in_kernel, A_log, dt_bias, lower_bound, safe_gate)
@@ -152,7 +153,7 @@ def chunk_gdn2(
     disable_recompute: bool = False,
     return_intermediate_states: bool = False,
     state_v_first: bool = False,
-    cp_context: None = None,
+    cp_context: Any = None,
     *,
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
@@ -166,7 +167,7 @@ def chunk_gdn2(
     call = Call(
         scale, _in_fp32(initial_state), output_final_state, use_qk_l2norm_in_kernel, state_v_first,
         cu_seqlens, cu_seqlens_cpu, return_intermediate_states, False, chunk_size,
-        others | {"cp_context": cp_context},
+        cp_context, others,
     )  # fmt: skip
     more = _channel_options(g, use_gate_in_kernel, A_log, dt_bias, lower_bound, safe_gate)
     tensors = {"q": q, "k": k, "v": v, "g": g, "b": b, "w": w}

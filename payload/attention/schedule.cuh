@@ -7,15 +7,9 @@
 
 namespace attention {
 
-DEVICE Entry* entries_of(Schedule& schedule) { return reinterpret_cast<Entry*>(&schedule + 1); }
+using scheduler::Offsets, scheduler::OffsetScan;
 
-// Either side's offsets.
-struct Offsets {
-  Tensor<1> cu_seqlens;
-  int64_t tokens;
-  int sequences;
-};
-using OffsetScan = scheduler::SequenceScan<scheduler::BasicTraits<Offsets>>;
+DEVICE Entry* entries_of(Schedule& schedule) { return reinterpret_cast<Entry*>(&schedule + 1); }
 
 // Sorts the entries by the octave of their longest job. Lane l keeps the tally of octave l.
 struct Tally {

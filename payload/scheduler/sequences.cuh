@@ -114,4 +114,12 @@ struct SequenceScan {
   }
 };
 
+// For an operation that needs only the sequences' ranges.
+struct Offsets {
+  Tensor<1> cu_seqlens;
+  int64_t tokens;
+  int sequences;
+};
+using OffsetScan = SequenceScan<BasicTraits<Offsets>>;
+
 }  // namespace scheduler

@@ -99,7 +99,7 @@ def test_what_is_not_offered_is_named(target, rule):
     given = problem(target, rule, 3)
     for change, message in [
         ({"g": given["g"][..., 0]}, "g has shape"),
-        ({"cp_context": object()}, "cp_context is not supported"),
+        ({"cp_context": object()}, "cp_context has the type object"),
         ({"use_gate_in_kernel": True, "safe_gate": True}, "lower_bound is None"),
         (
             {"v": given["v"].clone().requires_grad_(), "return_intermediate_states": True},

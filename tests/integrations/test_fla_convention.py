@@ -284,7 +284,7 @@ def test_harmless_keywords_are_dropped(small):
     ("change", "error", "message"),
     [
         ({"head_first": True}, TypeError, "head_first is not supported"),
-        ({"cp_context": object()}, TypeError, "cp_context is not supported"),
+        ({"cp_context": object()}, TypeError, "cp_context has the type object"),
         ({"transpose_state_layout": True, "state_v_first": True}, ValueError, "old name"),
         ({"return_intermediate_states": True, "chunk_size": 32}, ValueError, "chunk_size is 32"),
         ({"use_gate_in_kernel": True}, ValueError, "A_log"),

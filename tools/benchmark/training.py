@@ -102,14 +102,14 @@ def measure(
                 "forward": functools.partial(problem.forward, contender),
                 "both": functools.partial(problem.both, contender),
             }
-            peak, us = _peak_bytes(calls["both"], problem.grads[0].device), timer.measure(calls)
+            peak, us = peak_bytes(calls["both"], problem.grads[0].device), timer.measure(calls)
             peak = peak and peak - sum(x.nbytes for x in problem.grads)
             backward_us = us["both"] - us["forward"]
             steps[contender.name] = Step(us["both"], backward_us, peak, difference)
     return steps
 
 
-def _peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:
+def peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:
     """On the CPU, the growth of the resident set, which only Linux with glibc can tell."""
     gc.collect()
     if device.type == "cuda":

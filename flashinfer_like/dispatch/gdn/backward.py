@@ -37,7 +37,7 @@ class LaunchArgs(NamedTuple):
     scan_bytes: int  # of its space, whose cuts' states the replay uses after it
     replay_blocks: int  # The replay has the same plan, but for these two.
     replay_shortest_part: int
-    window_blocks: int
+    window_blocks: int  # 0 runs only the reverse scan
 
 
 class _Scan(hopper.Route):
@@ -52,6 +52,7 @@ def plan_backward(
     batch_invariant: bool = False,
     backend: str = "auto",
     raw_gates: bool = False,
+    reverse_only: bool = False,
 ) -> BackwardPlan:
     """Choose the module for a backward pass, or raise if it lies outside the limits.
 
@@ -68,12 +69,14 @@ def plan_backward(
         use_cp = False
     if backend == "portable" or not limits.suits_hopper(shape, device):
         figures = backward.tuning_for(device.tuning.portable_scans, shape)
-        scans = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len)
+        scans = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len, reverse_only)
         workspace = backward.windows_workspace(shape, scans, raw_gates)
         return BackwardPlan("gdn_backward_portable", portable.variant_for(shape), workspace, scans)
 
     shape = replace(shape, max_seqlen=shape.tokens)
-    if use_cp and (cp_chunk_len or _cuts_may_pay(shape, device)):
+    if reverse_only:  # It has all SMs.
+        arguments = _with_cuts(shape, device, cp_chunk_len)._replace(window_blocks=0)
+    elif use_cp and (cp_chunk_len or _cuts_may_pay(shape, device)):
         arguments = _with_cuts(shape, device, cp_chunk_len)
     else:
         arguments = _without_cuts(shape, device)

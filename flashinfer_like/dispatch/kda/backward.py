@@ -13,6 +13,7 @@ def plan_backward(
     cp_chunk_len: int | None = None,
     batch_invariant: bool = False,
     raw_gates: bool = False,
+    reverse_only: bool = False,
 ) -> BackwardPlan:
     """Choose the module and tiling, or raise. The options are the forward call's."""
     kda.check_call(shape, device, use_cp, cp_chunk_len)
@@ -21,7 +22,7 @@ def plan_backward(
     if batch_invariant or not kda.can_cut(shape):
         use_cp = False
     figures = backward.tuning_for(device.tuning.kda_scans, shape)
-    arguments = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len)
+    arguments = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len, reverse_only)
     rows = shape.value_dim >> arguments.split_values
     preparers, slots = ring(shape.key_dim, rows, write_gate, device.planned_arch())
     return BackwardPlan(

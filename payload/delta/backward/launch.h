@@ -8,7 +8,8 @@
 //   totals    the gradients of A_log and dt_bias
 //
 // With cuts both scans run twice, around one fix-up. Neither needs the other, so from sm_90 on the
-// replay takes every SM that the reverse scan leaves free.
+// replay takes every SM that the reverse scan leaves free. A plan with no blocks for the windows
+// wants only the initial state's gradient, and so only the reverse scan.
 #pragma once
 
 #include <utility>
@@ -25,7 +26,7 @@ namespace delta::backward {
 
 template <class Args>
 Problem<Args> checked_windows(const Args& args, Workspace<Args, kChunk>& workspace, int biases) {
-  ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16 && args.blocks % 2 == 0,
+  ffi::require(args.window_blocks >= 0 && args.window_blocks <= 1 << 16 && args.blocks % 2 == 0,
                "the plan's blocks are out of range");
   check_groups(args);
   Problem<Args> problem{args, static_cast<float>(args.scale)};
@@ -85,7 +86,7 @@ void launch_passes(cuda::Program<kKernelCount>& program, const Args& args, DLDev
   const auto round = [&](bool summarises) {
     for (const KernelIndex kernel : {kReverse, kReplay}) {
       Forward& problem = scans[kernel].problem;
-      if (!has_work(problem.args)) continue;
+      if (!has_work(problem.args) || (kernel == kReplay && args.window_blocks == 0)) continue;
       problem.plan.summarising_blocks = summarises * args.blocks;
       Rule::map_tensors(problem);
       gpu.launch(kernel, args.blocks, Rule::shared_bytes(problem), scans[kernel], overlap(),
@@ -99,6 +100,7 @@ void launch_passes(cuda::Program<kKernelCount>& program, const Args& args, DLDev
                overlap());
   }
   round(false);
+  if (args.window_blocks == 0) return;
   gpu.launch(kList, args.window_blocks, windows, overlap());
   gpu.launch(kWindows, args.window_blocks, windows.shared_bytes, windows, overlap());
   if (args.a_log.present) {

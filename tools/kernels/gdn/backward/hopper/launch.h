@@ -1,4 +1,5 @@
 // Launches the backward pass on Hopper: three kernels, and a fourth if there are totals to take.
+// A plan with no blocks for the windows wants only the initial state's gradient.
 #pragma once
 
 #include "delta/backward/scan_arguments.h"
@@ -71,7 +72,7 @@ inline void check_results(const Args& args) {
   ffi::require(args.k_heads == std::min(args.q_heads, args.v_heads) &&
                    args.heads == std::max(args.q_heads, args.v_heads),
                "k must have the lesser of q's and v's head counts, and the output the greater");
-  ffi::require(args.window_blocks > 0 && args.window_blocks <= 1 << 16 && args.replay_blocks > 0 &&
+  ffi::require(args.window_blocks >= 0 && args.window_blocks <= 1 << 16 && args.replay_blocks > 0 &&
                    args.replay_blocks <= args.blocks,
                "the plan's blocks are out of range");
 }
@@ -107,6 +108,7 @@ static void launch(const Args& args, DLDevice device) {
     gpu.launch(kernel, blocks, kSharedBytes, parameters, follows, true);
   };
   scan(kReverseKernel, reverse);
+  if (args.window_blocks == 0) return;
   scan(kReplayKernel, replay);
   if (args.tokens > 0) {
     windows.maps[kQueries] = reverse.q, windows.maps[kKeys] = reverse.k;

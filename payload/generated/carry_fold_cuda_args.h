@@ -1,0 +1,24 @@
+// Generated from tools/specs/carry.py. Do not edit.
+#pragma once
+
+#include "common/tensor.h"
+
+namespace carry {
+
+struct Args {
+  Tensor<4> sums;  // [maps, heads, value_dim, key_dim]
+  Tensor<4> transitions;  // [maps, heads, key_dim, key_dim]
+  Tensor<1> linked;  // [maps], optional
+  Tensor<3> folded;  // [heads, rows, key_dim]
+  // A dimension that only absent tensors have is 0.
+  int64_t maps;
+  int64_t heads;
+  int64_t value_dim;
+  int64_t key_dim;
+  int64_t rows;
+
+  int64_t steps;
+  bool reverse;
+};
+
+}  // namespace carry

@@ -1,0 +1,1 @@
+"""Sequences that span ranks, on real processes."""
