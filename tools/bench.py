@@ -88,7 +88,7 @@ def run_speed(options: Namespace, contenders: Sequence[Contender], failures: Fai
     device, timer = options.device, timer_for(options.device, options.repeats)
     sweep = Sweep(contenders, Inputs(options.shapes, device), timer, options.baseline, failures)
     names = [contender.name for contender in contenders] + ["baseline"] * bool(options.baseline)
-    work = list(itertools.product(options.gates, options.shapes))
+    work = list(itertools.product(dict.fromkeys(options.gates), options.shapes))
     results = []
     with open(options.csv or os.devnull, "w", newline="") as file, _progress(len(work)) as bar:
         writer = ResultWriter(file, names, device_name(device))

@@ -13,7 +13,6 @@ examples:
 """
 
 import argparse
-import csv
 import signal
 import sys
 from collections.abc import Sequence
@@ -103,7 +102,7 @@ def compare_gdn(options: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         compare(parse(argv))
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError) as error:
         print(f"compare.py: {error}", file=sys.stderr)
         return 1
     return 0

@@ -115,7 +115,7 @@ def test_a_baseline_stands_in_for_peers_and_a_result_serves_as_one(tmp_path):
     [
         ("set,lengths\ngrid,64\n", "no column 'key_heads'"),
         (f"{HEADER}\ngrid,1,2,64,fast\n", "line 2"),
-        (f"{HEADER},format\ngrid,1,2,64,1,2\n", "format 2"),
+        (f"{HEADER},format\ngrid,1,2,64,1,2\n", "format '2'"),
     ],
 )
 def test_a_damaged_baseline_is_refused(tmp_path, text, cause):

@@ -54,8 +54,8 @@ def test_two_files_are_matched_by_shape_and_five_of_each_extreme_are_listed(tmp_
     [
         ("ours_us", "theirs_us", "no times for ours; it has theirs, fla, best, floor"),
         ("key_heads", "heads", "no column 'key_heads'"),
-        ("60.0", "0.0", "line 2: a time must be positive"),
-        ("60.0", "nan", "line 2: a time must be positive"),
+        ("60.0", "0.0", "line 2: ours_us is '0.0'; it must be a positive"),
+        ("60.0", "nan", "line 2: ours_us is 'nan'; it must be a positive"),
         ("60.0", "", "no shape has a time on both sides"),
         ("card,1", "card,2", "format '2'"),
     ],

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import bench
+from benchmark import kda_training, training
 from flashinfer_like.integrations import fla
 
 SMALL = ["training", "--device", "cpu", "--heads", "1/2", "--lengths", "20+3", "--repeats", "1"]
@@ -52,10 +53,17 @@ def test_per_channel_gates_beside_a_peer(monkeypatch, capsys, rule, factor, stat
         sys.modules, f"fla.ops.{rule}", SimpleNamespace(**{f"chunk_{rule}": prefill})
     )
     monkeypatch.setenv("FLA_FLASH_KDA", "0")
+    # Of the three contenders, the first has a forward pass that noise made the slower.
+    forwards = iter([9.0, 1.0, 3.0])
+    timer = SimpleNamespace(measure=lambda _: {"forward": next(forwards), "both": 5.0})
+    monkeypatch.setattr(kda_training, "timer_for", lambda *_: timer)
+    monkeypatch.setattr(training, "_peak_bytes", lambda *_: None)
     options = ["kda-training", "--device", "cpu", "--rules", rule, "--heads", "1", "--repeats", "1"]
     options += ["--lengths", "20+3", "--head-size", "32/32", "--peers", "fla"]
     assert bench.main(options) == status
-    assert f"ours_plain, {rule}, mixed gates, speed over the best peer" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert f"ours_plain, {rule}, mixed gates, speed over the best peer: 0.50x" in output
+    assert f"ours, {rule}, mixed gates, 1/1 20+3 at 32/32: too noisy" in output
     assert bench.main([*options, "--errors"]) == 0
     ours, _, theirs = (line.split() for line in capsys.readouterr().out.splitlines()[-3:])
     assert all(0 < float(cell) < 4e-3 for cell in ours[-7:-1])

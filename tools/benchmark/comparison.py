@@ -1,16 +1,15 @@
 """Pairs the times of two result files, or of two columns of one, and sums up their ratios."""
 
-import csv
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from .results import FORMAT_VERSION
-from .shapes import format_lengths, parse_lengths
+from .results import SHAPE_COLUMNS, read_shape
+from .shapes import format_lengths
 from .summary import table
+from .tables import Cells, Times
 
 _LISTED = 5
 _COLUMNS = ("speed-up", "shapes", "slower", "geomean", "median", "least", "10%", "90%", "most")
@@ -25,6 +24,9 @@ class Case(NamedTuple):
     @property
     def group(self) -> str:
         return f"{self.set_name}, {'no decay' if self.gates == 'none' else f'{self.gates} gates'}"
+
+    def __str__(self) -> str:
+        return f"{self.heads} {self.lengths} in {self.group}"
 
 
 @dataclass(frozen=True)
@@ -46,38 +48,16 @@ class Pair(NamedTuple):
 
 
 def read_column(path: Path, name: str) -> Column:
-    times: dict[Case, float | None] = {}
-    devices = set()
-    with path.open(newline="", errors="replace") as file:
-        reader = csv.DictReader(file, restval="")
-        names = [field[:-3] for field in reader.fieldnames or () if field.endswith("_us")]
-        if name not in names:
-            raise ValueError(f"{path} has no times for {name}; it has {', '.join(names) or 'none'}")
-        for row in reader:
-            try:
-                times[_case(row)] = _time(row[f"{name}_us"])
-            except KeyError as error:
-                raise ValueError(f"{path} has no column {error}") from None
-            except ValueError as error:
-                raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
-            devices.add(row.get("device", ""))
-    return Column(times, frozenset(devices - {""}))
+    found = Times(path, SHAPE_COLUMNS, name, _case)
+    return Column(found.times, found.devices)
 
 
-def _case(row: dict[str, str]) -> Case:
-    if (version := row.get("format", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
-        raise ValueError(f"format {version!r} is not the supported {FORMAT_VERSION}")
-    heads = f"{int(row['key_heads'])}/{int(row['value_heads'])}"
-    if (sizes := row.get("head_size", "128/128")) != "128/128":
-        heads += f" of {sizes}"
-    lengths = format_lengths(parse_lengths(row["lengths"]))
-    return Case(row["set"], row.get("gates", "mixed"), heads, lengths)
-
-
-def _time(text: str) -> float | None:
-    if text and not 0 < float(text) < math.inf:
-        raise ValueError(f"a time must be positive and finite, got {text}")
-    return float(text) if text else None
+def _case(row: Cells) -> Case:
+    shape, gates = read_shape(row)
+    heads = f"{shape.key_heads}/{shape.value_heads}"
+    if not shape.usual_size:
+        heads += " of {}/{}".format(*shape.head_sizes)
+    return Case(shape.set_name, gates, heads, format_lengths(shape.lengths))
 
 
 def match(old: Column, new: Column) -> list[Pair]:

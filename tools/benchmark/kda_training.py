@@ -61,7 +61,10 @@ def _print_times(options: argparse.Namespace, failures: Failures) -> bool:
         peers = [steps[name].backward_us for name in options.peers if name in steps]
         for name in steps.keys() - set(options.peers) if peers else ():
             label = f"{name}, {case[1]}, {case[2]} gates"
-            speedups.setdefault(label, []).append(min(peers) / steps[name].backward_us)
+            if min(*peers, steps[name].backward_us) > 0:
+                speedups.setdefault(label, []).append(min(peers) / steps[name].backward_us)
+            else:  # A backward time is a difference, which noise can make negative.
+                print(f"{label}, {case[0]}: too noisy for a speed-up; raise --repeats")
     print(table(rows))
     kda.print_speedups(dict(sorted(speedups.items())))
     return agreed

@@ -4,11 +4,13 @@ import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from .shapes import Shape, format_lengths, parse_head_sizes, parse_lengths
+from .tables import Cells, Times, count
 
 FORMAT_VERSION = 1
+SHAPE_COLUMNS = ("key_heads", "value_heads", "lengths", "set")
 
 
 @dataclass(frozen=True)
@@ -61,29 +63,35 @@ class ResultWriter:
         self._file.flush()
 
 
+class Measured(NamedTuple):
+    """What one row is about."""
+
+    shape: Shape
+    gates: str
+
+    def __str__(self) -> str:
+        return f"{self.shape} in {self.shape.set_name}, with gates {self.gates}"
+
+
+def read_shape(row: Cells) -> Measured:
+    if (version := row.get("format", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
+        raise ValueError(f"format {version!r} is not the supported {FORMAT_VERSION}")
+    heads = count(row, "key_heads"), count(row, "value_heads")
+    sizes = parse_head_sizes(row.get("head_size", "128"))
+    shape = Shape(*heads, parse_lengths(row["lengths"]), row["set"], sizes)
+    return Measured(shape, row.get("gates", "mixed"))
+
+
 class Baseline:
     """The `best_us` column of an earlier run, to stand in for peers that are not installed."""
 
     def __init__(self, path: Path) -> None:
         self._times: dict[tuple[str, bool], float] = {}
-        with path.open(newline="") as file:
-            for line, row in enumerate(csv.DictReader(file, restval=""), start=2):
-                try:
-                    self._add(row)
-                except KeyError as error:
-                    raise ValueError(f"{path} has no column {error}") from None
-                except ValueError as error:
-                    raise ValueError(f"{path}, line {line}: {error}") from None
-
-    def _add(self, row: dict[str, str]) -> None:
-        if int(row.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise ValueError(f"format {row['format']} is not the supported {FORMAT_VERSION}")
-        heads = int(row["key_heads"]), int(row["value_heads"])
-        sizes = parse_head_sizes(row.get("head_size", "128"))
-        shape = Shape(*heads, parse_lengths(row["lengths"]), row["set"], sizes)
-        if row["best_us"]:
-            key, time = (str(shape), shape.fused), float(row["best_us"])
-            self._times[key] = min(time, self._times.get(key, time))
+        # A shape may stand in several sets, and with several kinds of gates. Its best time counts.
+        for (shape, _), time in Times(path, SHAPE_COLUMNS, "best", read_shape).times.items():
+            if time:
+                key = str(shape), shape.fused
+                self._times[key] = min(time, self._times.get(key, time))
 
     def get(self, shape: Shape) -> float | None:
         return self._times.get((str(shape), shape.fused))

@@ -1,7 +1,6 @@
 """The CSV form of attention's measurements."""
 
 import csv
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import NamedTuple, TextIO
 
 from ..results import cell
 from ..shapes import Shape, format_lengths, parse_head_sizes, parse_heads, parse_lengths
+from ..tables import Cells, Times, count
 from .cases import DTYPES, MASKS, Case
 from .trial import Row
 
@@ -71,49 +71,19 @@ def holds_attention(path: Path) -> bool:
 
 
 def read_column(path: Path, name: str) -> Column:
-    times: dict[Key, float | None] = {}
-    lines: dict[Key, int] = {}
-    directions, devices = set(), set()
-    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        reader = csv.DictReader(file, skipinitialspace=True)
-        reader.fieldnames = header = [column.strip() for column in reader.fieldnames or ()]
-        _check_header(path, header, name)
-        for cells in reader:
-            if not any(cells.values()) or list(cells.values()) == header:
-                continue
-            try:
-                if None in cells or None in cells.values():
-                    raise ValueError(f"it does not have the header's {len(header)} cells")
-                row = {column: text.strip() for column, text in cells.items()}
-                key = _key(row)
-                directions.add(_choice(row, "pass", _PASSES))
-                if len(directions) > 1:
-                    raise ValueError("the file mixes the forward and the backward pass")
-                if key in lines:
-                    raise ValueError(f"line {lines[key]} has the same shape, {key}; keep one")
-                times[key], lines[key] = _time(row, f"{name}_us"), reader.line_num
-            except ValueError as error:
-                raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
-            devices.add(row.get("device", ""))
-    if not times:
-        raise ValueError(f"{path} has a header and no rows")
-    return Column(directions.pop(), times, frozenset(devices - {""}))
+    directions = set()
+
+    def key(row: Cells) -> Key:
+        directions.add(_choice(row, "pass", _PASSES))
+        if len(directions) > 1:
+            raise ValueError("the file mixes the forward and the backward pass")
+        return _key(row)
+
+    found = Times(path, (*_SHAPE, "format"), name, key)
+    return Column(directions.pop(), found.times, found.devices)
 
 
-def _check_header(path: Path, header: Sequence[str], name: str) -> None:
-    if missing := [column for column in (*_SHAPE, "format") if column not in header]:
-        raise ValueError(
-            f"{path} has no column {missing[0]!r}; its first line must be the header that "
-            "bench.py wrote, with commas between the names"
-        )
-    if repeated := [column for column in header if column and header.count(column) > 1]:
-        raise ValueError(f"{path} has two columns named {repeated[0]!r}")
-    names = [column.removesuffix("_us") for column in header if column.endswith("_us")]
-    if name not in names:
-        raise ValueError(f"{path} has no times for {name}; it has {', '.join(names) or 'none'}")
-
-
-def _key(row: dict[str, str]) -> Key:
+def _key(row: Cells) -> Key:
     _choice(row, "format", [FORMAT])
     shape = Shape(*parse_heads(f"{row['kv_heads']}/{row['heads']}"), parse_lengths(row["lengths"]))
     sizes = parse_head_sizes(f"{row['head_size']}/{row['value_size']}")
@@ -123,24 +93,11 @@ def _key(row: dict[str, str]) -> Key:
     return Key(case, _count(row, "page_size"), mask, dtype)
 
 
-def _choice(row: dict[str, str], column: str, choices: Sequence[str]) -> str:
+def _choice(row: Cells, column: str, choices: Sequence[str]) -> str:
     if row[column] not in choices:
         raise ValueError(f"{column} is {row[column]!r}; it must be {' or '.join(choices)}")
     return row[column]
 
 
-def _count(row: dict[str, str], column: str) -> int | None:
-    if row[column] and not row[column].isdecimal():
-        raise ValueError(f"{column} is {row[column]!r}; it must be a whole number, or empty")
-    return int(row[column]) if row[column] else None
-
-
-def _time(row: dict[str, str], column: str) -> float | None:
-    if not row[column]:
-        return None
-    try:
-        if 0 < (time := float(row[column])) < math.inf:
-            return time
-    except ValueError:
-        pass
-    raise ValueError(f"{column} is {row[column]!r}; it must be a positive number such as 1234.5")
+def _count(row: Cells, column: str) -> int | None:
+    return count(row, column) if row[column] else None
