@@ -29,14 +29,18 @@ def location() -> Path:
     return settings.path(_SETTING) or default_root() / "tuning.json"
 
 
+def is_expected() -> bool:
+    """Whether there is a file, or a setting that names one."""
+    return bool(settings.path(_SETTING)) or os.path.lexists(location())
+
+
 @cache
 def load() -> Winners | None:
     """The process's winners, read once. A file that cannot be used costs a warning, no more."""
-    path = location()
-    if not settings.path(_SETTING) and not os.path.exists(path):
+    if not is_expected():
         return None
     try:
-        return Winners(MappingProxyType(read(path)))
+        return Winners(MappingProxyType(read(location())))
     except ValueError as error:
         _log.warning(
             "flashinfer_like: %s. Using the defaults; tools/tune.py makes a new one.", error

@@ -2,10 +2,14 @@
 
 import argparse
 import re
+from typing import Any
 
 from flashinfer_like import tuning_file
+from flashinfer_like.cli import cards
 from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, plan_prefill
+from flashinfer_like.dispatch.cuts import likely_longest
 from flashinfer_like.dispatch.kda import plan_kda
+from flashinfer_like.dispatch.winners import tuning_key
 
 HELP = "Print the route, stages, grids and workspace for a shape. Needs no GPU."
 _USE_CP: dict[str, UseCp] = {"auto": "auto", "true": True, "false": False}
@@ -13,7 +17,16 @@ _USE_CP: dict[str, UseCp] = {"auto": "auto", "true": True, "false": False}
 _STATE_BYTES = {"fp32": 8, "bf16": 4, "fp16": 4, "fp8": 2, "none": 0}
 
 
+class _Given(argparse.Action):
+    """Also keeps the value in `given`, which tells it from an equal default."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: Any = None) -> None:
+        setattr(options, self.dest, value)
+        options.given = options.given | {self.dest: value}
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(given={})
     add = parser.add_argument
     add(
         "lengths",
@@ -29,29 +42,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--head-size", "128", "one size, or key/value sizes", {"type": _head_sizes}),
         ("--dtype", "bf16", "of q, k and v", {"choices": ("bf16", "fp16", "fp32")}),
         ("--state", "fp32", "dtype of the initial and final state", {"choices": _STATE_BYTES}),
-        ("--arch", "sm_90a", "a CUDA architecture, or cpu", {}),
-        ("--processors", 132, "SMs, as on an H100, or CPU threads", {"type": int}),
+        ("--arch", "sm_90a", "a CUDA architecture, or cpu", {"action": _Given}),
+        (
+            "--processors",
+            132,
+            "SMs, as on an H100, or CPU threads",
+            {"type": int, "action": _Given},
+        ),
         ("--backend", "auto", "which CUDA kernel", {"choices": ("auto", "portable")}),
         ("--use-cp", "auto", "context parallelism", {"choices": _USE_CP, "type": str.lower}),
     ):
         add(flag, default=default, help=f"{meaning} (default: {default})", **how)
-    add("--card", default="", help="such as 'NVIDIA H200', to use its figures and its tuning")
-    add("--max-seqlen", type=int, help="the caller's hint (default: the longest length)")
+    add(
+        "--card",
+        default="",
+        type=str.strip,
+        help="such as 'NVIDIA H200', to use its architecture, SMs, figures and tuning",
+    )
+    hints = parser.add_mutually_exclusive_group().add_argument
+    hints("--max-seqlen", type=int, help="the caller's hint (default: the longest length)")
+    hints("--no-hint", action="store_true", help="as with neither max_seqlen nor cu_seqlens_cpu")
     add("--cp-chunk-len", type=int, help="cut sequences at the multiples of this")
     add("--batch-invariant", action="store_true", help="as with batch_invariant=True")
 
 
 def run(options: argparse.Namespace) -> int:
-    groups = options.lengths
-    longest = max(length for length, _ in groups)
-    tokens, sequences = sum(n * count for n, count in groups), sum(count for _, count in groups)
-    hint = longest if options.max_seqlen is None else options.max_seqlen
-    sizes: tuple[int, int, int, int, int] = (*options.heads, *options.head_size)
-    state_bytes = _STATE_BYTES[options.state]
-    shape = PrefillShape(tokens, sequences, hint, *sizes, options.dtype, state_bytes)
-    winners = tuning_file.load() if options.card else None
-    device = Device(options.arch, options.processors, options.card, winners)
+    if options.rule != "gdn" and options.backend != "auto":
+        raise argparse.ArgumentTypeError(f"--rule {options.rule} has no choice of --backend")
+    shape = _shape(options)
     try:
+        device = Device(options.arch, options.processors)
+        if options.card:
+            hardware = options.given.get("arch"), options.given.get("processors")
+            device = cards.describe(options.card, *hardware, tuning_file.load())
         route = (_USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant)
         if options.rule == "gdn":
             plan = plan_prefill(shape, device, *route, options.backend)
@@ -59,11 +82,49 @@ def run(options: argparse.Namespace) -> int:
             plan = plan_kda(shape, device, options.rule == "gdn2", *route)
     except (TypeError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from error
-    print_plan(shape, device, plan)
+    print_plan(shape, device, plan, options.rule)
     return 0
 
 
-def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan) -> None:
+def _shape(options: argparse.Namespace) -> PrefillShape:
+    """What a call with these arguments hands to its planner."""
+    groups = options.lengths
+    tokens, sequences = sum(n * count for n, count in groups), sum(count for _, count in groups)
+    hint = max(length for length, _ in groups) if options.max_seqlen is None else options.max_seqlen
+    if options.no_hint:
+        hint = tokens if options.rule == "gdn" else likely_longest(tokens, sequences)
+    sizes: tuple[int, int, int, int, int] = (*options.heads, *options.head_size)
+    longest, state_bytes = min(max(hint, 1), tokens), _STATE_BYTES[options.state]
+    return PrefillShape(tokens, sequences, longest, *sizes, options.dtype, state_bytes)
+
+
+def _source(shape: PrefillShape, device: Device, plan: PrefillPlan, rule: str) -> str:
+    """Where the plan came from and, if not from the tuning file, why not."""
+    if device.arch == "cpu":
+        return "the CPU's only route"
+    path, key = tuning_file.location(), tuning_key(shape, device, rule)
+    bucket = f"tokens {key.tokens}, sequences {key.sequences}, longest {key.longest}"
+    if plan.tuned:
+        return f"the tuned entry for {bucket}, in {path}"
+    if not tuning_file.is_expected():
+        reason = "there is no tuning file"
+    elif not device.card:
+        reason = f"{path} is read only with --card"
+    elif device.winners is None:
+        reason = f"{path} cannot be used"
+    elif key in device.winners.prefill:
+        reason = f"this call's options or sizes rule out its entry in {path}"
+    elif names := sorted({known.card for known in device.winners.prefill}):
+        wanted = f"this geometry with {bucket}"
+        if key.card not in names:
+            wanted = f"this card, only for {', '.join(map(repr, names))}"
+        reason = f"{path} has no entry for {wanted}"
+    else:
+        reason = f"{path} has no entries"
+    return f"the cost model; {reason}"
+
+
+def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan, rule: str = "gdn") -> None:
     unit = "threads" if device.arch == "cpu" else "SMs"
     card = f" ({device.card})" if device.card else ""
     print(f"device     {device.arch}, {device.processors} {unit}{card}")
@@ -72,6 +133,7 @@ def print_plan(shape: PrefillShape, device: Device, plan: PrefillPlan) -> None:
     heads = f"{shape.q_heads}/{shape.k_heads}/{shape.v_heads}"
     print(f"heads      q/k/v {heads}, size {shape.key_dim}/{shape.value_dim}, {shape.dtype}")
     print(f"route      {plan.route} ({plan.module}, variant {plan.variant})")
+    print(f"source     {_source(shape, device, plan, rule)}")
     width = max((len(stage.name) for stage in plan.stages), default=0)
     for stage in plan.stages:
         grid = " x ".join(map(str, stage.grid))

@@ -1,5 +1,6 @@
 """Planning: integers that the host knows go in, a frozen plan comes out. No torch, no device."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from flashinfer_like.dispatch import limits, types
@@ -43,8 +44,11 @@ def plan_prefill(
         allowed = routes[1:]
     if device.winners and backend == "portable" and limits.suits_hopper(shape, device):
         device = device._replace(winners=None)  # They were measured on the Hopper kernel.
-    choice = search.choose(shape, device, allowed, segment_chunks)
-    return routes[choice.segment_chunks > 0].build(shape, choice, not segment_chunks)
+    follows_winners = device.winners and not (segment_chunks or device.pick)
+    tuned = search.tuned(shape, device, allowed) if follows_winners else None
+    choice = tuned or search.choose(shape, device, allowed, segment_chunks)
+    plan = routes[choice.segment_chunks > 0].build(shape, choice, not segment_chunks)
+    return replace(plan, tuned=True) if tuned else plan
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import wraps
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ _Class = TypeVar("_Class", bound=type[Any])
 
 def quick_init(cls: _Class) -> _Class:
     """Let a frozen dataclass store all its fields at once, in a quarter of the time."""
-    names = [field.name for field in fields(cls)]
+    names = [each.name for each in fields(cls)]
     scope = dict[str, Any](store=object.__setattr__)
     values = "{" + ", ".join(f"{name!r}: {name}" for name in names) + "}"
     exec(f"def __init__(self, {', '.join(names)}): store(self, '__dict__', {values})", scope)
@@ -153,6 +153,7 @@ class PrefillPlan:
     stages: tuple[Stage, ...]
     workspace_bytes: int
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
+    tuned: bool = field(default=False, compare=False)  # An entry of the tuning file chose it.
 
 
 class BackwardPlan(NamedTuple):

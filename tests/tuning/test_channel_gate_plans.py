@@ -164,4 +164,6 @@ def test_explain_shows_the_tuned_plan_of_the_rule(path, capsys):
     tuning_file.write(path, {tuning_key(SHAPE, H200, "gdn2"): WHOLE})
     for rule, route in (("kda", "cp"), ("gdn2", "plain")):
         assert cli.main(["explain", "--rule", rule, "--heads", "8", "--card", H200.card]) == 0
-        assert f"route      {route} " in capsys.readouterr().out
+        output = capsys.readouterr().out
+        assert f"route      {route} " in output
+        assert ("source     the tuned entry" in output) == (rule == "gdn2")

@@ -146,6 +146,40 @@ def test_explain_shows_the_tuned_plan(path, capsys):
         assert f"route      {route} " in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("arguments", "source"),
+    [
+        ([], "the tuned entry for tokens 8192, sequences 1, longest 8192, in {}"),
+        (["--max-seqlen", "100000"], "the tuned entry"),
+        (["--batch-invariant"], "the cost model; this call's options or sizes rule out its entry"),
+        (["--cp-chunk-len", "512"], "the cost model; this call's options"),
+        (["--rule", "kda"], "the cost model; {} has no entry for this geometry with tokens 8192"),
+        (["--card", "H200"], "the cost model; {} has no entry for this card, only for 'NVIDIA H2"),
+        (["--card", ""], "the cost model; {} is read only with --card"),
+    ],
+)
+def test_explain_says_whether_an_entry_applied(path, capsys, arguments, source):
+    tuning_file.write(path, {KEY: CUT})
+    assert cli.main(["explain", "8192", "--heads", "4/16", "--card", KEY.card, *arguments]) == 0
+    assert f"source     {source.format(path)}" in capsys.readouterr().out
+
+
+def test_explain_says_that_the_file_is_damaged(path, capsys):
+    path.write_text("{")
+    assert cli.main(["explain", "--card", KEY.card]) == 0
+    assert f"source     the cost model; {path} cannot be used" in capsys.readouterr().out
+
+
+def test_explain_takes_a_card_s_hardware_from_its_entries(path, capsys):
+    key = KEY._replace(card="A new card", arch="sm_120", processors=60)
+    tuning_file.write(path, {key: WHOLE, KEY: WHOLE, KEY._replace(processors=60): WHOLE})
+    assert cli.main(["explain", "--card", key.card]) == 0
+    assert "device     sm_120, 60 SMs (A new card)" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["explain", "--card", KEY.card])
+    assert "disagree on its hardware; give --processors," in capsys.readouterr().err
+
+
 def edited(**changes):
     return lambda text: json.dumps(json.loads(text) | changes)
 

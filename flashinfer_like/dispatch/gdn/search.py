@@ -15,14 +15,19 @@ _ROUNDING = 1e-6  # microseconds; a bound and an estimate sum the same terms in 
 _Entry = tuple[float, bool, bool, bool, int, int, Team]
 
 
-def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed: int) -> Choice:
-    """`routes` are those that the caller allows, and `fixed` is its segment's chunks, or 0."""
-    forced = fixed or device.pick
-    if device.winners and not forced and (tuned := winners.tuned_choice(shape, device)):
-        heads, split, segment, *_ = tuned
+def tuned(shape: PrefillShape, device: Device, routes: tuple[Route, ...]) -> Choice | None:
+    """This call's winner, if one of the `routes` that the caller allows can run it."""
+    if winner := winners.tuned_choice(shape, device):
+        heads, split, segment, *_ = winner
         for route in routes:
             if route.cp == (segment > 0) and heads << split <= route.sms:
                 return Choice(heads, split, route.within_workspace(shape, segment))
+    return None
+
+
+def choose(shape: PrefillShape, device: Device, routes: tuple[Route, ...], fixed: int) -> Choice:
+    """`routes` are those that the caller allows, and `fixed` is its segment's chunks, or 0."""
+    forced = fixed or device.pick
     if len(routes) > 1 and not forced and (left := _left_to_device(shape, routes[1])):
         return left
     batch = Batch(shape, routes[0])

@@ -1,6 +1,7 @@
 """Chooses the plan for per-channel gates: the split of V, and the cuts."""
 
 import math
+from dataclasses import replace
 
 from flashinfer_like.dispatch import limits, types, winners
 from flashinfer_like.dispatch.kda.tiling import LaunchArgs as LaunchArgs
@@ -95,7 +96,7 @@ def plan_kda(
         rule = "gdn2" if write_gate or erase_gate else "kda"
         if tuned := _tuned(shape, device, rule, use_cp):
             rows, segment = tuned
-            return Tiling(*sizes, rows).plan(shape, segment, use_cp, False)
+            return replace(Tiling(*sizes, rows).plan(shape, segment, use_cp, False), tuned=True)
     fixed = [cp_chunk_len // CHUNK] if use_cp and cp_chunk_len else None
     least, heights = math.inf, allowed_rows(shape.value_dim, device)
     for rows in [device.pick(heights)] if device.pick else heights:
