@@ -1,6 +1,8 @@
 """Does a model's first-use work before its first request."""
 
-from typing import cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
 
 import torch
 
@@ -26,6 +28,7 @@ def warmup(
     steps: bool = False,
     layer: bool = False,
     attention_value_dim: int | None = None,
+    gdn: bool = True,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -47,6 +50,7 @@ def warmup(
         steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
         layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
         attention_value_dim: The head size of attention's values, if it is not `attention_dim`.
+        gdn: False leaves out Gated DeltaNet's own modules, for a model that does not call it.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -74,21 +78,20 @@ def warmup(
         attend_blocks(row, row)
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
-    chunk_gated_delta_rule(keys, keys, values, backend=backend)
-    if channel_gates:
-        chunk_kda(keys, keys, values)
-    if training:
-        with torch.inference_mode(False), torch.enable_grad():
-            tracked = keys.clone().requires_grad_()
-            output = chunk_gated_delta_rule(tracked, tracked, values.clone(), backend=backend)[0]
-            if channel_gates:
-                output = output + chunk_kda(tracked, tracked, values.clone())[0]
-            torch.autograd.grad(output.sum(), tracked)
+    rules: list[Callable[..., Any]] = [chunk_kda] if channel_gates else []
+    if gdn:
+        rules.insert(0, partial(chunk_gated_delta_rule, backend=backend))
+    for prefill in rules:
+        prefill(keys, keys, values)
+        if training:
+            with torch.inference_mode(False), torch.enable_grad():
+                tracked = keys.clone().requires_grad_()
+                torch.autograd.grad(prefill(tracked, tracked, values.clone()).sum(), tracked)
     if channel_gates and (decode or steps):
         recurrent_kda(keys[None], keys[None], values[None], keys[None], keys[None, ..., 0])
     state = keys.new_zeros(1, 1, value_dim, key_dim, dtype=torch.float32)
     for tokens, wanted in (1, decode), (2, steps):
-        if not wanted:
+        if not (gdn and wanted):
             continue
         q, v = (x.expand(1, tokens, -1, -1).clone() for x in (keys, values))
         gate = state.new_zeros(1, tokens, 1)

@@ -54,7 +54,9 @@ def ensure_built(sources: manifest.Sources) -> cache.Entry:
 
 def find_built(sources: manifest.Sources) -> cache.Entry | None:
     """The entry that a load would use without compiling, if there is one. Writes nothing."""
-    return _look_up(sources, cache.ModuleCache(cache.default_root(), sources))[0]
+    store = cache.ModuleCache(cache.default_root(), sources)
+    # Finding the compilers runs them, which a module with no folder can do without.
+    return _look_up(sources, store)[0] if os.path.isdir(store.folder) else None
 
 
 def compiling_is_forbidden() -> bool:

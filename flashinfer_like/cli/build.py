@@ -8,10 +8,16 @@ import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+from flashinfer_like.cli import selection
+from flashinfer_like.cli.selection import Selection
 from flashinfer_like.jit import BuildError, cache, loader, machine, manifest
 
 HELP = "Compile modules into the cache ahead of time. Needs no GPU."
 _MOST_DEFAULT_JOBS = 4  # A container may see every core of its host, but little of its memory.
+
+
+def default_jobs() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,15 +31,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-j",
         "--jobs",
         type=int,
-        default=min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS),
+        default=default_jobs(),
         help="modules built at once; each runs up to four compilers (default: %(default)s)",
     )
+    selection.configure(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     if options.jobs < 1:
         raise argparse.ArgumentTypeError(f"--jobs is {options.jobs}; it must be at least 1")
-    wanted = list_builds(options.arch)
+    chosen = selection.read(options)
+    wanted = list_builds(options.arch, chosen)
+    if options.arch:
+        selection.require_kernels(chosen, manifest.verify(), options.arch)
     print(f"Building {len(wanted)} modules, {options.jobs} at a time.", flush=True)
     errors: dict[str, BuildError] = {}
     pool = ThreadPoolExecutor(options.jobs)
@@ -54,7 +64,9 @@ def run(options: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
-def list_builds(archs: Collection[str] | None = None) -> dict[str, manifest.Sources]:
+def list_builds(
+    archs: Collection[str] | None = None, chosen: Selection = selection.EVERYTHING
+) -> dict[str, manifest.Sources]:
     """By name, all that a cache needs for `archs`, whichever CPU it will be used on."""
     payload = manifest.verify()
     targets = payload.targets(*archs or ())
@@ -65,9 +77,8 @@ def list_builds(archs: Collection[str] | None = None) -> dict[str, manifest.Sour
                 f"--arch is {arch!r}; it must be among {known}, or another card up to sm_129"
             )
     builds = {}
-    for module, variant, arch in targets:
-        if archs and arch not in archs:
-            continue
+    wanted = {target for arch in archs or known for target in chosen.targets(payload, arch)}
+    for module, variant, arch in filter(wanted.__contains__, targets):
         sources = payload.sources(module, variant, arch)
         if arch == "cpu":
             for level, flags in machine.instruction_sets().items():

@@ -4,33 +4,41 @@ import argparse
 import os
 import platform
 import textwrap
+from collections import Counter
 
-from flashinfer_like import __version__
+from flashinfer_like import __version__, tuning_file
+from flashinfer_like.cli import selection
 from flashinfer_like.jit import BuildError, cache, loader, machine, manifest, toolchain
 
-HELP = "Show the compilers, driver, devices and cache that were found, and what to fix."
+HELP = "Show the compilers, driver, devices, cache and tuning that were found, and what to fix."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exits 1 if the GPUs, or with none the CPU, lack a module that cannot be built."
+    selection.configure(parser)
+    parser.epilog = (
+        "Exits 1 if the GPUs, or with none the CPU, lack a module that cannot be built, "
+        "or if the tuning file cannot be used."
+    )
 
 
-def run(_: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
+    chosen = selection.read(options)
     _show("package", f"{__version__}, Python {platform.python_version()}, {platform.machine()}")
     _show("tvm-ffi", machine.ffi_version())
     payload = manifest.verify()
     _show("payload", f"intact, in {manifest.PAYLOAD_DIR}")
     present = set(_show_gpus()) or {"cpu"}
-    targets = payload.targets(*present)
-    supported = sorted({arch for _, _, arch in targets})
+    supported = sorted({arch for _, _, arch in payload.targets(*present)})
+    if served := sorted(present.intersection(supported)):
+        selection.require_kernels(chosen, payload, served)
     problems = [
         f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
         for arch in sorted(present.difference(supported))
     ]
-    problems += _show_cache()
+    problems += _show_cache() + _show_tuning()
     for arch in supported:
-        obstacle = _show_compilers(arch)
-        modules = [payload.sources(*target) for target in targets if target[2] == arch]
+        obstacle = _show_compilers(arch, chosen.flags)
+        modules = [payload.sources(*target) for target in chosen.targets(payload, arch)]
         built = {sources.label: loader.find_built(sources) for sources in modules}
         if arch != "cpu" and arch not in present:
             count = sum(map(bool, built.values()))
@@ -72,7 +80,7 @@ def _show_gpus() -> list[str]:
     return [gpu.arch for gpu in gpus]
 
 
-def _show_compilers(arch: str) -> str | None:
+def _show_compilers(arch: str, flags: str) -> str | None:
     """Returns what stands in the way of compiling for `arch`, if anything does."""
     obstacle = None
     try:
@@ -84,7 +92,8 @@ def _show_compilers(arch: str) -> str | None:
         compiler = found.device or found.host
         _show("compiler", f"{arch}: {compiler.location}, {compiler.identity}")
     if loader.compiling_is_forbidden():
-        return f"{loader.NO_COMPILE} is set. Without it, run: flashinfer-like build --arch {arch}"
+        command = f"flashinfer-like build --arch {arch}{flags}"
+        return f"{loader.NO_COMPILE} is set. Without it, run: {command}"
     return obstacle
 
 
@@ -96,6 +105,26 @@ def _denial(modules: list[manifest.Sources]) -> str | None:
     except BuildError as error:
         return str(error)
     return None
+
+
+def _show_tuning() -> list[str]:
+    """Returns its problems."""
+    path = tuning_file.location()
+    if not tuning_file.is_expected():
+        _show("tuning", f"none at {path}, so the cost model plans every call")
+        return []
+    try:
+        cards = Counter(key.card for key in tuning_file.read(path))
+    except ValueError as error:
+        _show("tuning", f"{path}, UNUSABLE")
+        return [
+            f"Calls get the default plans, because {error}.\n"
+            "Restore the file, or make a new one with tools/tune.py --fresh. To do without it, "
+            "delete it and unset FLASHINFER_LIKE_TUNING_FILE."
+        ]
+    entries = "; ".join(f"{count} for the {card}" for card, count in cards.items())
+    _show("tuning", f"{path}, entries: {entries or 'none'}")
+    return []
 
 
 def _show_cache() -> list[str]:
