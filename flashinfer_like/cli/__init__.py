@@ -7,11 +7,12 @@ import sys
 from collections.abc import Sequence
 
 from flashinfer_like import __version__
-from flashinfer_like.cli import build, cache, demo, doctor, explain, verify
+from flashinfer_like.cli import build, cache, demo, doctor, explain, selftest, verify
 from flashinfer_like.jit import BuildError, PayloadIntegrityError
 
 _COMMANDS = {
     "demo": demo,
+    "selftest": selftest,
     "verify": verify,
     "build": build,
     "explain": explain,
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -10,13 +10,18 @@ import torch
 
 import flashinfer_like
 from flashinfer_like import dispatch
-from flashinfer_like.cli import main
+from flashinfer_like.cli import demo, main
 from flashinfer_like.jit import manifest
 from toy_project import REPOSITORY
 
 
 def rows(output, label):
     return [line.split(maxsplit=1)[1] for line in output.splitlines() if line.startswith(label)]
+
+
+@pytest.fixture(autouse=True)
+def few_timed_calls(monkeypatch):
+    monkeypatch.setattr(demo, "_TIMED_CALLS", 1)
 
 
 def demo_errors(output):
@@ -133,6 +138,11 @@ def test_explain_prints_the_plan(capsys, arguments, shape, device, options):
         ("explain --processors 0", "0 processors"),
         ("explain --rule kda --processors 0", "0 processors"),
         ("explain --rule kda --head-size 96", "64 or 128 for k"),
+        ("explain --rule kda --backend portable", "no choice of --backend"),
+        ("selftest --op gdn mamba", "--op is 'mamba'; it must be among attention, conv,"),
+        ("selftest --timeout 0", "--timeout is 0"),
+        ("selftest --timeout nan", "--timeout is nan"),
+        ("selftest --jobs 0", "--jobs is 0"),
         ("explain 1x99999999999999", "99999999999999 tokens"),
     ],
 )

@@ -45,7 +45,7 @@ def git_url(checkout):
 
 
 @pytest.mark.parametrize("source", [wheel_from_sdist, git_url])
-def test_installed_package_runs_the_demo(tmp_path, source):
+def test_installed_package_runs_the_demo_and_the_selftest(tmp_path, source):
     checkout, site = tmp_path / "checkout", tmp_path / "site packages"
     local = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "*.egg-info", "*venv*")
     shutil.copytree(REPOSITORY, checkout, symlinks=True, ignore=local)
@@ -61,3 +61,5 @@ def test_installed_package_runs_the_demo(tmp_path, source):
     elsewhere = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": path}}
     assert str(site) in run(site / "bin/flashinfer-like", "verify", **elsewhere)
     assert "route" in run(sys.executable, "-m", "flashinfer_like", "demo", **elsewhere)
+    selftest = [site / "bin/flashinfer-like", "selftest", "--op", "norm", "--dtype", "bf16"]
+    assert "cases passed" in run(*selftest, **elsewhere)
