@@ -49,17 +49,21 @@ def count(row: Cells, column: str) -> int:
 
 
 def _lines(path: Path) -> list[_Line]:
-    """Those that are not blank, with one plain space between the words of a cell."""
+    """Those that are not blank, with no spaces around their cells."""
     try:
         with path.open(newline="", encoding="utf-8") as file:
             # A byte order mark may start the file, and each file that was joined to it.
             reader = csv.reader((x.removeprefix("\ufeff") for x in file), skipinitialspace=True)
-            lines = [_Line(reader.line_num, [" ".join(x.split()) for x in row]) for row in reader]
+            lines = [_Line(reader.line_num, list(map(_tidy, row))) for row in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(f"{path} is not CSV in UTF-8 ({error}); save it as that") from None
     if not (filled := [line for line in lines if any(line.cells)]):
         raise ValueError(f"{path} is empty")
     return filled
+
+
+def _tidy(cell: str) -> str:
+    return cell.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _header(
