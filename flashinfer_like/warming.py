@@ -29,6 +29,7 @@ def warmup(
     layer: bool = False,
     attention_value_dim: int | None = None,
     gdn: bool = True,
+    distributed: bool = False,
 ) -> None:
     """Load, and compile if need be, all that calls with this device, dtype and head size use.
 
@@ -51,6 +52,7 @@ def warmup(
         layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
         attention_value_dim: The head size of attention's values, if it is not `attention_dim`.
         gdn: False leaves out Gated DeltaNet's own modules, for a model that does not call it.
+        distributed: Whether the model calls `flashinfer_like.distributed`. This needs no group.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
@@ -76,6 +78,11 @@ def warmup(
 
         row = torch.zeros(1, 8, dtype=dtype, device=device)
         attend_blocks(row, row)
+    if distributed:
+        from flashinfer_like.carry.passes import fold, locate
+
+        maps = torch.zeros(2, 1, 64, 32, dtype=torch.float32, device=device)
+        fold(maps, locate(maps, 1, 2, 1, None, None, False).covered, 1, reverse=False)
     keys = torch.zeros(1, 1, key_dim, dtype=dtype, device=device)
     values = keys.new_zeros(1, 1, value_dim)
     rules: list[Callable[..., Any]] = [chunk_kda] if channel_gates else []

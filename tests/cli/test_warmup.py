@@ -18,6 +18,7 @@ BY_FAMILY = {
     ("attention",): {"gdn": False, "attention_dim": 128},
     ("conv", "norm"): {"gdn": False, "layer": True},
     ("residuals",): {"gdn": False, "residuals": True},
+    ("carry",): {"gdn": False, "distributed": True},
 }
 
 

@@ -12,6 +12,7 @@ from flashinfer_like.cli.selftest.problems import (
     Draw,
     Problem,
     attention,
+    carry,
     layer,
     prefill,
     residuals,
@@ -183,4 +184,9 @@ def _residuals() -> Iterator[Case]:
     yield from _both(Case("residuals", "merge", partial(residuals.merge, width=264)))
 
 
-CASES = (*_gdn(), *_kda(), *_attention(), *_layer(), *_residuals())
+def _carry() -> Iterator[Case]:
+    yield Case("carry", "a state", partial(carry.across, keys=128, values=128, reverse=False))
+    yield Case("carry", "a gradient", partial(carry.across, keys=96, values=32, reverse=True))
+
+
+CASES = (*_gdn(), *_kda(), *_attention(), *_layer(), *_residuals(), *_carry())
