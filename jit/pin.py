@@ -1,3 +1,3 @@
 """The SHA-256 of payload/manifest.json. Written by tools/generate_payload.py."""
 
-MANIFEST_SHA256 = "34f0c1dcab94e45368953cce3a9cf820eafa464d4303cd20449cb3b3c9f4111c"
+MANIFEST_SHA256 = "f4312591ade26191e5d6e146cb73bb32e0e68e44d9f59a38c6b09a79107615d7"

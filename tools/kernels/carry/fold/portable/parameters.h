@@ -6,13 +6,13 @@
 
 namespace carry {
 
-constexpr int kWarps = 8, kWarpRows = 4, kBlockRows = kWarps * kWarpRows;
+constexpr int kWarps = 8, kBlockRows = 32;
 constexpr int kSliceRows = 32;  // of M, that arrive together
 constexpr int kSlices = 4;      // in shared memory at once, at 128 columns each
 
 struct alignas(16) SharedStorage {
   float slices[kSlices][kSliceRows][128];
-  float rows[kWarps][kMostKeyDim][kWarpRows];  // the result so far, by column
+  float rows[kMostKeyDim][kBlockRows];  // the result so far, by column
 };
 
 }  // namespace carry
