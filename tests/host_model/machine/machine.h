@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,7 @@ struct Product {
     uint64_t descriptor;
     int first_row, rows;
     bool transposed;
-    uint16_t seen[16 * kMaxColumns];
+    alignas(64) uint16_t seen[16 * kMaxColumns];
   };
   Product() {}  // Not zeroed, for speed.
 
@@ -52,7 +53,7 @@ struct Product {
   const uint32_t* a_registers[kLanes];
   uint32_t a_seen[kLanes][4];
   float* d[kLanes];
-  float sums[16 * kMaxColumns];
+  alignas(64) float sums[16 * kMaxColumns];
 };
 
 struct Warp {
@@ -67,7 +68,7 @@ struct Warp {
   void (*operation)();
   void* operands[kLanes];
 
-  std::vector<Product> products;
+  std::vector<std::unique_ptr<Product>> products;
   int committed_groups;
   Thread threads[kLanes];
 };
@@ -103,7 +104,7 @@ struct Block {
   std::vector<TileCopy> written;  // done with shared memory, not yet in global memory
 };
 
-inline Thread* current;
+[[gnu::visibility("hidden")]] inline Thread* current;
 inline Warp& this_warp() { return *current->warp; }
 inline Block& this_block() { return *current->warp->block; }
 
@@ -133,21 +134,36 @@ void sleep_on(const void* object, Describe describe) {
 }
 
 // All 32 lanes meet, and the last one runs `operation`, which finds theirs with operands_of.
-void collective(void (*operation)(), void* operands = nullptr);
+[[gnu::always_inline]] inline void collective(void (*operation)(), void* operands = nullptr);
 
 template <class Operands>
-Operands& operands_of(int lane) {
-  return *static_cast<Operands*>(this_warp().operands[lane]);
+Operands& operands_of(int lane, const Warp& warp = this_warp()) {
+  return *static_cast<Operands*>(warp.operands[lane]);
 }
 
-// The bytes at a 32-bit shared address, checked for bounds and alignment.
-inline uint8_t* shared_at(uint32_t address, uint32_t bytes, uint32_t alignment) {
-  const Block& block = this_block();
-  const uint32_t offset = address - kSharedBase;
-  if (uint64_t{offset} + bytes > block.shared_bytes)
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_access(uint32_t offset, uint32_t bytes,
+                                                               uint32_t alignment) {
+  if (uint64_t{offset} + bytes > this_block().shared_bytes)
     fail(format("%u bytes at shared offset %d are out of bounds", bytes, offset));
-  if (address % alignment) fail(format("shared offset %u is not %u-aligned", offset, alignment));
-  return block.shared + offset;
+  fail(format("shared offset %u is not %u-aligned", offset, alignment));
+}
+
+// The running block's shared memory. A loop keeps one, so that it finds the block only once.
+struct SharedMemory {
+  uint8_t* const base = this_block().shared;
+  const uint32_t size = this_block().shared_bytes;
+
+  // The bytes at a 32-bit shared address, checked for bounds and alignment.
+  uint8_t* at(uint32_t address, uint32_t bytes, uint32_t alignment) const {
+    const uint32_t offset = address - kSharedBase;
+    if (uint64_t{offset} + bytes > size || address % alignment)
+      fail_access(offset, bytes, alignment);
+    return base + offset;
+  }
+};
+
+inline uint8_t* shared_at(uint32_t address, uint32_t bytes, uint32_t alignment) {
+  return SharedMemory().at(address, bytes, alignment);
 }
 
 inline uint8_t* fenced_copy(const uint8_t* shared) {

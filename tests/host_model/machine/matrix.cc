@@ -18,14 +18,21 @@ union Matrix8x8 {
   uint16_t at[8][8];
   uint32_t pair[kLanes];
 
+  // Three perfect shuffles of the rows' elements make a transpose.
   void transpose() {
-    const Matrix8x8 old = *this;
-    for (int row = 0; row < 8; ++row)
-      for (int column = 0; column < 8; ++column) at[row][column] = old.at[column][row];
+    typedef uint16_t Row __attribute__((vector_size(16)));
+    Row rows[8], next[8];
+    std::memcpy(rows, at, sizeof at);
+    for (int round = 0; round < 3; ++round) {
+      for (int r = 0; r < 4; ++r) {
+        next[2 * r] = __builtin_shuffle(rows[r], rows[r + 4], Row{0, 8, 1, 9, 2, 10, 3, 11});
+        next[2 * r + 1] = __builtin_shuffle(rows[r], rows[r + 4], Row{4, 12, 5, 13, 6, 14, 7, 15});
+      }
+      for (int r = 0; r < 8; ++r) rows[r] = next[r];
+    }
+    std::memcpy(at, rows, sizeof at);
   }
 };
-
-uint8_t* row_given_by(int lane) { return shared_at(operands_of<Matrices>(lane).row, 16, 16); }
 
 struct Mma {
   float* d;
@@ -37,8 +44,11 @@ template <int kDepth>
 void accumulate_mma(const float (&a)[16][kDepth], const float (&b)[kDepth][8]) {
   float sums[16 * 8] = {};
   multiply(sums, a, b);
-  for (int lane = 0; lane < kLanes; ++lane)
-    for (int i = 0; i < 4; ++i) operands_of<Mma>(lane).d[i] += sums[sum_index(lane, i, 8)];
+  const Warp& warp = this_warp();
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* __restrict d = operands_of<Mma>(lane, warp).d;
+    for (int i = 0; i < 4; ++i) d[i] += sums[2 * lane + i / 2 * 64 + i % 2];
+  }
 }
 
 }  // namespace
@@ -51,12 +61,17 @@ template <bool kTranspose>
 void load_matrices(uint32_t (&m)[4], uint32_t row) {
   Matrices own = {m, row};
   collective([] {
-    for (int i = 0; i < 4; ++i) {
-      Matrix8x8 matrix;
-      for (int r = 0; r < 8; ++r) std::memcpy(matrix.at[r], row_given_by(8 * i + r), 16);
-      if (kTranspose) matrix.transpose();
-      for (int lane = 0; lane < kLanes; ++lane)
-        operands_of<Matrices>(lane).registers[i] = matrix.pair[lane];
+    const Warp& warp = this_warp();
+    const SharedMemory shared;
+    Matrix8x8 matrices[4];
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      const uint8_t* row = shared.at(operands_of<Matrices>(lane, warp).row, 16, 16);
+      std::memcpy(matrices[lane / 8].at[lane % 8], row, 16);
+    }
+    for (int i = 0; kTranspose && i < 4; ++i) matrices[i].transpose();
+    for (int lane = 0; lane < kLanes; ++lane) {
+      uint32_t* registers = operands_of<Matrices>(lane, warp).registers;
+      for (int i = 0; i < 4; ++i) registers[i] = matrices[i].pair[lane];
     }
   }, &own);
 }
@@ -65,12 +80,17 @@ template <bool kTranspose>
 void store_matrices(const uint32_t (&m)[4], uint32_t row) {
   Matrices own = {const_cast<uint32_t*>(m), row};
   collective([] {
-    for (int i = 0; i < 4; ++i) {
-      Matrix8x8 matrix;
-      for (int lane = 0; lane < kLanes; ++lane)
-        matrix.pair[lane] = operands_of<Matrices>(lane).registers[i];
-      if (kTranspose) matrix.transpose();
-      for (int r = 0; r < 8; ++r) std::memcpy(row_given_by(8 * i + r), matrix.at[r], 16);
+    const Warp& warp = this_warp();
+    const SharedMemory shared;
+    Matrix8x8 matrices[4];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint32_t* registers = operands_of<Matrices>(lane, warp).registers;
+      for (int i = 0; i < 4; ++i) matrices[i].pair[lane] = registers[i];
+    }
+    for (int i = 0; kTranspose && i < 4; ++i) matrices[i].transpose();
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      uint8_t* row = shared.at(operands_of<Matrices>(lane, warp).row, 16, 16);
+      std::memcpy(row, matrices[lane / 8].at[lane % 8], 16);
     }
   }, &own);
 }
@@ -89,16 +109,17 @@ template <class T>
 void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   Mma own = {d, a, {b0, b1}};
   collective([] {
-    float a[16][16], b[16][8];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const Mma& operands = operands_of<Mma>(lane);
-      read_a<T>(a, lane, operands.a);
-      for (int i = 0; i < 2; ++i) {
-        const Float2 pair = unpack<T>(operands.b[i]);
-        b[lane % 4 * 2 + i * 8][lane / 4] = pair.x;
-        b[lane % 4 * 2 + i * 8 + 1][lane / 4] = pair.y;
-      }
+    const Warp& warp = this_warp();
+    PackedA packed_a;
+    uint32_t packed_b[8][8];
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      const Mma& operands = operands_of<Mma>(lane, warp);
+      packed_a.read(lane, operands.a);
+      for (int i = 0; i < 2; ++i) packed_b[lane % 4 + i * 4][lane / 4] = operands.b[i];
     }
+    float a[16][16], b[16][8];
+    decode<T>(a, packed_a.at);
+    decode_pairs<T>(b, packed_b);
     accumulate_mma(a, b);
   }, &own);
 }

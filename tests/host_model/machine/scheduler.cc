@@ -53,7 +53,7 @@ thread_local bool launching;
 uint32_t lanes_left;
 bool lanes_descend;
 
-Place& next_place() {
+[[gnu::always_inline]] inline Place& next_place() {
   if (!lanes_left) return scheduler;
   const int lane = lanes_descend ? 31 - __builtin_clz(lanes_left) : __builtin_ctz(lanes_left);
   lanes_left &= ~(1u << lane);
@@ -61,7 +61,32 @@ Place& next_place() {
   return current->place;
 }
 
-uint32_t own_bit() { return 1u << current->index % kLanes; }
+uint32_t own_lane() { return uint32_t(current->index) % kLanes; }
+uint32_t own_bit() { return 1u << own_lane(); }
+
+[[gnu::always_inline]] inline void pass_turn() {
+  Place& own = current->place;
+  switch_places(own, next_place());
+}
+
+[[gnu::always_inline]] inline void fall_asleep(const void* object) {
+  Thread& thread = *current;
+  Warp& warp = *thread.warp;
+  const uint32_t bit = own_bit();
+  thread.awaited = object;
+  warp.runnable &= ~bit;
+  warp.sleeping |= bit;
+}
+
+[[gnu::noinline]] void finish_collective(Warp& warp) {
+  warp.gathered = 0;
+  warp.operation();
+  warp.runnable = ~0u;
+  warp.sleeping = 0;
+}
+
+[[noreturn, gnu::noinline]] void fail_collective() { fail("lanes meet in different collectives"); }
+[[noreturn, gnu::noinline]] void report_missing_lanes() { report_deadlock("the rest of its warp"); }
 
 void run_thread() {
   grid.kernel->run(grid.parameter);
@@ -277,16 +302,11 @@ void note_claim(bool won) {
   grid.holds_a_claimant = false;
 }
 
-void yield() {
-  Place& own = current->place;
-  switch_places(own, next_place());
-}
+void yield() { pass_turn(); }
 
 bool sleep_on(const void* object) {
-  current->awaited = object;
-  this_warp().runnable &= ~own_bit();
-  this_warp().sleeping |= own_bit();
-  yield();
+  fall_asleep(object);
+  pass_turn();
   return !grid.deadlocked;
 }
 
@@ -305,17 +325,16 @@ void wake_everywhere(const void* object) {
     if (processor.block) wake(*processor.block, object);
 }
 
-void collective(void (*operation)(), void* operands) {
+// Each return after a switch of fibers is likely to be mispredicted, so this has no frame.
+inline void collective(void (*operation)(), void* operands) {
   Warp& warp = this_warp();
-  if (warp.gathered && warp.operation != operation) fail("lanes meet in different collectives");
+  if (warp.gathered && warp.operation != operation) fail_collective();
   warp.operation = operation;
-  warp.operands[current->index % kLanes] = operands;
-  if (++warp.gathered < kLanes) return sleep_on(&warp, [] { return "the rest of its warp"; });
-  warp.gathered = 0;
-  operation();
-  warp.runnable = ~0u;
-  warp.sleeping = 0;
-  yield();
+  warp.operands[own_lane()] = operands;
+  if (++warp.gathered < kLanes) fall_asleep(&warp);
+  else finish_collective(warp);
+  pass_turn();
+  if (grid.deadlocked) report_missing_lanes();
 }
 
 const char* launch(const Kernel& kernel, int blocks, int threads, int shared_bytes,

@@ -54,6 +54,12 @@ void for_each_piece(const TileCopy& copy, Visit visit) {
   }
 }
 
+// Nearly every piece has 16 bytes, and a copy of a known size needs no call.
+void copy_piece(uint8_t* to, const uint8_t* from, int bytes) {
+  if (bytes == 16) std::memcpy(to, from, 16);
+  else std::memcpy(to, from, bytes);
+}
+
 [[noreturn]] void fail_tile(const TileCopy& copy, const char* what) {
   fail(format("the tile at shared offset %u %s", copy.address - kSharedBase, what));
 }
@@ -70,7 +76,7 @@ int land_one_load(const ptx::Barrier& barrier) {
   if (!is_poisoned(tile, size)) fail_tile(*load, "was written while TMA was loading it");
   std::memset(tile, 0, size);
   for_each_piece(*load, [&](int offset, const uint8_t* global, int bytes) {
-    std::memcpy(tile + offset, global, bytes);
+    copy_piece(tile + offset, global, bytes);
   });
   std::memcpy(fenced_copy(tile), tile, size);
   loads.erase(load);
@@ -84,7 +90,7 @@ void finish_copies() {
   // Nothing orders two stores, so the older one is made to win.
   for (auto store = block.written.rbegin(); store != block.written.rend(); ++store) {
     for_each_piece(*store, [&](int offset, uint8_t* global, int bytes) {
-      if (!store->plain_source) return void(std::memcpy(global, &store->seen[offset], bytes));
+      if (!store->plain_source) return copy_piece(global, &store->seen[offset], bytes);
       const auto* more = reinterpret_cast<const float*>(store->seen.data());
       for (int i = 0; i < bytes / 4; ++i) reinterpret_cast<float*>(global)[i] += more[i];
     });

@@ -17,20 +17,24 @@ struct Issue {
   bool accumulate;
 };
 
+[[noreturn, gnu::noinline]] void fail_descriptor(uint64_t descriptor) {
+  fail(format("descriptor %#lx is not of the plain 128-byte-swizzle kind", descriptor));
+}
+
 // Calls visit(eight elements in shared memory, their place in `seen`), which is laid out as
 // [row][16], or as [16][row] if the operand is transposed.
 template <class Visit>
-void for_each_piece(Product::Operand& operand, Visit visit) {
+[[gnu::flatten]] void for_each_piece(Product::Operand& operand, Visit visit) {
   const uint64_t descriptor = operand.descriptor;
   const uint64_t kind = descriptor & 0xffffc000c000c000;
   const bool swizzled = kind == uint64_t{1} << 62;
-  if (!swizzled && (kind != 0 || !operand.transposed))
-    fail(format("descriptor %#lx is not of the plain 128-byte-swizzle kind", descriptor));
+  if (!swizzled && (kind != 0 || !operand.transposed)) fail_descriptor(descriptor);
   const auto field = [=](int shift) -> uint32_t { return (descriptor >> shift & 0x3fff) * 16; };
   const uint32_t start = field(0), leading = field(16), stride = field(32);
+  const SharedMemory shared;
   uint16_t* seen = operand.seen;
   const auto piece = [&](uint32_t offset) {
-    visit(shared_at(swizzled ? swizzle128(start + offset) : start + offset, 16, 16), seen);
+    visit(shared.at(swizzled ? swizzle128(start + offset) : start + offset, 16, 16), seen);
     seen += 8;
   };
   const uint32_t first = operand.first_row, end = first + operand.rows;
@@ -48,7 +52,7 @@ void for_each_piece(Product::Operand& operand, Visit visit) {
   }
 }
 
-[[noreturn]] void fail_operand(const uint8_t* shared, const char* what) {
+[[noreturn, gnu::noinline]] void fail_operand(const uint8_t* shared, const char* what) {
   fail(format("the wgmma operand at shared offset %td %s", shared - this_block().shared, what));
 }
 
@@ -58,8 +62,9 @@ void read_operand(Product::Operand& operand, uint64_t descriptor, int first_row,
   operand.first_row = first_row;
   operand.rows = rows;
   operand.transposed = transposed;
-  for_each_piece(operand, [](const uint8_t* shared, uint16_t* seen) {
-    if (std::memcmp(shared, fenced_copy(shared), 16))
+  const uint8_t *base = this_block().shared, *fenced = this_block().fenced_shared;
+  for_each_piece(operand, [=](const uint8_t* shared, uint16_t* seen) {
+    if (std::memcmp(shared, fenced + (shared - base), 16))
       fail_operand(shared, "is read with no fence_async_proxy since it was written");
     std::memcpy(seen, shared, 16);
   });
@@ -71,72 +76,103 @@ void check_unchanged(Product::Operand& operand) {
   });
 }
 
+// Retired products. The latest is used first, since the processor's cache may still hold it.
+std::vector<std::unique_ptr<Product>> spare_products;
+
+Product& add_product(Warp& warp) {
+  if (spare_products.empty()) return *warp.products.emplace_back(new Product);
+  warp.products.push_back(std::move(spare_products.back()));
+  spare_products.pop_back();
+  return *warp.products.back();
+}
+
 // Starts from the sums of a product in flight on the same registers, or else from the registers.
-template <int kColumns>
 void take_sums(Product& product, bool accumulate) {
+  const uint32_t columns = product.columns;
   auto& products = this_warp().products;
-  const auto earlier = std::find_if(products.rbegin() + 1, products.rend(), [&](const Product& p) {
-    return p.d[0] == product.d[0] && p.columns == kColumns;
+  const auto earlier = std::find_if(products.rbegin() + 1, products.rend(), [&](const auto& p) {
+    return p->d[0] == product.d[0] && p->columns == product.columns;
   });
   if (earlier != products.rend()) {
-    earlier->continued = true;
-    std::copy_n(earlier->sums, 16 * kColumns, product.sums);
+    (*earlier)->continued = true;
+    std::copy_n((*earlier)->sums, 16 * columns, product.sums);
   } else {
     for (int lane = 0; lane < kLanes; ++lane) {
-      for (int i = 0; accumulate && i < kColumns / 2; i += 2)
-        std::memcpy(&product.sums[sum_index(lane, i, kColumns)], &product.d[lane][i], 8);
-      std::memset(product.d[lane], kPoison, kColumns / 2 * sizeof(float));
+      float* d = product.d[lane];
+      for (uint32_t i = 0; accumulate && i < columns / 2; i += 4) {
+        std::memcpy(&product.sums[sum_index(lane, 0, columns) + 2 * i], d + i, 8);
+        std::memcpy(&product.sums[sum_index(lane, 2, columns) + 2 * i], d + i + 2, 8);
+      }
+      std::memset(d, kPoison, columns / 2 * sizeof(float));
     }
   }
-  if (!accumulate) std::fill_n(product.sums, 16 * kColumns, 0.f);
+  if (!accumulate) std::fill_n(product.sums, 16 * columns, 0.f);
+}
+
+// The part of an issue that is the same for every type and shape. It leaves A in `a`.
+[[gnu::noinline]] Product& begin_product(PackedA& a, int columns, bool transpose_b) {
+  Warp& warp = this_warp();
+  const Issue issue = operands_of<Issue>(0);
+  Product& product = add_product(warp);
+  product.group = warp.committed_groups;
+  product.columns = columns;
+  product.a_in_registers = issue.a_registers;
+  product.continued = false;
+
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Issue& own = operands_of<Issue>(lane, warp);
+    if (own.a != issue.a || own.b != issue.b || own.accumulate != issue.accumulate)
+      fail("lanes give wgmma different descriptors");
+    product.d[lane] = own.d;
+    if (!issue.a_registers) continue;
+    product.a_registers[lane] = own.a_registers;
+    std::memcpy(product.a_seen[lane], own.a_registers, 16);
+    a.read(lane, own.a_registers);
+  }
+  if (!issue.a_registers) {
+    read_operand(product.a, issue.a, warp.index % 4 * 16, 16, false);
+    std::memcpy(a.at, product.a.seen, sizeof a);
+  }
+  read_operand(product.b, issue.b, 0, columns, transpose_b);
+  take_sums(product, issue.accumulate);
+  return product;
 }
 
 template <class T, bool kTransposeB, int kColumns>
 void issue_product() {
-  Warp& warp = this_warp();
-  const Issue& issue = operands_of<Issue>(0);
-  Product& product = warp.products.emplace_back();
-  product.group = warp.committed_groups;
-  product.columns = kColumns;
-  product.a_in_registers = issue.a_registers;
-  product.continued = false;
-
-  float a[16][16], b[16][kColumns];
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const Issue& own = operands_of<Issue>(lane);
-    if (own.a != issue.a || own.b != issue.b || own.accumulate != issue.accumulate)
-      fail("lanes give wgmma different descriptors");
-    product.d[lane] = own.d;
-    if (!product.a_in_registers) continue;
-    product.a_registers[lane] = own.a_registers;
-    std::memcpy(product.a_seen[lane], own.a_registers, 16);
-    read_a<T>(a, lane, own.a_registers);
+  PackedA packed_a;
+  Product& product = begin_product(packed_a, kColumns, kTransposeB);
+  alignas(64) float a[16][16], b[16][kColumns];
+  decode<T>(a, packed_a.at);
+  if constexpr (kTransposeB) {
+    decode<T>(b, product.b.seen);
+  } else {
+    const auto* seen = reinterpret_cast<const uint32_t*>(product.b.seen);
+    alignas(64) uint32_t pairs[8][kColumns];
+#pragma omp simd
+    for (int column = 0; column < kColumns; ++column)
+#pragma GCC unroll 8
+      for (int k = 0; k < 8; ++k) pairs[k][column] = seen[column * 8 + k];
+    decode_pairs<T>(b, pairs);
   }
-  if (!product.a_in_registers) {
-    read_operand(product.a, issue.a, warp.index % 4 * 16, 16, false);
-    for (int row = 0; row < 16; ++row)
-      for (int k = 0; k < 16; ++k) a[row][k] = T::Format::decode(product.a.seen[row * 16 + k]);
-  }
-  read_operand(product.b, issue.b, 0, kColumns, kTransposeB);
-  for (int k = 0; k < 16; ++k)
-    for (int n = 0; n < kColumns; ++n)
-      b[k][n] = T::Format::decode(product.b.seen[kTransposeB ? k * kColumns + n : n * 16 + k]);
-
-  take_sums<kColumns>(product, issue.accumulate);
   multiply(product.sums, a, b);
 }
 
 void retire(Product& product) {
+  const uint32_t columns = product.columns;
   check_unchanged(product.b);
   if (!product.a_in_registers) check_unchanged(product.a);
   for (int lane = 0; lane < kLanes; ++lane) {
     if (product.a_in_registers && std::memcmp(product.a_registers[lane], product.a_seen[lane], 16))
       fail("the A registers of a wgmma were written while in flight");
     if (product.continued) continue;
-    if (!is_poisoned(product.d[lane], product.columns / 2 * sizeof(float)))
+    float* d = product.d[lane];
+    if (!is_poisoned(d, columns / 2 * sizeof(float)))
       fail("the accumulators of a wgmma were written while in flight");
-    for (int i = 0; i < product.columns / 2; i += 2)
-      std::memcpy(&product.d[lane][i], &product.sums[sum_index(lane, i, product.columns)], 8);
+    for (uint32_t i = 0; i < columns / 2; i += 4) {
+      std::memcpy(d + i, &product.sums[sum_index(lane, 0, columns) + 2 * i], 8);
+      std::memcpy(d + i + 2, &product.sums[sum_index(lane, 2, columns) + 2 * i], 8);
+    }
   }
 }
 
@@ -155,7 +191,10 @@ void wgmma_wait(int pending) {
         auto& products = this_warp().products;
         const int first_pending = this_warp().committed_groups - operands_of<int>(0);
         auto product = products.begin();
-        while (product != products.end() && product->group < first_pending) retire(*product++);
+        for (; product != products.end() && (*product)->group < first_pending; ++product) {
+          retire(**product);
+          spare_products.push_back(std::move(*product));
+        }
         products.erase(products.begin(), product);
       },
       &pending);

@@ -81,6 +81,11 @@ Float2 unpack(uint32_t pair) {
   return {T::Format::decode(pair), T::Format::decode(pair >> 8 * sizeof(T))};
 }
 
+// The machine has these, optimised.
+extern template uint32_t pack<Bf16>(float, float);
+extern template uint32_t pack<Fp16>(float, float);
+extern template Float2 unpack<Fp16>(uint32_t);
+
 template <bool kHigh>
 uint32_t join_halves(uint32_t x, uint32_t y) {
   return kHigh ? x >> 16 | (y & 0xffff0000) : (x & 0xffff) | y << 16;
