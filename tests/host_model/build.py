@@ -10,9 +10,17 @@ from pathlib import Path
 
 from flashinfer_like.jit import loader, manifest
 
+from .precompiled import standard_headers
+
 HERE = Path(__file__).parent
 
-_MACHINE_FLAGS = ("-O3", "-fopenmp-simd", "-fvisibility=default", "-fno-semantic-interposition")
+_MACHINE_FLAGS = (
+    "-O3",
+    "-fopenmp-simd",
+    "-fvisibility=default",
+    "-fno-semantic-interposition",
+    "-fcf-protection=none",  # Some distributions turn it on, which rules out the quick fibers.
+)
 _KERNEL_FLAGS = (
     "-DFFI_DEVICE=kDLCPU",
     "-Og",  # It builds in a third of the time, and a run is nearly all in the machine.
@@ -24,6 +32,7 @@ _KERNEL_FLAGS = (
 )
 _COMMON_FLAGS = ("-fno-strict-aliasing", "-Wno-psabi")
 _KERNEL = re.compile(r"^KERNEL\((.*)\)\s+(\w+)\(", re.MULTILINE)
+_STARTS_A_PRODUCT = re.compile(rb"\bstart_ab|\b(wg)?mma<")
 _NAMESPACE = re.compile(r"^namespace ([\w:]+) \{", re.MULTILINE)
 
 
@@ -59,12 +68,23 @@ def _kernel_table(sources):
     return "\n".join([*lines, "model::Kernel* const model::kernels = table;\n"]).encode()
 
 
+def _with_products_inlined(text):
+    """A function may return while a wgmma still reads its arrays, so it can have no frame. With
+    mma.sync, fewer frames are just quicker. To inline every file would double a build's time."""
+    if not _STARTS_A_PRODUCT.search(text):
+        return text
+    return re.sub(rb"\bDEVICE\b", b"__attribute__((always_inline)) DEVICE", text)
+
+
 def _module_sources(sources):
+    flags = (*_KERNEL_FLAGS, *_COMMON_FLAGS)
+    launcher = f'#include "{standard_headers(flags)}"\n#include "{sources.host_entry}"\n'
     files = {
-        **sources.files,
+        **{name: _with_products_inlined(text) for name, text in sources.files.items()},
         **read_folder(HERE / "shadow"),
         "machine/launch.h": (HERE / "machine" / "launch.h").read_bytes(),
         "kernels.cc": _kernel_table(sources),
+        "launcher.cc": launcher.encode(),
     }
     defines = [flag for flag in sources.device_flags if flag.startswith("-D")]
     if sources.arch in ("sm_80", "sm_86"):
@@ -74,8 +94,9 @@ def _module_sources(sources):
         module=f"host_model_{sources.module}",
         arch="cpu",
         files=files,
+        host_entry="launcher.cc",
         device_entry=None,
-        host_flags=("kernels.cc", *sources.host_flags, *defines, *_KERNEL_FLAGS, *_COMMON_FLAGS),
+        host_flags=("kernels.cc", *sources.host_flags, *defines, *flags),
     )
 
 

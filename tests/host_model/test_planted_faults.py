@@ -44,11 +44,6 @@ FAULTS = {
 }
 
 
-def built_quickly(sources):
-    """A faulty kernel runs only until it fails, so the build is most of its time."""
-    return host_model.load(dataclasses.replace(sources, host_flags=(*sources.host_flags, "-Og")))
-
-
 def plant(sources, pattern, replacement):
     edits = {
         name: re.subn(pattern.encode(), replacement.encode(), text)
@@ -62,13 +57,13 @@ def plant(sources, pattern, replacement):
 def test_a_planted_fault_in_the_portable_kernel_fails_the_suite():
     """Its loads overwrite keys that are still in use."""
     sources = manifest.verify().sources("gdn_prefill_portable", "bf16_k128", "sm_86")
-    faulty = built_quickly(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
+    faulty = host_model.load(plant(sources, r"shared->consumed\.wait\([^;]*stages\);", ";"))
     with pytest.raises((AssertionError, host_model.ModelError)):
         test_schedules.test_every_schedule_gives_the_same_bits(PORTABLE_MODEL, lambda *_: faulty)
 
 
 def test_the_same_build_passes_with_no_fault():
-    sound = built_quickly(manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a"))
+    sound = host_model.load(manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a"))
     ragged_batch(lambda *_: sound)
 
 
@@ -76,6 +71,6 @@ def test_the_same_build_passes_with_no_fault():
 def test_a_planted_fault_fails_the_suite(fault):
     pattern, replacement, test = FAULTS[fault]
     sources = manifest.verify().sources("gdn_prefill_hopper", "bf16", "sm_90a")
-    faulty = built_quickly(plant(sources, pattern, replacement))
+    faulty = host_model.load(plant(sources, pattern, replacement))
     with pytest.raises((AssertionError, host_model.ModelError)):
         test(lambda *_: faulty)

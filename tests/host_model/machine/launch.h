@@ -20,7 +20,7 @@ template <class Parameter>
 Parameter parameter_of(void (*)(Parameter));
 
 template <auto kKernel>
-[[gnu::flatten]] void run_kernel(const void* parameter) {
+void run_kernel(const void* parameter) {
   kKernel(*static_cast<const decltype(parameter_of(kKernel))*>(parameter));
 }
 
