@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("harness")
-pytest_plugins = ["harness.fixture"]
+pytest_plugins = ["harness.economy", "harness.fixture"]
 
 # On a busy machine, spinning OpenMP threads slow the many small reference operations severalfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -110,8 +110,9 @@ def test_one_key_repeated_with_no_decay(target, dtype, noise, beta):
     if "_cp_chunk_len" in target.route:
         problem["_cp_chunk_len"] = 1024
     tolerance = target.tolerance(dtype)
+    exact = oracle.solve(problem)
     if target.backend != "cpu":
-        inherent = map(relative_error, with_rounded_operands(problem), oracle.solve(problem))
+        inherent = map(relative_error, with_rounded_operands(problem), exact)
         tolerance = max(tolerance, ALLOWANCE * max(inherent))
-    expectation = oracle.Expectation(problem, tolerance)
+    expectation = oracle.Expectation(problem, tolerance, solve=lambda _: exact)
     expectation.check(target.call(problem))
