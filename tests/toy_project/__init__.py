@@ -1,10 +1,13 @@
 """A scratch checkout with the real generator and loader around two tiny modules."""
 
+import atexit
+import functools
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -62,6 +65,15 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
 
 
+@functools.cache
+def _remembering_compiler():
+    """Most tests build the same toy, so the real compiler runs once for each distinct input."""
+    outputs = tempfile.mkdtemp(prefix="toy-builds-")
+    atexit.register(shutil.rmtree, outputs, ignore_errors=True)
+    real = toolchain.find_host_compiler().command
+    return shlex.join(["/bin/sh", str(HERE / "remembering.sh"), outputs, *real])
+
+
 class ToyProject:
     """`folder` gets the checkout, a cache, a temporary folder and compilers that count builds."""
 
@@ -106,7 +118,7 @@ class ToyProject:
             "bin/cxx",
             f'if [ "$1" = --version ]; then echo "cxx {release}"; exit; fi\n'
             f"echo >> {shlex.quote(str(self.folder / 'builds'))}\n{before}\n"
-            f'exec {shlex.join(toolchain.find_host_compiler().command)} "$@"',
+            f'exec {_remembering_compiler()} "$@"',
         )
 
     def fake_nvcc(self, release, name="bin/nvcc"):
