@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import flashinfer_like
-from flashinfer_like.cli import main
-from flashinfer_like.jit import machine
-from toy_project import NO_NVCC, OBEY_PERMISSIONS, REPOSITORY, snapshot
+from flashinfer_like.cli import build, main
+from flashinfer_like.jit import loader, machine
+from toy_project import NO_NVCC, OBEY_PERMISSIONS, REPOSITORY, copy, snapshot
 
 PRELUDE = """
 import os, sys, torch
@@ -113,6 +113,11 @@ def test_warm_up_refuses_what_a_call_would(arguments, error, message):
 def test_built_cache_serves_a_read_only_image_without_compilers(tmp_path, monkeypatch):
     own = machine.instruction_set_flags()
     monkeypatch.setattr(machine, "instruction_sets", lambda: {"this CPU alone, for speed": own})
+    # The command compiles the module that the image runs. The suite's own cache has the others.
+    for sources in build.list_builds(["cpu"]).values():
+        if sources.module != "gdn_prefill_cpu":
+            folder = loader.ensure_built(sources).library.parent
+            copy(folder, tmp_path / "built" / folder.parent.name / folder.name)
     monkeypatch.setenv("FLASHINFER_LIKE_CACHE_DIR", str(tmp_path / "built"))
     assert main(["build", "--arch", "cpu"]) == 0
     image = (tmp_path / "built").rename(tmp_path / "image")
