@@ -231,6 +231,10 @@ def assert_memory_levels_off(operation, target):
     most = 2000
     lengths, padding = ([5], most) if operation.offsets else ([1] * most, 0)
     whole = operation.problem(target, lengths, padding)
+    if not operation.offsets:
+        # Python does the same for a sequence with no slot, and the kernel does far less.
+        for name in set(operation.slots) & set(tensors(whole)):
+            whole[name][1:] = -1
     axes = {name: axis for name, axis in operation.per_token.items() if name in tensors(whole)}
     growth = []
     for start in range(0, most, 200):
