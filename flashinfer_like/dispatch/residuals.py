@@ -17,6 +17,8 @@ _MOST_STAGES = 4
 _STEP_BYTES = 128
 _TILE = 8
 _MERGE_WARP_COLUMNS = 512
+_FEW_FORWARD_QUERIES = 4
+_FEW_LANE_COLUMNS = (0, 32, 32, 24, 20, 16, 12, 8, 8)
 _HELD_ITEMS = 5  # steps of the queries' gradient that a warp keeps in registers
 
 _CPU_PRODUCTS_PER_THREAD = 2**18  # take about as long as starting one
@@ -49,13 +51,14 @@ class ResidualsShape:
 
 
 class Choice(NamedTuple):
-    """How a CUDA block works. Only `team_warps` changes the bits of a token's results."""
+    """How a CUDA block works. Only `team_warps` and `few` change the bits of a token's results."""
 
     team_warps: int  # share one token, by columns
     teams: int  # in a block
     stages: int  # a team's tokens in shared memory; with 0 it reads rows twice, where they lie
     keep_queries: int  # 1 if they are in shared memory
     blocks: int = 1  # for each SM
+    few: int = 0  # 1 for the kernels that sum few rows by multiply-adds
 
 
 class LaunchArgs(NamedTuple):
@@ -65,6 +68,7 @@ class LaunchArgs(NamedTuple):
     teams: int
     stages: int
     keep_queries: int
+    few: int
     grid: int
     shared_bytes: int
 
@@ -92,7 +96,8 @@ def plan_residuals(shape: ResidualsShape, device: Device) -> ResidualsPlan:
     teams = max(min(choice.teams, divide_up(shape.tokens, device.processors)), 1)
     grid = device.processors * choice.blocks
     shared = _shared_bytes(shape, choice, teams)
-    args = LaunchArgs(choice.team_warps, teams, choice.stages, choice.keep_queries, grid, shared)
+    warps, _, stages, keep_queries, _, few = choice
+    args = LaunchArgs(warps, teams, stages, keep_queries, few, grid, shared)
     workspace = min(grid * teams, shape.tokens) * sum_bytes
     return ResidualsPlan("residuals_cuda", shape.dtype, workspace, args)
 
@@ -132,6 +137,18 @@ def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:
         teams = min(most // warps, (room - fixed) // (_shared_bytes(shape, choice, 1) - fixed))
         if teams > 0:
             yield choice._replace(teams=teams)
+            if stages and keep and _are_few(shape, divide_up(steps, warps)):
+                yield choice._replace(teams=teams, few=1)
+
+
+def _are_few(shape: ResidualsShape, steps: int) -> bool:
+    """Whether those kernels can run, with so many steps for each warp."""
+    if max(shape.sources, shape.queries) > _TILE:
+        return False
+    if not shape.backward:
+        return shape.queries <= _FEW_FORWARD_QUERIES
+    lane_columns = steps * _STEP_BYTES * shape.width // (32 * shape.row_bytes)
+    return lane_columns <= _FEW_LANE_COLUMNS[shape.queries]
 
 
 def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
@@ -151,7 +168,11 @@ def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.Residu
     """An estimate of an SM's cycles for one token. The counts are rough, for sm_90a."""
     source_tiles, query_tiles = divide_up(shape.sources, _TILE), divide_up(shape.queries, _TILE)
     steps = divide_up(divide_up(shape.row_bytes, _STEP_BYTES), choice.team_warps)
-    if shape.backward:
+    if choice.few:
+        products = shape.sources * shape.queries * (3 if shape.backward else 1)
+        rows = shape.rows_read + shape.rows_written
+        instructions = 250 + steps * (20 + 3 * products // 2 + 3 * rows)
+    elif shape.backward:
         instructions = 400 + 300 * steps * source_tiles * query_tiles
     else:
         instructions = 250 + 100 * 4 * divide_up(steps, 4) * source_tiles * query_tiles
@@ -159,7 +180,7 @@ def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.Residu
     # Rows that come from L2 a second time, or go back and forth.
     cached = 0.0 if choice.keep_queries else shape.queries * (1 + shape.backward)
     items, cache_waits = steps * query_tiles, 0
-    if shape.backward:
+    if shape.backward and not choice.few:
         cache_waits = max(items - _HELD_ITEMS, 0)
         cached += cache_waits / items * shape.queries * 8 * shape.width / shape.row_bytes
     if choice.stages == 0:
@@ -173,7 +194,9 @@ def _attend_cycles(shape: ResidualsShape, choice: Choice, figures: tuning.Residu
     if choice.stages < 2:
         chain += figures.latency + shape.rows_read * cycles_per_row / 2
     bounds = (memory, issue, chain / choice.teams)
-    return max(bounds) + sum(bounds) / 4  # They do not overlap perfectly.
+    cycles = max(bounds) + sum(bounds) / 4  # They do not overlap perfectly.
+    uneven = choice.few and choice.teams * choice.team_warps % 4  # over an SM's four schedulers
+    return cycles * (1.1 if uneven else 1)
 
 
 def _check(shape: ResidualsShape, device: Device) -> None:

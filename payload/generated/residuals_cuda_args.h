@@ -31,6 +31,7 @@ struct Args {
   int64_t teams;
   int64_t stages;
   int64_t keep_queries;
+  int64_t few;
   int64_t grid;
   int64_t shared_bytes;
 };

@@ -12,7 +12,7 @@
 namespace residuals {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 20);
+  ffi::Unpacker unpack(values, count, 21);
   ffi::Dim sources{"sources"};
   ffi::Dim tokens{"tokens"};
   ffi::Dim width{"width"};
@@ -62,6 +62,7 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.teams = unpack.integer("teams");
   args.stages = unpack.integer("stages");
   args.keep_queries = unpack.integer("keep_queries");
+  args.few = unpack.integer("few");
   args.grid = unpack.integer("grid");
   args.shared_bytes = unpack.integer("shared_bytes");
   args.sources = sources.size;

@@ -45,6 +45,15 @@ def test_a_backward_pass_with_one_query_shares_rows_that_fit_on_the_chip(width):
     assert choice.stages > 0 and choice.team_warps > 1
 
 
+def test_few_rows_get_their_own_kernels_where_those_can_run():
+    def few(backward, sources, queries, width=1024):
+        shape = ResidualsShape(False, backward, sources, queries, 0, width, "bf16")
+        return choose(shape, Device("sm_90a", 132)).few
+
+    assert few(False, 1, 1) and all(few(True, n, q) for n in (1, 4) for q in range(1, 9))
+    assert not (few(False, 1, 5) or few(True, 9, 1) or few(True, 1, 9) or few(True, 1, 8, 4096))
+
+
 def test_an_unknown_card_is_refused():
     with pytest.raises(ValueError, match="the device is sm_75"):
         plan_residuals(residuals.SHAPES[0], Device("sm_75", 40))

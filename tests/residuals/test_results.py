@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmark.residuals import forced
+from flashinfer_like._core import runtime
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.dispatch.residuals import Choice
 from flashinfer_like.reference import relative_error
@@ -69,6 +70,36 @@ def test_every_kind_of_plan_gives_the_same_bits_each_time(target, phase, choice)
     with forced(choice):
         first = problem.verify()
         for _ in range(target.pick(1, cuda=20)):
+            assert all(map(torch.equal, problem.run(), first))
+
+
+@on("model", "cuda")
+@EVERY_DTYPE
+@pytest.mark.parametrize(
+    ("sources", "queries", "width", "warps", "stages"),
+    [
+        (1, 1, 1024, 1, 4),
+        (2, 2, 1352, 2, 1),
+        (1, 3, 760, 1, 2),
+        (4, 4, 1280, 2, 2),
+        (8, 1, 8, 1, 2),
+        (3, 5, 1000, 2, 2),
+        (2, 6, 1152, 3, 2),
+        (5, 7, 200, 1, 3),
+        (8, 8, 1024, 4, 1),
+    ],
+)
+def test_the_kernels_for_few_rows(target, dtype, sources, queries, width, warps, stages):
+    """Each count of queries and of a tile's rows, with full and ragged slices."""
+    tokens = (target.pick(4, cuda=700) * stages + 1,)
+    problem = target.problem("attend", tokens, width, dtype, sources, queries)
+
+    def pick(choices):  # The forward pass has no such kernel for many queries.
+        return Choice(warps, 2, stages, 1, few=max(choice.few for choice in choices))
+
+    with runtime.steered(pick=pick):
+        first = problem.verify()
+        for _ in range(target.pick(0, cuda=10)):
             assert all(map(torch.equal, problem.run(), first))
 
 

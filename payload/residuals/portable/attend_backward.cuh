@@ -19,13 +19,15 @@ struct Factors {
 };
 
 // Leaves the factors for one tile of queries, and adds their part of each source's own factor.
+template <bool kFew = false>
 DEVICE void find_factors(const Parameters& p, const Team& team, int query_tile, float grad_lse) {
-  Factors* factors = team.shared<Factors>(p.shared.tables) + query_tile * p.source_tiles;
+  const int tiles = source_tiles<kFew>(p);
+  Factors* factors = team.shared<Factors>(p.shared.tables) + query_tile * tiles;
   SourceScales* scales = team.shared<SourceScales>(p.shared.scales);
   Softmax softmax;
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
-    const TileLogits found = gather_logits<true>(p, team, tile);
+  for (int tile = 0; tile < tiles; ++tile) {
+    const TileLogits found = gather_logits<true, kFew>(p, team, tile);
     softmax.see(pair_in(factors[tile].of_queries) = found.logits);
     pair_in(factors[tile].of_grads) = found.grad_dots;
     if (quad_index() == 0) pair_in(scales[tile].inverse_rms) = found.inverse_rms;
@@ -34,7 +36,7 @@ DEVICE void find_factors(const Parameters& p, const Team& team, int query_tile, 
   ptx::sync_warp();
   float total = 0, mean = 0;
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
+  for (int tile = 0; tile < tiles; ++tile) {
     const ptx::Float2 powers = softmax.powers(pair_in(factors[tile].of_queries));
     const ptx::Float2 grad_dots = pair_in(factors[tile].of_grads);
     total += powers.x + powers.y;
@@ -44,7 +46,7 @@ DEVICE void find_factors(const Parameters& p, const Team& team, int query_tile, 
   mean = sum_lanes<1, 4>(mean) * share;
   if (query_tile * kTileRows + quad_index() >= p.query_count) share = 0;
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
+  for (int tile = 0; tile < tiles; ++tile) {
     ptx::Float2 &of_grads = pair_in(factors[tile].of_grads),
                 &of_queries = pair_in(factors[tile].of_queries);
     const ptx::Float2 logits = of_queries, grad_dots = of_grads, powers = softmax.powers(logits);

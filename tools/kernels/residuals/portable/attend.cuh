@@ -7,24 +7,26 @@
 namespace residuals {
 
 // Leaves a table of weights for each tile of sources, and writes lse.
+template <bool kFew = false>
 DEVICE void weigh_sources(const Parameters& p, const Team& team, int64_t token, int query_tile) {
+  const int tiles = source_tiles<kFew>(p);
   Table* tables = team.shared<Table>(p.shared.tables);
   Softmax softmax;
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
-    softmax.see(pair_in(tables[tile]) = gather_logits<false>(p, team, tile).logits);
+  for (int tile = 0; tile < tiles; ++tile) {
+    softmax.see(pair_in(tables[tile]) = gather_logits<false, kFew>(p, team, tile).logits);
   }
   softmax.share_top();
   float total = 0;
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
+  for (int tile = 0; tile < tiles; ++tile) {
     const ptx::Float2 powers = pair_in(tables[tile]) = softmax.powers(pair_in(tables[tile]));
     total += powers.x + powers.y;
   }
   total = sum_lanes<1, 4>(total);
   const float share = ptx::reciprocal(total);
 #pragma unroll 1
-  for (int tile = 0; tile < p.source_tiles; ++tile) {
+  for (int tile = 0; tile < tiles; ++tile) {
     ptx::Float2& weights = pair_in(tables[tile]);
     weights = {weights.x * share, weights.y * share};
   }

@@ -1,6 +1,7 @@
 // Attention residuals. Each kernel but the last is persistent: see team.cuh.
 #include "residuals/portable/attend.cuh"
 #include "residuals/portable/attend_backward.cuh"
+#include "residuals/portable/few.cuh"
 #include "residuals/portable/merge.cuh"
 #include "residuals/portable/query_gradient.cuh"
 // After the types that it names.
@@ -14,6 +15,14 @@ KERNEL(kAttendThreads, 1) residuals_attend(GRID_CONSTANT Parameters p) { attend<
 
 KERNEL(kAttendThreads, 1) residuals_attend_backward(GRID_CONSTANT Parameters p) {
   attend_backward<Element>(p);
+}
+
+KERNEL(kAttendThreads, 1) residuals_attend_few(GRID_CONSTANT Parameters p) {
+  attend_with_few<Element, false>(p);
+}
+
+KERNEL(kAttendThreads, 1) residuals_attend_few_backward(GRID_CONSTANT Parameters p) {
+  attend_with_few<Element, true>(p);
 }
 
 KERNEL(kBlockThreads, 2) residuals_merge(GRID_CONSTANT Parameters p) { merge<Element, false>(p); }

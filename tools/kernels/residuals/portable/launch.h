@@ -10,7 +10,16 @@
 
 namespace residuals {
 
-enum KernelIndex { kAttend, kAttendBackward, kMerge, kMergeBackward, kSum, kKernelCount };
+enum KernelIndex {
+  kAttend,
+  kAttendBackward,
+  kMerge,
+  kMergeBackward,
+  kFew,
+  kFewBackward,
+  kSum,
+  kKernelCount
+};
 
 constexpr uint32_t kMostSharedBytes = 227 * 1024;
 constexpr cuda::Kernel kKernels[kKernelCount] = {
@@ -18,6 +27,8 @@ constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"residuals_attend_backward", kAttendThreads, kMostSharedBytes},
     {"residuals_merge", kBlockThreads, kMostSharedBytes},
     {"residuals_merge_backward", kBlockThreads, kMostSharedBytes},
+    {"residuals_attend_few", kAttendThreads, kMostSharedBytes},
+    {"residuals_attend_few_backward", kAttendThreads, kMostSharedBytes},
     {"residuals_query_gradient", column_sums::kThreads, sizeof(column_sums::Storage)},
 };
 constexpr int kElementBytes = ffi::info(variant::kDType).bits / 8;
@@ -38,8 +49,17 @@ inline void check_plan(const Args& args, KernelIndex kernel) {
       warps >= 1 && warps <= std::min(steps, most) && args.teams >= 1 && args.teams <= most / warps,
       "a block cannot have ", args.teams, " teams of ", warps, " warps at this width");
   const bool merge = args.prior.present;
-  require(!merge || covering(steps, warps) * kStepBytes <= 32 * kMergeLaneColumns * kElementBytes,
-          "a merge of this width needs more than ", warps, " warps");
+  const int lane_columns = covering(steps, warps) * kStepBytes / (32 * kElementBytes);
+  require(!merge || lane_columns <= kMergeLaneColumns, "a merge of this width needs more than ",
+          warps, " warps");
+  if (args.few) {
+    const int queries = kernel == kAttend ? kFewForwardQueries : kTileRows;
+    require(!merge && args.sources <= kTileRows && args.query_count <= queries && args.stages > 0 &&
+                args.keep_queries,
+            "the kernels for few rows cannot take this pass, or need it all in shared memory");
+    require(kernel == kAttend || lane_columns <= kFewLaneColumns[args.query_count],
+            "so many queries of this width need more than ", warps, " warps");
+  }
   require(args.stages >= merge && args.stages <= kMostStages, "this pass cannot have ", args.stages,
           " stages");
   require(args.grid >= 1 && args.grid <= 1 << 20, "the grid cannot have ", args.grid, " blocks");
@@ -87,6 +107,8 @@ inline Parameters prepare(const Args& args, KernelIndex kernel) {
   p.query_count = args.query_count;
   p.source_tiles = covering(args.sources, kTileRows);
   p.query_tiles = covering(args.query_count, kTileRows);
+  const int most = std::max(p.sources, p.query_count);
+  p.tile_rows = most > 4 ? kTileRows : most > 2 ? 4 : 2;
   p.width = args.width;
   p.row_bytes = args.width * kElementBytes;
   p.team_warps = args.team_warps;
@@ -112,7 +134,8 @@ static void launch(const Args& args, DLDevice device) {
                " bytes of shared memory, and its choices take ", shared_bytes);
 
   const cuda::Program<kKernelCount>::Scope gpu(program, device);
-  if (p.tokens > 0) gpu.launch(kernel, covering(p.all_teams, p.teams), shared_bytes, p, false);
+  const int chosen = args.few ? kFew + backward : kernel;
+  if (p.tokens > 0) gpu.launch(chosen, covering(p.all_teams, p.teams), shared_bytes, p, false);
   if (backward) gpu.launch(kSum, column_sums::blocks_for(p.query_count * p.width), p, false);
 }
 

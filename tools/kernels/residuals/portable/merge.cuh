@@ -37,16 +37,6 @@ DEVICE ptx::Float2 sigmoids(float x) {
   return x < 0 ? ptx::Float2{smaller, larger} : ptx::Float2{larger, smaller};
 }
 
-// Calls visit(index, offset in the slice) for each piece that this lane has.
-template <int kPieces, class Visit>
-DEVICE void for_each_piece(const Team& team, Visit visit) {
-#pragma unroll
-  for (int i = 0; i < kPieces; ++i) {
-    const int offset = (32 * i + lane_index()) * kPieceBytes;
-    if (offset < team.bytes) visit(i, offset);
-  }
-}
-
 template <class Element, bool kBackward>
 DEVICE void merge(const Parameters& p) {
   constexpr int kColumns = Piece<Element>::kColumns, kPieces = kMergeLaneColumns / kColumns;
@@ -59,8 +49,8 @@ DEVICE void merge(const Parameters& p) {
 
   Piece<Element> query[kPieces] = {};
   float query_sums[kPieces][kColumns] = {};
-  for_each_piece<kPieces>(
-      team, [&](int i, int at) { query[i] = Piece<Element>::load(slice_of(p.queries, 0) + at); });
+  team.for_each_piece<kPieces>(
+      [&](int i, int at) { query[i] = Piece<Element>::load(slice_of(p.queries, 0) + at); });
   float next_lse = float_in(p.prior_lse, 0, team.number);
   int parity = 0;
 
@@ -68,8 +58,7 @@ DEVICE void merge(const Parameters& p) {
     const auto fetch = [&](const View& view, Row row) {
       const uint32_t to = ptx::shared_address(team.staged(stage, row));
       const char* from = slice_of(view, token);
-      for_each_piece<kPieces>(team,
-                              [&](int, int at) { ptx::copy_async(to + at, from + at, true); });
+      team.for_each_piece<kPieces>([&](int, int at) { ptx::copy_async(to + at, from + at, true); });
     };
     fetch(p.blocks, kSource);
     fetch(p.prior, kPrior);
@@ -83,7 +72,7 @@ DEVICE void merge(const Parameters& p) {
     };
 
     MergeSums sums = {};
-    for_each_piece<kPieces>(team, [&](int i, int at) {
+    team.for_each_piece<kPieces>([&](int i, int at) {
       const Piece<Element> x = load(kSource, at);
 #pragma unroll
       for (int j = 0; j < kColumns; ++j)
@@ -104,7 +93,7 @@ DEVICE void merge(const Parameters& p) {
       if (team.member == 0 && lane_index() == 0) float_in(p.grad_prior_lse, 0, token) = -grad_logit;
       char *grad_source = slice_of(p.grad_blocks, token),
            *grad_prior = slice_of(p.grad_prior, token);
-      for_each_piece<kPieces>(team, [&](int i, int at) {
+      team.for_each_piece<kPieces>([&](int i, int at) {
         const Piece<Element> x = load(kSource, at), g = load(kGrad, at);
         const auto of_source = [&](int j) {
           return weights.x * g[j] + c * query[i][j] + own * x[j];
@@ -116,7 +105,7 @@ DEVICE void merge(const Parameters& p) {
       });
     } else {
       char* out = slice_of(p.out, token);
-      for_each_piece<kPieces>(team, [&](int, int at) {
+      team.for_each_piece<kPieces>([&](int, int at) {
         const Piece<Element> x = load(kSource, at), prior = load(kPrior, at);
         Piece<Element>::of([&](int j) {
           return weights.x * x[j] + weights.y * prior[j];
@@ -126,15 +115,8 @@ DEVICE void merge(const Parameters& p) {
   });
 
   if constexpr (kBackward) {
-    for_each_piece<kPieces>(team, [&](int i, int at) {
-      float* sums =
-          p.query_sums + int64_t{team.number} * p.width + (team.begin + at) / sizeof(Element);
-#pragma unroll
-      for (int first = 0; first < kColumns; first += 4) {
-        const auto piece = Piece<float>::of([&](int j) { return query_sums[i][first + j]; });
-        piece.store(reinterpret_cast<char*>(sums + first));
-      }
-    });
+    team.for_each_piece<kPieces>(
+        [&](int i, int at) { team.store_query_sums<Element>(query_sums[i], 0, at); });
   }
 }
 

@@ -13,6 +13,12 @@ constexpr int kStepBytes = 128;        // a row is divided between warps in thes
 constexpr int kTileRows = 8;           // sources or queries in one tensor-core product
 constexpr int kMergeLaneColumns = 16;  // the most that a lane of a merge holds
 
+// For few sources and queries. The forward pass takes only so many queries, since with more the
+// tensor cores keep up with memory. By their count, a lane of the backward pass has registers for
+// so many columns.
+constexpr int kFewForwardQueries = 4;
+constexpr int kFewLaneColumns[kTileRows + 1] = {0, 32, 32, 24, 20, 16, 12, 8, 8};
+
 // Indexed by source or query, then by token. Strides are in bytes.
 struct View {
   char* data;
@@ -68,6 +74,7 @@ struct Parameters {
   bool keep_queries;
   float eps, inverse_width;
   SharedLayout shared;
+  int32_t tile_rows;  // 2, 4 or 8: the least that holds the sources, and the queries
 };
 
 }  // namespace residuals

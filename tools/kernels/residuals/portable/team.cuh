@@ -66,6 +66,10 @@ class Team {
   // Where `fetch` put them or, if the plan has no stages, where they lie.
   DEVICE Slices slices(const View& view, int count, int64_t token, int stage, int first) const {
     if (p_.stages == 0) return {address_in(view, 0, token) + begin, view.row_stride, count};
+    return staged_slices(count, stage, first);
+  }
+
+  DEVICE Slices staged_slices(int count, int stage, int first) const {
     return {staged(stage, first), p_.shared.pitch, count};
   }
 
@@ -81,7 +85,33 @@ class Team {
     ptx::commit_copies();
     ptx::wait_copies<0>();
     ptx::sync_block();
-    return {resident, p_.shared.pitch, p_.query_count};
+    return kept_queries();
+  }
+
+  DEVICE Slices kept_queries() const {
+    return {block_memory() + begin, p_.shared.pitch, p_.query_count};
+  }
+
+  // Calls visit(index, offset in the slice) for each piece that this lane has.
+  template <int kPieces, int kBytes = kPieceBytes, class Visit>
+  DEVICE void for_each_piece(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      const int offset = (32 * i + lane_index()) * kBytes;
+      if (offset < bytes) visit(i, offset);
+    }
+  }
+
+  // One piece of the team's sum of a query's gradient, to the workspace.
+  template <class Element, int kColumns>
+  DEVICE void store_query_sums(const float (&sums)[kColumns], int query, int offset) const {
+    float* to = p_.query_sums + (int64_t{number} * p_.query_count + query) * p_.width +
+                (begin + offset) / sizeof(Element);
+#pragma unroll
+    for (int first = 0; first < kColumns; first += 4) {
+      const auto piece = Piece<float>::of([&](int j) { return sums[first + j]; });
+      piece.store(reinterpret_cast<char*>(to + first));
+    }
   }
 
   // Calls process(token, stage) for each of the team's tokens, once what start(token, stage)
