@@ -15,5 +15,5 @@ def test_a_peer_is_timed_and_compared(monkeypatch, capsys, factor, status):
 
     monkeypatch.setitem(ranks.PEERS, "fla", peer)
     assert bench.main([*SMALL, "--ranks", "3", "8", "--peers", "fla"]) == status
-    lines = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[-6:]]
-    assert lines == [[count, name] for count in "38" for name in ("plain", "ours", "fla")]
+    lines = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[-8:]]
+    assert lines == [[n, name] for n in "38" for name in ("plain", "ours", "fla", "gathers")]

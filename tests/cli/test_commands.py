@@ -139,7 +139,7 @@ def test_explain_prints_the_plan(capsys, arguments, shape, device, options):
         ("explain --rule kda --processors 0", "0 processors"),
         ("explain --rule kda --head-size 96", "64 or 128 for k"),
         ("explain --rule kda --backend portable", "no choice of --backend"),
-        ("selftest --op gdn mamba", "--op is 'mamba'; it must be among attention, conv,"),
+        ("selftest --op gdn mamba", "--op is 'mamba'; it must be among attention, carry,"),
         ("selftest --timeout 0", "--timeout is 0"),
         ("selftest --timeout nan", "--timeout is nan"),
         ("selftest --jobs 0", "--jobs is 0"),

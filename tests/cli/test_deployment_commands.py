@@ -114,7 +114,7 @@ def test_build_fails_where_it_cannot_keep_the_result(command, root):
     [
         ("--arch cpu sm_70", "'sm_70'; it must be among"),
         ("--jobs 0", "at least 1"),
-        ("--op gdn_prefill", "'gdn_prefill'; it must be among attention, conv, gdn, kda"),
+        ("--op gdn_prefill", "'gdn_prefill'; it must be among attention, carry, conv, gdn"),
         ("--arch sm_80 --op attention gdn --dtype fp32", "no kernel for --op gdn --dtype fp32"),
     ],
 )

@@ -1,8 +1,9 @@
 """Measure the compute of the middle rank of one long sequence, alone on one device.
 
-The process group is torch's stand-in, whose collectives only copy the rank's own part. `plain` is
-the call of one process on the same slice. FLA runs the same rank by its cp_context. The exit status
-is 1 if our call fails or FLA's tensors differ from ours by more than 3e-2.
+The process group is torch's stand-in, whose collectives only copy the rank's own part. The times
+include those copies, and `gathers` has them alone. `plain` is the call of one process on the same
+slice. FLA runs the same rank by its cp_context. The exit status is 1 if our call fails or FLA's
+tensors differ from ours by more than 3e-2.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from torch import Tensor
 
 import flashinfer_like
 from flashinfer_like import distributed
+from flashinfer_like.distributed._ranks import ranks_of
 from flashinfer_like.residuals.reference import with_gradients
 
 from .contenders import Failures
@@ -106,14 +108,18 @@ def _measure(options: argparse.Namespace, ranks: int, failures: Failures) -> tup
             differences[name] = largest_difference([ours, found]) if name in PEERS else None
             peaks[name] = peak_bytes(both, device)
             calls |= {f"{name} forward": functools.partial(function, *rows), name: both}
+    heads, size = given["output"].shape[1:]
+    gather = functools.partial(ranks_of(None).gather, given["g"].new_zeros(heads, 2 * size, size))
+    calls |= {"gathers forward": gather, "gathers": lambda: (gather(), gather())}
     times = timer_for(device, options.repeats).measure(calls, failures)
     lines = [
         (
             str(ranks), name, cell(times.get(f"{name} forward"), ".1f", "-"), f"{times[name]:.1f}",
             cell(ratio(times[name], times.get("plain")), ".3f", "-"),
-            cell(ratio(peaks[name], 2**20), ".0f", "-"), cell(differences[name], ".1e", "-"),
+            cell(ratio(peaks.get(name), 2**20), ".0f", "-"),
+            cell(differences.get(name), ".1e", "-"),
         )
-        for name in makers
+        for name in (*makers, "gathers")
         if name in times
     ]  # fmt: skip
     agreed = all(x is None or x <= AGREEMENT for x in differences.values())

@@ -18,7 +18,7 @@ def across(draw: Draw, keys: int, values: int, reverse: bool) -> Problem:
 
     def ours(maps: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         own = locate(maps.new_empty(_TOKENS), rank, _RANKS, _PIECES, offsets, None, False)
-        gathered = torch.stack([compose(*x.split([values, keys], 2), reverse) for x in maps])
+        gathered = torch.stack([compose(x[:, :, :values], x[:, :, values:], reverse) for x in maps])
         return own.offsets.float(), fold(gathered, own.covered, rank, reverse)
 
     def exact(maps: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
