@@ -153,7 +153,8 @@ class PrefillPlan:
     stages: tuple[Stage, ...]
     workspace_bytes: int
     launch_args: tuple[int, ...]  # the module's own trailing launcher arguments
-    tuned: bool = field(default=False, compare=False)  # An entry of the tuning file chose it.
+    # An entry of the tuning file chose it. Plans that launch alike are equal, and print alike.
+    tuned: bool = field(default=False, compare=False, repr=False)
 
 
 class BackwardPlan(NamedTuple):

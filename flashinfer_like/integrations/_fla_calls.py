@@ -105,6 +105,7 @@ class Call(NamedTuple):
     ) -> Tensor:
         from flashinfer_like.integrations import _fla_context
 
+        offsets = _fla_context.local_offsets(self.cp_context)
         asked = {
             "initial_state": self.initial_state is not None,
             "output_final_state": self.output_final_state,
@@ -116,7 +117,7 @@ class Call(NamedTuple):
                     f"{name} is not supported with cp_context, which lists only this rank's "
                     "sequences; flashinfer_like.distributed takes states for all of them"
                 )
-        rows, _ = batches.merge(_fla_context.local_offsets(self.cp_context), by_head, **tensors)
+        rows, _ = batches.merge(offsets, by_head, **tensors)
         more = more | {"scale": self.scale, "use_qk_l2norm_in_kernel": self.l2norm}
         return _fla_context.run(prefill, rows, more, self.cp_context).unsqueeze(0)
 

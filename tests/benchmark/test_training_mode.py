@@ -57,7 +57,7 @@ def test_per_channel_gates_beside_a_peer(monkeypatch, capsys, rule, factor, stat
     forwards = iter([9.0, 1.0, 3.0])
     timer = SimpleNamespace(measure=lambda _: {"forward": next(forwards), "both": 5.0})
     monkeypatch.setattr(kda_training, "timer_for", lambda *_: timer)
-    monkeypatch.setattr(training, "_peak_bytes", lambda *_: None)
+    monkeypatch.setattr(training, "peak_bytes", lambda *_: None)
     options = ["kda-training", "--device", "cpu", "--rules", rule, "--heads", "1", "--repeats", "1"]
     options += ["--lengths", "20+3", "--head-size", "32/32", "--peers", "fla"]
     assert bench.main(options) == status

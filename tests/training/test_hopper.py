@@ -115,7 +115,7 @@ def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target,
     for change, message in [
         ({workspace: arguments[workspace][:-1]}, "the workspace has"),
         ({planned["scan_bytes"]: 0}, "the workspace has 0 bytes"),
-        ({planned["window_blocks"]: 0}, "blocks are out of range"),
+        ({planned["window_blocks"]: -1}, "blocks are out of range"),
         ({planned["replay_blocks"]: 1000}, "blocks are out of range"),
         ({states: arguments[states].mT}, "must be contiguous"),
         ({keys: torch.cat([arguments[keys]] * 2)[::2]}, "k must be contiguous"),

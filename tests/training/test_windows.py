@@ -113,7 +113,7 @@ def test_the_plan_sizes_the_workspace_exactly_and_the_launcher_checks_it(target,
             (place,) = (i for i, x in enumerate(arguments) if getattr(x, "dtype", 0) == torch.uint8)
             for index, value, message in [
                 (place, arguments[place][:-1], "the workspace has"),
-                (fields.index("window_blocks") - len(fields), 0, "blocks are out of range"),
+                (fields.index("window_blocks") - len(fields), -1, "blocks are out of range"),
                 (-len(fields), 3, "blocks are out of range"),
             ]:
                 changed = list(arguments)
