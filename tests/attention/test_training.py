@@ -7,7 +7,6 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from flashinfer_like import varlen_attention, warmup
@@ -146,26 +145,11 @@ def test_one_compiled_graph_trains_at_every_length(target, form):
 
 @pytest.mark.parametrize("form", ["bare", "window"])
 def test_both_operators_pass_opcheck(target, form):
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            if operator.namespace == "flashinfer_like":
-                seen[operator] = args
-            return operator(*args, **kwargs or {})
-
-    problem, seen = small(target, form), {}
+    problem = small(target, form)
     grads = random_grads(target, problem)
-    with Recorder():
-        gradients(problem, grads)
-    forward, backward = (op.operator.overload for op in (TRAINING.forward, TRAINING.backward))
-    assert list(seen) == [forward, backward]
-    for operator, arguments in seen.items():
-        leaves = [
-            x.detach().requires_grad_(operator is forward and x.is_floating_point())
-            if isinstance(x, torch.Tensor)
-            else x
-            for x in arguments
-        ]
-        assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
+    calls.assert_passes_opcheck(
+        lambda: gradients(problem, grads), TRAINING.forward, TRAINING.backward
+    )
 
 
 @pytest.mark.parametrize("kind", ["fake", "meta"])

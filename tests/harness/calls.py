@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness import oracle
 from harness.targets import poison
@@ -61,3 +62,27 @@ def nothing_written(problem):
 def refused(name):
     """Expect an error that is about this argument."""
     return pytest.raises((TypeError, ValueError), match=rf"^{name}\b")
+
+
+def assert_passes_opcheck(step, forward, backward):
+    """`step` must call just these two operators, which are checked on the arguments it gives."""
+    seen = {}
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "flashinfer_like":
+                seen[operator] = args
+            return operator(*args, **kwargs or {})
+
+    with Recorder():
+        step()
+    forward, backward = (op.operator.overload for op in (forward, backward))
+    assert list(seen) == [forward, backward]
+    for operator, arguments in seen.items():
+        leaves = [
+            x.detach().requires_grad_(operator is forward and x.is_floating_point())
+            if isinstance(x, torch.Tensor)
+            else x
+            for x in arguments
+        ]
+        assert set(torch.library.opcheck(operator, leaves).values()) == {"SUCCESS"}
