@@ -27,7 +27,7 @@ from .inputs import GATES, Arguments, Inputs
 from .results import cell, ratio
 from .shapes import Shape, cross, parse_head_sizes
 from .summary import AGREEMENT, largest_difference, table
-from .timing import device_name, reported, timer_for
+from .timing import chosen_device, device_name, reported, timer_for
 
 Call = Callable[[], Sequence[Tensor]]  # gives the output and the final states
 
@@ -119,12 +119,13 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
     add("--repeats", type=int, default=15, help="timings per median; default: 15")
     add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
     options = parser.parse_args(argv)
-    on_gpu = options.device != "cpu" and torch.cuda.is_available()
-    if options.device == "cuda" and not on_gpu:
-        parser.error("--device cuda needs a GPU")
+    try:
+        options.device = chosen_device(options.device)
+    except ValueError as error:
+        parser.error(str(error))
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    options.device = torch.device("cuda" if on_gpu else "cpu")
+    on_gpu = options.device.type == "cuda"
     options.peers = list(PEERS) * on_gpu if options.peers is None else options.peers
     count = (32 if on_gpu else 4) if options.heads is None else options.heads
     heads = [f"{own}/{own}" for own in (count, max(count // 4, 1))[: 1 + options.sharded]]

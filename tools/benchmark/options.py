@@ -5,13 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from . import accuracy, conv_norm, decode, new_shapes, peers, training
 from .contenders import OURS
 from .inputs import GATES
 from .results import Baseline
 from .shapes import LAYOUTS, SETS, Shape, cross, parse_head_sizes, parse_heads
+from .timing import chosen_device
 
 _DEFAULT_ROUTES = {
     "speed": ["auto"],
@@ -103,8 +102,7 @@ def _resolve_training(options: argparse.Namespace) -> None:
 def _resolve(options: argparse.Namespace) -> None:
     if options.repeats < 1:
         raise ValueError(f"--repeats must be at least 1, got {options.repeats}")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device cuda needs a GPU, and PyTorch finds none")
+    options.device = chosen_device(options.device)
     if options.mode != "speed" and (options.csv or options.baseline):
         raise ValueError("--csv and --baseline belong to the speed mode")
     if options.mode == "accuracy" and (options.set or "fused" in (options.ours or ())):
@@ -113,8 +111,6 @@ def _resolve(options: argparse.Namespace) -> None:
     chosen = chosen or (options.peers, options.head_size, options.gates) != (None, "128", ["mixed"])
     if options.mode == "compilers" and chosen:
         raise ValueError("the compilers mode takes only --repeats and --device")
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
-    options.device = torch.device(options.device or default_device)
     sizes = parse_head_sizes(options.head_size)
     options.shapes = [replace(shape, head_sizes=sizes) for shape in _shapes(options)]
     if options.mode == "layer" and not options.shapes[0].usual_size:

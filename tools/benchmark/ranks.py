@@ -28,7 +28,7 @@ from .inputs import GATES, Inputs
 from .results import cell, ratio
 from .shapes import cross
 from .summary import AGREEMENT, largest_difference, table
-from .timing import device_name, reported, timer_for
+from .timing import chosen_device, device_name, reported, timer_for
 from .training import peak_bytes
 
 Function = Callable[..., Any]  # of q, k, v, log gates and beta
@@ -74,12 +74,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if min(*options.ranks, options.tokens, options.repeats) < 1:
         parser.error("--ranks, --tokens and --repeats must be at least 1")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda needs a GPU, and PyTorch finds none")
-    options.device = torch.device(
-        options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    )
     try:
+        options.device = chosen_device(options.device)
         (options.shape,) = cross([options.heads], [str(options.tokens)])
     except ValueError as error:
         parser.error(str(error))

@@ -16,6 +16,13 @@ OnError = Callable[[str, Exception], None]
 _FLUSH_BYTES = 256 << 20
 
 
+def chosen_device(name: str | None) -> torch.device:
+    """For a command's --device. The default is the GPU, where there is one."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device cuda needs a GPU, and PyTorch finds none")
+    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

@@ -24,12 +24,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from ..contenders import Failures
 from ..shapes import cross, parse_head_sizes
 from ..summary import AGREEMENT
-from ..timing import copy_rate, device_name, timer_for
+from ..timing import chosen_device, copy_rate, device_name, timer_for
 from . import backward, cache, forward, report
 from .cases import CASES, DTYPES, MASKS, Case
 from .contenders import OURS, PEERS, has_fa4
@@ -80,8 +78,6 @@ def _check(options: argparse.Namespace) -> None:
         raise ValueError("flex is a peer of the forward pass only")
     if (options.pages or options.queries) and set(options.peers or ()) - set(cache.PEERS):
         raise ValueError(f"with --pages or --queries, the only peer is {', '.join(cache.PEERS)}")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device cuda needs a GPU, and PyTorch finds none")
 
 
 def _default_peers(options: argparse.Namespace, on_gpu: bool) -> list[str]:
@@ -107,16 +103,16 @@ def _cases(options: argparse.Namespace, on_gpu: bool) -> list[Case]:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(argv)
-    on_gpu = options.device != "cpu" and torch.cuda.is_available()
     try:
         _check(options)
+        options.device = chosen_device(options.device)
+        on_gpu = options.device.type == "cuda"
         options.cases = _cases(options, on_gpu)
         if options.csv:
             options.csv.parent.mkdir(parents=True, exist_ok=True)
             options.csv.open("a").close()
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    options.device = torch.device("cuda" if on_gpu else "cpu")
     if options.peers is None:
         options.peers = _default_peers(options, on_gpu)
     return options
