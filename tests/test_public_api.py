@@ -13,10 +13,10 @@ import torch
 
 import compare
 import released
-from benchmark.comparison import read_column
-from benchmark.results import Baseline
-from benchmark.shapes import Shape
 from flashinfer_like import BuildError, cli, tuning_file
+from flashinfer_like.cli.bench.results import Baseline
+from flashinfer_like.cli.compare.gdn import read_column
+from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill
 from released.surface import breaks, describe, describe_command, describe_operator
 from toy_project import REPOSITORY

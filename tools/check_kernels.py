@@ -19,8 +19,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from flashinfer_like.cli.toolkits import find_nvrtc
 from flashinfer_like.jit import BuildError, PayloadIntegrityError, compiler, manifest, toolchain
-from toolkits import find_nvrtc
 
 _KERNEL = re.compile(r"Compiling entry function '(\w+)'.*?Used (\d+) registers", re.DOTALL)
 _FRAME = re.compile(

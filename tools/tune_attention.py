@@ -25,14 +25,14 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmark import attention
-from benchmark.attention import backward
-from benchmark.contenders import Failures
-from benchmark.results import cell
-from benchmark.summary import AGREEMENT, table
-from benchmark.timing import GraphTimer
 from check_kernels import read_log
 from flashinfer_like._core import runtime
+from flashinfer_like.cli.bench import attention
+from flashinfer_like.cli.bench.attention import backward
+from flashinfer_like.cli.bench.contenders import Failures
+from flashinfer_like.cli.bench.summary import AGREEMENT
+from flashinfer_like.cli.measuring.text import cell, table
+from flashinfer_like.cli.measuring.timing import GraphTimer
 from flashinfer_like.jit import BuildError, compiler, manifest, toolchain
 from generator import emit, wgmma
 from specs._modules import HALVES

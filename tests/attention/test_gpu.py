@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from benchmark import attention as benchmark
-from benchmark.shapes import Shape
 from flashinfer_like import varlen_attention
+from flashinfer_like.cli.bench import attention as benchmark
+from flashinfer_like.cli.measuring.shapes import Shape
 from harness import oracle
 from harness.attention import EVERY_TILE, ON_THE_GPU, expected
 from harness.attention_gradients import compare, differentiate, gradients, random_grads, verify

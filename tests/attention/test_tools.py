@@ -5,7 +5,7 @@ import torch
 
 import bench
 import tune_attention
-from benchmark import attention
+from flashinfer_like.cli.bench import attention
 
 SMALL = ["attention", "--device", "cpu", "--heads", "1/2", "--head-size", "16", "--repeats", "1"]
 

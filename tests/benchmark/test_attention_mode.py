@@ -10,10 +10,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import bench
-from benchmark import attention
-from benchmark.attention import backward, cache, report
-from benchmark.attention.trial import Row
 from flashinfer_like import varlen_attention
+from flashinfer_like.cli.bench import attention
+from flashinfer_like.cli.bench.attention import backward, cache, report
+from flashinfer_like.cli.bench.attention.trial import Row
 
 SMALL = ["attention", "--device", "cpu", "--heads", "1/2", "--repeats", "1", "--head-size"]
 CPU = torch.device("cpu")

@@ -10,13 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bench
-from benchmark import accuracy, floor, peers
-from benchmark.contenders import OURS, Contender, Failures
-from benchmark.inputs import Inputs
-from benchmark.results import Baseline, Result
-from benchmark.shapes import SETS, Shape, format_lengths, irregular, parse_lengths
-from benchmark.summary import summarise
-from benchmark.timing import round_orders
+from flashinfer_like.cli.bench import accuracy, floor, peers
+from flashinfer_like.cli.bench.contenders import OURS, Contender, Failures
+from flashinfer_like.cli.bench.results import Baseline, Result
+from flashinfer_like.cli.bench.summary import summarise
+from flashinfer_like.cli.measuring.inputs import Inputs
+from flashinfer_like.cli.measuring.shapes import (
+    SETS,
+    Shape,
+    format_lengths,
+    irregular,
+    parse_lengths,
+)
+from flashinfer_like.cli.measuring.timing import round_orders
 from flashinfer_like.reference import relative_error
 
 SMALL = ["--device", "cpu", "--heads", "1/2", "--lengths", "70+3x2", "--repeats", "1"]

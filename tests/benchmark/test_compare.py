@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import compare
-from benchmark.results import Result, ResultWriter
-from benchmark.shapes import Shape
+from flashinfer_like.cli.bench.results import Result, ResultWriter
+from flashinfer_like.cli.measuring.shapes import Shape
 
 
 def results(path, ours, peer=120.0, device="A card"):
@@ -77,7 +77,7 @@ def test_the_chart_shows_the_set_its_geomean_and_each_shape(tmp_path):
 
 
 def test_a_chart_without_matplotlib_names_the_remedy(tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "benchmark.chart", None)
+    monkeypatch.setitem(sys.modules, "flashinfer_like.cli.compare.chart", None)
     path = results(tmp_path / "a.csv", {64: 60})
     assert compare.main([path, "--chart", str(tmp_path / "chart.png")]) == 1
     assert "pip install" in capsys.readouterr().err

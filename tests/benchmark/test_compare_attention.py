@@ -3,10 +3,10 @@
 import pytest
 
 import compare
-from benchmark.attention import Case, Shape
-from benchmark.attention.results import Writer
-from benchmark.attention.trial import Row
-from benchmark.results import ResultWriter
+from flashinfer_like.cli.bench.attention import Case, Shape
+from flashinfer_like.cli.bench.attention.results import Writer
+from flashinfer_like.cli.bench.attention.trial import Row
+from flashinfer_like.cli.bench.results import ResultWriter
 
 
 def results(path, ours, backward=True):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import bench
-import toolkits
-from benchmark import compilers, processes
+from flashinfer_like.cli import toolkits
+from flashinfer_like.cli.bench import compilers, processes
 from flashinfer_like.jit import BuildError, toolchain
 
 

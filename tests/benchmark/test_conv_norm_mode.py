@@ -3,8 +3,8 @@
 import pytest
 
 import bench
-from benchmark import conv_norm
 from flashinfer_like import causal_conv1d, gated_rms_norm
+from flashinfer_like.cli.bench import conv_norm
 
 SMALL = ["conv-norm", "--device", "cpu", "--heads", "1/2", "--lengths", "9+3", "--repeats", "1"]
 

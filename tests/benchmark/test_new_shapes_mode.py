@@ -3,8 +3,8 @@
 import pytest
 
 import bench
-from benchmark import new_shapes
-from benchmark.shapes import Shape
+from flashinfer_like.cli.bench import new_shapes
+from flashinfer_like.cli.measuring.shapes import Shape
 
 SMALL = ["new-shapes", "--device", "cpu", "--heads", "1/1", "--head-size", "8", "--peers"]
 

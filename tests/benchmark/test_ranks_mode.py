@@ -3,7 +3,7 @@
 import pytest
 
 import bench
-from benchmark import ranks
+from flashinfer_like.cli.bench import ranks
 
 SMALL = ["ranks", "--device", "cpu", "--heads", "1/1", "--tokens", "16", "--repeats", "1"]
 

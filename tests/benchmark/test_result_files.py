@@ -4,12 +4,12 @@ import io
 
 import pytest
 
-from benchmark import comparison
-from benchmark.attention import Case
-from benchmark.attention import results as attention
-from benchmark.attention.trial import Row
-from benchmark.results import Baseline, Result, ResultWriter
-from benchmark.shapes import Shape
+from flashinfer_like.cli.bench.attention import Case
+from flashinfer_like.cli.bench.attention import results as attention
+from flashinfer_like.cli.bench.attention.trial import Row
+from flashinfer_like.cli.bench.results import Baseline, Result, ResultWriter
+from flashinfer_like.cli.compare import gdn as comparison
+from flashinfer_like.cli.measuring.shapes import Shape
 
 SHAPES = [Shape(2, 8, (length,)) for length in (64, 100)]
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import bench
-from benchmark import kda_training, training
+from flashinfer_like.cli.bench import kda_training, training
 from flashinfer_like.integrations import fla
 
 SMALL = ["training", "--device", "cpu", "--heads", "1/2", "--lengths", "20+3", "--repeats", "1"]

@@ -5,9 +5,9 @@ import contextlib
 import torch
 import torch.distributed as dist
 
-from benchmark.ranks import middle_rank
 from distributed.test_results import posed_conv
 from flashinfer_like import causal_conv1d
+from flashinfer_like.cli.bench.ranks import middle_rank
 from flashinfer_like.residuals.reference import with_gradients
 from harness import gradients, oracle
 from harness.calls import as_tuple

@@ -3,7 +3,7 @@
 import pytest
 
 import check_kernels
-import toolkits
+from flashinfer_like.cli import toolkits
 from flashinfer_like.jit import BuildError, compiler
 from flashinfer_like.jit.manifest import Sources, verify
 from toy_project import real_nvcc

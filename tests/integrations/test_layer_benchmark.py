@@ -16,7 +16,7 @@ def test_reports_both_steps(adapter, capsys):
 
 
 def test_a_host_that_changes_speed_does_not_move_the_ratio(adapter, monkeypatch):
-    from benchmark import layer
+    from flashinfer_like.cli.bench import layer
 
     clock = SimpleNamespace(now=0, steps=0, perf_counter=lambda: clock.now)
     monkeypatch.setattr(layer, "time", clock)

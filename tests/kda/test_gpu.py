@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from benchmark import kda as benchmark
-from benchmark.shapes import Shape
+from flashinfer_like.cli.bench import kda as benchmark
+from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.reference import relative_error
 from harness import oracle
 from harness.kda import GPU, RULES, function_for, solve

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bench
-from benchmark import residuals
-from benchmark.timing import WallTimer
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
+from flashinfer_like.cli.bench import residuals
+from flashinfer_like.cli.measuring.timing import WallTimer
 from flashinfer_like.dispatch import Device, limits
 from flashinfer_like.dispatch.residuals import ResidualsShape, choose, plan_residuals
 from flashinfer_like.jit import manifest

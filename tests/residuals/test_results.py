@@ -7,9 +7,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmark.residuals import forced
 from flashinfer_like._core import runtime
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
+from flashinfer_like.cli.bench.residuals import forced
 from flashinfer_like.dispatch.residuals import Choice
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference

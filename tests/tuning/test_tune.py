@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 
 import host_model
 import released
-import tune
 from flashinfer_like import tuning_file
+from flashinfer_like.cli.tune import buckets
+from flashinfer_like.cli.tune import command as tune
+from flashinfer_like.cli.tune.search import Geometry
 from flashinfer_like.dispatch import Device, kda, plan_prefill
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
 from flashinfer_like.dispatch.types import KdaWinner, Winner, Winners
 from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
 from flashinfer_like.kda import prefill as kda_prefill
 from harness.targets import intercepted
-from tuner import buckets
-from tuner.search import Geometry
 
 SMS = 6
 GEOMETRY = Geometry(Device("sm_90a", SMS), 1, 2, "bf16")

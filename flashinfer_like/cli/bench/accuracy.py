@@ -1,0 +1,65 @@
+"""Error against the float64 recurrence, from easy inputs to those that strain a chunk's inverse."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from flashinfer_like.cli.bench.contenders import Contender
+from flashinfer_like.cli.measuring.inputs import Arguments, Inputs, unit_rows
+from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.measuring.timing import OnError, reported
+from flashinfer_like.reference import gated_delta_rule, relative_error
+
+SHAPE = Shape(2, 8, (4001, 95))
+_KEY_NOISE = 0.02
+_BETAS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "sigmoid": lambda sigmoid: sigmoid,
+    "2 * sigmoid": lambda sigmoid: 2 * sigmoid,
+    "0.9": lambda sigmoid: torch.full_like(sigmoid, 0.9),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    gates: str
+    keys: str
+    beta: str
+
+    def arguments(self, inputs: Inputs, shape: Shape) -> Arguments:
+        arguments = inputs.arguments(shape, self.gates)
+        arguments["beta"] = _BETAS[self.beta](arguments["beta"])
+        if self.keys == "repeated":
+            k = arguments["k"]
+            keys = inputs.normal(k.shape[-1]) + _KEY_NOISE * inputs.normal(*k.shape)
+            arguments["k"] = unit_rows(keys).to(k.dtype)
+        return arguments
+
+
+CASES = (
+    Case("mixed", "random", "sigmoid"),
+    Case("none", "random", "sigmoid"),
+    Case("none", "random", "2 * sigmoid"),
+    Case("none", "repeated", "0.9"),
+    Case("none", "repeated", "2 * sigmoid"),
+)
+
+
+def errors(
+    contenders: Sequence[Contender], arguments: Arguments, on_error: OnError
+) -> dict[str, tuple[float, float]]:
+    """Relative L2 error of each contender's output and final state."""
+    names = ("q", "k", "v", "g", "beta", "initial_state", "cu_seqlens")
+    expected = gated_delta_rule(**{name: arguments[name] for name in names})
+    found = {}
+    for contender in contenders:
+        # The buffers still hold the previous contender's answer.
+        arguments["output"].fill_(torch.nan)
+        arguments["output_state"].fill_(torch.nan)
+        with reported(contender.name, on_error):
+            output, state = contender.bind(arguments)()
+            found[contender.name] = (
+                relative_error(output, expected[0]),
+                relative_error(state, expected[1]),
+            )
+    return found

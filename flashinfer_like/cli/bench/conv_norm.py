@@ -1,0 +1,71 @@
+"""The conv-norm mode: a layer's convolution and gated norm, beside FLA and a copy."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashinfer_like import causal_conv1d, gated_rms_norm
+from flashinfer_like.cli.bench.summary import largest_difference
+from flashinfer_like.cli.measuring.inputs import Inputs
+from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported
+from flashinfer_like.residuals.reference import with_gradients
+
+PEERS = ["fla"]
+
+
+class Problem(NamedTuple):
+    name: str
+    tensors: list[Tensor]  # all get gradients, and the output is like the first
+    functions: dict[str, Callable[..., Tensor]]
+    copy: Callable[..., Tensor]  # moves as many bytes as the forward pass, into `out`
+
+
+def _fla_conv(x: Tensor, weight: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+    function = importlib.import_module("fla.modules.causal_conv1d.ops").causal_conv1d
+    output: Tensor = function(x[None], weight, activation="silu", cu_seqlens=cu_seqlens)[0]
+    return output.squeeze(0)
+
+
+def _fla_norm(x: Tensor, gate: Tensor, weight: Tensor) -> Tensor:
+    function = importlib.import_module("fla.modules.norm.fused_norm_gate").rms_norm_gated
+    output: Tensor = function(x, gate, weight, None)
+    return output
+
+
+def problems(inputs: Inputs, shape: Shape) -> Iterator[Problem]:
+    """Four taps on the channels of q, k and v, and then the norm of each value head."""
+    normal = partial(inputs.normal, dtype=torch.bfloat16)
+    key_dim, value_dim = shape.head_sizes
+    channels = 2 * shape.key_heads * key_dim + shape.value_heads * value_dim
+    offsets = inputs.arguments(shape)["cu_seqlens"] if len(shape.lengths) > 1 else None
+    x = normal(shape.tokens, channels)
+    convolutions: dict[str, Callable[..., Any]] = {
+        "ours": partial(causal_conv1d, cu_seqlens=offsets),
+        "fla": partial(_fla_conv, cu_seqlens=offsets),
+    }
+    yield Problem("conv", [x, normal(channels, 4) / 2], convolutions, partial(torch.neg, x))
+    x, gate = (normal(shape.tokens, shape.value_heads, value_dim) for _ in range(2))
+    norms: dict[str, Callable[..., Tensor]] = {"ours": gated_rms_norm, "fla": _fla_norm}
+    yield Problem("norm", [x, gate, normal(value_dim)], norms, partial(torch.add, x, gate))
+
+
+def measure(
+    problem: Problem, names: list[str], timer: GraphTimer | WallTimer, on_error: OnError
+) -> tuple[dict[str, float], float]:
+    """Microseconds of "copy", "NAME" and "NAME both", and the largest disagreement."""
+    grads = [torch.randn_like(problem.tensors[0])]
+    copy = partial(problem.copy, out=torch.empty_like(grads[0]))
+    calls: dict[str, Callable[[], object]] = {"copy": copy}
+    results = []
+    for name in names:
+        with reported(name, on_error):
+            function = problem.functions[name]
+            results.append(with_gradients(function, problem.tensors, grads))
+            calls[name] = partial(function, *problem.tensors)
+            calls[f"{name} both"] = partial(with_gradients, function, problem.tensors, grads)
+    return timer.measure(calls, on_error), largest_difference(results)

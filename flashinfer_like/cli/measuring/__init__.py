@@ -1,0 +1,1 @@
+"""What `bench`, `compare` and `tune` share: shapes, inputs, timers and tables."""
