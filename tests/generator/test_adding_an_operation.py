@@ -1,11 +1,11 @@
 """The manual's recipe for a new operation works as printed, in a copy of the checkout."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 
+from docs.pages import Page
 from toy_project import REPOSITORY
 
 USE = """
@@ -32,10 +32,10 @@ def test_the_recipe_builds_and_runs(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__")
     for name in ("flashinfer_like", "jit", "payload", "tools"):
         shutil.copytree(REPOSITORY / name, tmp_path / name, symlinks=True, ignore=ignore)
-    page = (REPOSITORY / "docs/adding_an_operation.md").read_text()
-    for name, text in re.findall(r"```\w+\n(?:#|//) (\S+)\n(.*?)```", page, re.DOTALL):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    for block in Page(REPOSITORY / "docs/adding_an_operation.md").blocks:
+        if block.file:
+            (tmp_path / block.file).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / block.file).write_text(block.code.partition("\n")[2])
     env = os.environ | {"FLASHINFER_LIKE_CACHE_DIR": str(tmp_path / "cache")}
     for command in (["tools/generate_payload.py"], ["-c", USE]):
         subprocess.run([sys.executable, *command], cwd=tmp_path, env=env, check=True)
