@@ -46,33 +46,41 @@ def varlen_attention(
     seqused_k: Tensor | None = None,
     deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Compute softmax(scale * q k^T) v within each sequence, without synchronising.
+    """Compute softmax attention, `softmax(scale * q k^T) v`, within each packed sequence.
 
-    A sequence's last query has the position of its last key. A row that sees no key, or that
-    belongs to no sequence, is zeros. Gradients flow to q, k and v from both results, unless
-    `output`, `block_table` or `seqused_k` is given.
+    There are Tq queries, Tk keys, N sequences and H query heads. The head sizes D and V are at most
+    256, and on CUDA multiples of 8. Offsets, counts and pages have any integer dtype. A sequence's
+    last query has the position of its last key. An output row that sees no key, or that belongs to
+    no sequence, is zeros.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes in place only to
+    `output`. It has a backward pass for q, k and v, from both results. When one of those requires
+    grad, the call refuses `output`, `block_table` and `seqused_k`.
 
     Args:
-        q: [Tq, H, D], in bf16, fp16 or fp32.
-        k, v: [Tk, KV heads, D] and [Tk, KV heads, V]. Consecutive query heads share a KV head.
-            With `block_table`, [pages, page size] replaces Tk, and a page is a multiple of 16 keys.
+        q: [Tq, H, D] in bf16, fp16 or fp32.
+        k, v: [Tk, KV heads, D] and [Tk, KV heads, V] in q's dtype. H is a multiple of the KV heads,
+            and consecutive query heads share one. With `block_table` they are pools, in which
+            [pages, page size] replaces Tk. The page size is a multiple of 16.
         cu_seqlens_q: [N + 1] offsets into q. None means one sequence.
         cu_seqlens_k: [N + 1] offsets into k and v. None means the same as q's. With `block_table`
             it must be None.
         causal: A query sees no key after its own position.
         scale: None or 0 means D ** -0.5.
-        max_seqlen: A hint that no kernel needs: the work is divided by the real lengths.
-        return_lse: Also return the natural log of each row's sum of exponentials, as [Tq, H] in
-            fp32. It is -inf for a row that sees no key.
-        output: [Tq, H, V], to write into.
-        window_size: How many keys a query sees before its own position, and after it. -1 means
-            all. `causal` still applies.
-        block_table: [N, entries], each sequence's pages in order. It needs `seqused_k`.
-        seqused_k: [N], how many of its keys each sequence has so far. The rest may hold NaN.
-        deterministic: False allows a quicker backward pass, whose last bits vary from run to run.
+        max_seqlen: Accepted and not needed, since the device divides the work by the real lengths.
+        return_lse: Also return the natural logarithm of each row's sum of exponentials.
+        output: [Tq, H, V] in q's dtype, to write into. None allocates it.
+        window_size: How many keys a query sees before its own position, and how many after it. -1
+            means all. `causal` still applies.
+        block_table: [N, entries], each sequence's pages in order. It needs `seqused_k`. None means
+            that the keys are packed.
+        seqused_k: [N], how many keys each sequence has so far, the new tokens included. The rest
+            may hold NaN. None means all of its packed keys.
+        deterministic: False allows a faster backward pass, whose last bits vary from run to run.
 
     Returns:
-        The output, or the output and the log-sum-exp.
+        The output, [Tq, H, V] in q's dtype, or (output, lse) with `return_lse`. lse is [Tq, H] in
+        fp32, and is -inf for a row that sees no key.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.

@@ -18,15 +18,21 @@ _REST = (None,) * 7  # of residuals.signatures.MODULE's tensors
 
 
 def attend_blocks(blocks: Tensor, queries: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
-    """Phase one: each query's softmax-weighted sum of the finished blocks, token by token.
+    """Phase one of attention residuals: each query's softmax-weighted sum of the finished blocks.
+
+    For each token, a block's row x has the logit `query . x / sqrt(mean(x^2) + eps)`, and the
+    softmax runs over the blocks. Sums are fp32. The call never synchronises, and writes none of its
+    arguments. It has a backward pass for blocks and queries, from both results.
 
     Args:
-        blocks: [N, ..., D], with N up to 64.
-        queries: [Q, D] in the same dtype, with Q up to 128.
-        eps: Added to a source's mean square.
+        blocks: [N, ..., D] in bf16, fp16 or fp32, where `...` are the tokens. N is from 1 to 64,
+            and D is a multiple of 8 up to 8192.
+        queries: [Q, D] in the same dtype, with Q from 1 to 128.
+        eps: Added to each row's mean square.
 
     Returns:
-        out, [Q, ..., D], and lse, [Q, ...] in fp32: the logarithm of the sum of exp(logit).
+        (out, lse). out is [Q, ..., D] in the blocks' dtype. lse is [Q, ...] in fp32, the logarithm
+        of the sum of exp(logit), which `merge_partial` needs.
 
     Raises:
         TypeError, ValueError: An argument is wrong.
@@ -43,17 +49,23 @@ def attend_blocks(blocks: Tensor, queries: Tensor, eps: float = 1e-6) -> tuple[T
 def merge_partial(
     partial: Tensor, query: Tensor, out: Tensor, lse: Tensor, eps: float = 1e-6
 ) -> Tensor:
-    """Phase two: merge one more source into one query's result from `attend_blocks`.
+    """Phase two of attention residuals: add one source to one query's `attend_blocks` result.
+
+    For each token, the row x of `partial` has the logit `query . x / sqrt(mean(x^2) + eps)`. Sums
+    are fp32. The call never synchronises, and writes none of its arguments. It has a backward pass
+    for all four tensors.
 
     Args:
-        partial: [..., D], the sum so far of the block in progress.
-        query: [D], in the same dtype.
-        out: [..., D], in the same dtype.
-        lse: [...], in fp32.
-        eps: Added to the source's mean square.
+        partial: [..., D] in bf16, fp16 or fp32: the sum so far of the block in progress. D is a
+            multiple of 8 up to 8192.
+        query: [D] in the same dtype.
+        out: [..., D] in the same dtype: this query's first result from `attend_blocks`.
+        lse: [...] in fp32: its second result.
+        eps: Added to each row's mean square.
 
     Returns:
-        `out + sigmoid(logit - lse) * (partial - out)`, as a new tensor.
+        `out + sigmoid(logit - lse) * (partial - out)`, as a new tensor in partial's shape and
+        dtype.
 
     Raises:
         TypeError, ValueError: An argument is wrong.

@@ -39,36 +39,43 @@ def gated_delta_rule_decode_pretranspose(
     *,
     rounding_seed: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Advance N sequences by T tokens and update their states in place, without synchronising.
+    """Advance N sequences by T tokens, usually one, and update their GDN states in place.
 
     For each token and head, with a state S of shape [V, K]:
 
         alpha = exp(-exp(A_log) * softplus(a + dt_bias));   beta = sigmoid(b)
         S = alpha * S;   S += beta * (v - S k) k^T;   o = scale * S q
 
-    docs/api.md has the full rules.
+    The head sizes K and V are at most 256, and on CUDA multiples of 32. Indices have any integer
+    dtype. States are fp32, bf16, fp16 or fp8, with any strides, and arithmetic is fp32.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes the states, and
+    `output` and `intermediate_states_buffer` if they are given. It has no backward pass.
 
     Args:
-        q, k: [N, T, key heads, K].
-        v: [N, T, H, V], where H is a multiple of the key heads.
-        state: [N, H, V, K]; None when `initial_state` is given.
-        A_log, dt_bias: [H].
-        a, b: [N, T, H], the raw gates.
+        q, k: [N, T, key heads, K] in bf16 or fp16. The CPU also takes fp32.
+        v: [N, T, H, V] in q's dtype, where H is a multiple of the key heads.
+        state: [N, H, V, K]. It must be None when `initial_state` is given.
+        A_log, dt_bias: [H] in fp32, bf16 or fp16.
+        a, b: [N, T, H] in fp32, bf16 or fp16: the raw gates.
         scale: None or 0 means K ** -0.5.
-        output: [N, T, H, V], to write into, in q's dtype or fp32.
-        use_qk_l2norm: Normalise the rows of q and k.
-        initial_state: A pool [slots, H, V, K], instead of `state`.
-        initial_state_indices: [N] slots of the pool. A sequence with slot -1 is skipped: it
+        output: [N, T, H, V] in q's dtype or fp32, to write into. None allocates it in q's dtype.
+        use_qk_l2norm: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        initial_state: A pool [slots, H, V, K] in place of `state`, or None.
+        initial_state_indices: [N] slots, which a pool needs. A sequence with slot -1 is skipped: it
             touches no state, and its output is zeros.
-        output_state_indices: [N] slots to write instead. -1 writes nothing.
-        intermediate_states_buffer: [N or more, T or more, H, V, K], for the state after each token.
-        disable_state_update: Leave the states as they are.
-        backend: "auto", or its synonyms "flashinfer" and "cake_gdn".
-        rounding_seed: [N] integers that differ from token to token, such as the first token's
-            position. With them, bf16 and fp16 states are rounded stochastically.
+        output_state_indices: [N] slots of the pool to write, where -1 writes nothing. None means
+            `initial_state_indices`.
+        intermediate_states_buffer: [N or more, T or more, H, V, K] in the states' dtype, which
+            receives the state after each token, or None.
+        disable_state_update: Leave `state` or `initial_state` as it is.
+        backend: "auto", "flashinfer", "cake_gdn" or "portable". All run the same kernels.
+        rounding_seed: [N] integers that change from call to call, such as the first token's
+            position. With them, bf16 and fp16 states are rounded stochastically, and other states
+            are refused. None rounds to nearest.
 
     Returns:
-        The output, and whichever of `state` and `initial_state` was given.
+        The output [N, T, H, V], and whichever of `state` and `initial_state` was given.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
@@ -102,9 +109,35 @@ def gated_delta_rule_decode(
     use_qk_l2norm: bool = True,
     backend: str = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """`gated_delta_rule_decode_pretranspose` on a state of shape [N, H, K, V].
+    """Advance N sequences by T tokens, and update GDN states of shape [N, H, K, V] in place.
 
-    It is fastest where `state.mT` is contiguous. It returns the output and `state`.
+    This is `gated_delta_rule_decode_pretranspose` on `state.mT`, with no pool.
+
+    For each token and head, with a state S of shape [V, K]:
+
+        alpha = exp(-exp(A_log) * softplus(a + dt_bias));   beta = sigmoid(b)
+        S = alpha * S;   S += beta * (v - S k) k^T;   o = scale * S q
+
+    The head sizes K and V are at most 256, and on CUDA multiples of 32. The call never
+    synchronises. It writes `state`, and `output` if that is given. It has no backward pass.
+
+    Args:
+        q, k: [N, T, key heads, K] in bf16 or fp16. The CPU also takes fp32.
+        v: [N, T, H, V] in q's dtype, where H is a multiple of the key heads.
+        state: [N, H, K, V] in fp32, bf16, fp16 or fp8. Any strides work, but the call is fastest
+            where `state.mT` is contiguous.
+        A_log, dt_bias: [H] in fp32, bf16 or fp16.
+        a, b: [N, T, H] in fp32, bf16 or fp16: the raw gates.
+        scale: None or 0 means K ** -0.5.
+        output: [N, T, H, V] in q's dtype or fp32, to write into. None allocates it in q's dtype.
+        use_qk_l2norm: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        backend: "auto", "flashinfer", "cake_gdn" or "portable". All run the same kernels.
+
+    Returns:
+        The output [N, T, H, V], and `state`.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. Nothing has been written.
     """
     is_plain("state", state)
     known = all(isinstance(x, Tensor) and x.ndim == 4 for x in (q, v))
@@ -149,31 +182,65 @@ def gated_delta_rule_mtp(
     rounding_seed: Tensor | None = None,
     return_output: bool = True,
 ) -> tuple[Any, Tensor]:
-    """Verify or commit draft tokens on a pool of states, without synchronising.
+    """Verify or commit T draft tokens for each of N sequences, on a pool of GDN states.
 
-    Each token has the bits of a one-token step on an fp32 pool. The arguments that are not listed
-    are those of `gated_delta_rule_decode_pretranspose`. docs/speculation.md has the full rules.
+    For each token and head, with a state S of shape [V, K]:
+
+        alpha = exp(-exp(A_log) * softplus(a + dt_bias));   beta = sigmoid(b)
+        S = alpha * S;   S += beta * (v - S k) k^T;   o = scale * S q
+
+    To verify drafts, pass `disable_state_update=True`. To commit the accepted ones, call again with
+    `token_counts`, or with `token_indices` for a tree. Each token has the bits of a one-token step
+    on an fp32 pool. The head sizes K and V are at most 256, and on CUDA multiples of 32. Offsets,
+    counts and indices have any integer dtype.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes the pool unless that
+    is disabled, and `output` and `intermediate_states_buffer` if they are given. It has no backward
+    pass.
 
     Args:
-        initial_state_indices: [N] slots to read. With None, `ssm_state_indices` names them.
-        ssm_state_indices: [N, T] slots for the state after each token. The final state is then
-            written only to `output_state_indices`, if those are given.
+        q, k: [N, T, key heads, K] in bf16 or fp16. The CPU also takes fp32.
+        v: [N, T, H, V] in q's dtype, where H is a multiple of the key heads.
+        initial_state: The pool, [slots, H, V, K] in fp32, bf16, fp16 or fp8, with any strides.
+        initial_state_indices: [N] slots to read. A sequence with slot -1 writes no state, and its
+            output is zeros. With None, `ssm_state_indices` names the slots.
+        A_log, dt_bias: [H] in fp32, bf16 or fp16.
+        a, b: [N, T, H] in fp32, bf16 or fp16: the raw gates.
+        scale: None or 0 means K ** -0.5.
+        output: [N, T, H, V] in q's dtype or fp32, to write into. None allocates it in q's dtype.
+        intermediate_states_buffer: [rows, T or more, H, V, K] in the pool's dtype, which receives
+            the state after each token, or None. It excludes `ssm_state_indices`.
+        ssm_state_indices: [N, T] slots of the pool for the state after each token, or None. The
+            final state is then written again only if `output_state_indices` is given.
         disable_state_update: True leaves the pool as it is. None means False with
             `ssm_state_indices`, `token_counts` or `token_indices`. Otherwise it means True, as in
-            FlashInfer, and draws a warning.
-        cache_replayssm, replayssm_rawv, replayssm_rawk, replayssm_g, replayssm_beta: FlashInfer's,
-            and not offered. Anything but the default raises.
-        verify_parents: [N, T] for a tree: the earlier token that each one follows, or -1.
-        cu_seqlens: [N + 1] offsets into inputs of shape [1, all tokens, ...].
-        num_accepted_tokens: [N]. Sequence n reads `ssm_state_indices[n, accepted[n] - 1]`.
-        intermediate_state_indices: [N] rows of `intermediate_states_buffer`.
-        token_counts: [N] tokens that each sequence takes. Its later outputs are zeros.
-        token_indices: [N, steps]: the tokens to take, in order. An entry of -1 takes none.
-        null_block_id: A slot that counts as -1.
-        return_output: False spares a commit the work on its outputs, unless `output` is given.
+            FlashInfer, and the call warns.
+        use_qk_l2norm: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        output_state_indices: [N] slots for the final states. None means `initial_state_indices`.
+        cache_replayssm, replayssm_rawv, replayssm_rawk, replayssm_g, replayssm_beta: FlashInfer's
+            arguments, which are not supported. Anything but the default raises.
+        verify_parents: [N, T] for a tree of drafts: the earlier token that each one follows, or -1
+            for the initial state. None means a chain.
+        cu_seqlens: [N + 1] offsets for sequences of different lengths, or None. The inputs and the
+            output are then [1, all tokens, ...].
+        num_accepted_tokens: [N]. Sequence n reads the slot
+            `ssm_state_indices[n, num_accepted_tokens[n] - 1]`. None means ones. It excludes
+            `initial_state_indices`.
+        intermediate_state_indices: [N] rows of `intermediate_states_buffer`, where -1 keeps
+            nothing. None gives row n to sequence n.
+        token_counts: [N], how many of its tokens each sequence takes. Its later outputs are zeros.
+            None takes all.
+        token_indices: [N, steps], the tokens to take, in order, where -1 takes none. Output row j
+            is that of step j. It excludes `verify_parents`. None takes them as they stand.
+        null_block_id: A slot that counts as -1, such as vLLM's 0.
+        rounding_seed: [N] integers that change from call to call, such as the first token's
+            position. With them, bf16 and fp16 states are rounded stochastically, and other states
+            are refused. None rounds to nearest.
+        return_output: False skips the work on the outputs, unless `output` is given.
 
     Returns:
-        The output, or None if there is none, and `initial_state`.
+        The output, shaped as v, and `initial_state`. The output is None if `return_output` is False
+        and no `output` is given.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.

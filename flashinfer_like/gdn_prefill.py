@@ -50,52 +50,71 @@ def chunk_gated_delta_rule(
     _affine_split_count: None = None,
     train_states: None = None,
 ) -> Result:
-    """Run the gated delta rule over packed sequences, without synchronising.
+    """Run the gated delta rule (Gated DeltaNet prefill) over packed sequences.
 
     For each sequence and head, with a state S of shape [V, K]:
 
         S = alpha_t * S;   S += beta_t * (v_t - S k_t) k_t^T;   o_t = scale * S q_t
 
-    T is the token count, N the sequence count and H the larger of q's and v's head counts.
-    docs/api.md has the full rules. On the CPU, and on sm_90a with head size 128, it is
-    differentiable in every floating input, if no `output`, `output_state`, slots or checkpoints are
-    given: see docs/training.md.
+    T is the token count, N the sequence count, and H the larger of q's and v's head counts. The
+    head sizes K and V are at most 256, and on CUDA multiples of 32. Offsets and indices have any
+    integer dtype. States are fp32, bf16, fp16 or fp8 (e4m3fn or e5m2), with any strides.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes in place only to
+    `output`, `output_state` and `state_checkpoints`. It has a backward pass on every device, for q,
+    k, v, g, beta, initial_state, A_log and dt_bias. When one of those requires grad, the call
+    refuses `output`, `output_state`, slot indices and checkpoints.
 
     Args:
-        q, k, v: [T, heads, head size]. k has as many heads as q or as v.
-        g, beta: [T, H]; alpha in [0, 1] and beta in [0, 2]. None means ones.
-        scale: None or 0 means K ** -0.5. It may be a 0-d CPU tensor.
-        initial_state: [N, H, V, K], or a pool [slots, H, V, K] with `state_indices`.
-        output_final_state: Return the final state too.
-        cu_seqlens: [N + 1] offsets; None means one sequence. Rows outside them come out as zeros.
-        use_qk_l2norm_in_kernel: Normalise the rows of q and k.
-        output: [T, H, V], to write into.
-        output_state: Receives the final states. It may be `initial_state`.
-        state_checkpoints: [rows, H, V, K]; receives states from inside the sequences.
-        checkpoint_cu_starts: [N + 1]; each sequence's first checkpoint entry.
-        checkpoint_every_n_tokens: A multiple of 64; 0 takes no checkpoints.
-        use_cp: Whether long sequences are cut across SMs (context parallelism).
-        state_indices: [N] slots to read and write. -1 reads zeros and writes nothing.
-        _cp_chunk_len: Cut at exactly the multiples of this multiple of 64.
-        backend: "auto", or its synonyms "flashinfer" and "cake_gdn". "portable" forces the CUDA
-            kernel that serves every card and head size.
-        max_seqlen: A hint for choosing the route. A wrong or missing one costs only time.
-        gate_domain: "linear" if g is alpha, "log" if it is log(alpha).
-        use_gate_in_kernel: g is raw, and log(alpha) = -exp(A_log) * softplus(g + dt_bias).
-        A_log, dt_bias: [H], for raw gates.
-        beta_is_logit: Apply a sigmoid to beta.
-        cu_seqlens_cpu: A host copy of `cu_seqlens`, which gives the exact `max_seqlen`.
-        output_state_indices: [N] slots to write instead of `state_indices`.
-        checkpoint_state_indices: The row of `state_checkpoints` for each entry; -1 skips it.
-        prefix_lens: [N] tokens seen before this call, so that checkpoints fall on absolute
-            positions.
-        batch_invariant: Give each sequence the same bits whatever shares its batch.
-        has_initial_state: Bool [N]; False starts that sequence from zeros.
-        use_affine_split, _affine_split_count, train_states: FlashInfer's, and not offered. Anything
-            but the default raises.
+        q, k, v: [T, heads, K], [T, heads, K] and [T, heads, V], all bf16 or all fp16. The CPU also
+            takes fp32. H is a multiple of each head count, and k has as many heads as q or as v.
+        g: [T, H] in fp32, bf16 or fp16: the decay alpha, from 0 to 1. None means no decay.
+        beta: [T, H] in fp32, bf16 or fp16, from 0 to 2. None means ones.
+        scale: A number or a 0-d CPU tensor. None or 0 means K ** -0.5.
+        initial_state: [N, H, V, K], or a pool [slots, H, V, K] with `state_indices`. None means
+            zeros.
+        output_final_state: Return the final states too.
+        cu_seqlens: [N + 1] offsets of the sequences. None means one sequence. Output rows outside
+            every sequence are zeros.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        output: [T, H, V] in q's dtype, to write into. None allocates it.
+        output_state: [N, H, V, K] or a pool, which receives the final states whenever it is given.
+            It may be `initial_state`. With None and `output_final_state`, the call allocates fp32
+            states, unless slot indices are given: those need this argument.
+        state_checkpoints: [rows, H, V, K], which receives states from inside the sequences. With
+            slot indices, it may be the pool. None saves none.
+        checkpoint_cu_starts: [N + 1]. Checkpoint j of sequence n is entry
+            `checkpoint_cu_starts[n] + j`. Checkpoints need it.
+        checkpoint_every_n_tokens: The distance between checkpoints, a multiple of 64. 0 saves none.
+        use_cp: Whether a GPU cuts long sequences into segments that run on different SMs (context
+            parallelism): True, False, or "auto" to cut where that should be faster.
+        state_indices: [N] slots to read in `initial_state` and to write in `output_state`. Slot -1
+            reads zeros and writes nothing. None gives row n to sequence n.
+        _cp_chunk_len: A multiple of 64, at whose multiples the sequences are cut. None leaves the
+            choice to the library.
+        backend: "auto", or its synonyms "flashinfer" and "cake_gdn". "portable" replaces the Hopper
+            kernel with the CUDA kernel that serves every card and head size.
+        max_seqlen: The longest length, as a hint. A wrong one, or None, can only cost time.
+        gate_domain: "linear" if g is alpha, or "log" if it is log(alpha).
+        use_gate_in_kernel: g is a raw gate, and log(alpha) is
+            `-exp(A_log) * softplus(g + dt_bias)`.
+        A_log, dt_bias: [H] in fp32, bf16 or fp16 with `use_gate_in_kernel`, and otherwise None.
+        beta_is_logit: Apply a sigmoid to beta first.
+        cu_seqlens_cpu: A host copy of `cu_seqlens`, as a tensor or a sequence of ints, or None. It
+            only supplies `max_seqlen`.
+        output_state_indices: [N] slots to write. None means `state_indices`.
+        checkpoint_state_indices: [entries], the row of `state_checkpoints` for each entry, or -1 to
+            skip it. None puts entry e in row e.
+        prefix_lens: [N] tokens that earlier calls consumed, so that checkpoints fall on multiples
+            of the absolute position. None means zeros.
+        batch_invariant: Give each sequence the same bits whatever else is in the batch. It
+            overrides `use_cp` and `_cp_chunk_len`.
+        has_initial_state: Bool [N]. False starts that sequence from zeros. None means all True.
+        use_affine_split, _affine_split_count, train_states: FlashInfer's arguments, which are not
+            supported. Anything but the default raises.
 
     Returns:
-        The output [T, H, V], or (output, final_state) if `output_final_state` is true.
+        The output, [T, H, V] in q's dtype, or (output, final_state) with `output_final_state`.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
@@ -136,12 +155,38 @@ def _refuse_extras(split: object, split_count: object, train_states: object) -> 
 
 @takes_arguments_of(chunk_gated_delta_rule)
 def prepare_gdn_prefill(given: dict[str, Any]) -> PreparedPrefill:
-    """Check, plan, compile and allocate for a call of `chunk_gated_delta_rule`, and stop there.
+    """Check, plan, compile and allocate for a call of `chunk_gated_delta_rule`, to run it later.
 
-    None of the caller's tensors is written. Each `run()` of the result reads their current
-    contents, offsets and slots included, allocates nothing, can be captured in a CUDA graph and
-    returns the same result tensors. It owns one workspace, so its runs must not overlap in time.
-    A run raises ValueError if `set_` or `resize_` has changed a tensor's layout.
+    It writes none of the caller's tensors. Each `run()` of the result reads their current contents,
+    offsets and slots included, and writes `output`, `output_state` and `state_checkpoints` in
+    place. A run allocates nothing, can be captured in a CUDA graph, and has no backward pass. The
+    object owns one workspace, so its runs must not overlap in time. A run raises ValueError if
+    `set_` or `resize_` has changed a tensor's layout.
+
+    The arguments and defaults are those of `chunk_gated_delta_rule`, whose help explains each one.
+    There are T tokens, N sequences and H heads of sizes K and V.
+
+    Args:
+        q, k, v, output: [T, heads, K or V], all bf16 or all fp16. The CPU also takes fp32.
+        g, beta: [T, H] in fp32, bf16 or fp16.
+        A_log, dt_bias: [H] in fp32, bf16 or fp16.
+        initial_state, output_state, state_checkpoints: [rows, H, V, K] in fp32, bf16, fp16 or fp8.
+        cu_seqlens, cu_seqlens_cpu, checkpoint_cu_starts: [N + 1] integer offsets.
+        state_indices, output_state_indices, prefix_lens: [N] integers.
+        checkpoint_state_indices: [entries] integers.
+        has_initial_state: Bool [N].
+        scale, use_qk_l2norm_in_kernel, gate_domain, use_gate_in_kernel, beta_is_logit: How the
+            inputs are read.
+        output_final_state, checkpoint_every_n_tokens: Which states are kept.
+        use_cp, _cp_chunk_len, backend, max_seqlen, batch_invariant: How the launch is planned.
+        use_affine_split, _affine_split_count, train_states: Not supported.
+
+    Returns:
+        A `PreparedPrefill`. Its `run()` returns the same tensors each time: the output [T, H, V],
+        or (output, final_state) with `output_final_state`. Its `plan` describes the launch.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong.
     """
     _refuse_extras(given["use_affine_split"], given["_affine_split_count"], given["train_states"])
     return PreparedPrefill(PREFILL, given)

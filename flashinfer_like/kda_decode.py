@@ -70,32 +70,75 @@ def recurrent_kda(
     rounding_seed: Tensor | None = None,
     return_output: bool = True,
 ) -> tuple[Any, ...]:
-    """Run KDA on states that are updated in place, without synchronising.
+    """Run Kimi Delta Attention (KDA) for decode, speculation or prefill, updating states in place.
 
-    A call with more tokens than sequences is a prefill, unless it has an argument of speculation.
-    Any other takes a token at a time. docs/kda.md has the full rules.
+    For each token and head, with a state S of shape [V, K]:
+
+        S = S diag(exp(g));   S += beta * (v - S k) k^T;   o = scale * S q
+
+    A call with more tokens than sequences is a prefill by `chunk_kda`, and has that function's
+    limits, unless it has an argument of speculation. Any other call takes one token at a time.
+    There are N sequences of T tokens. Offsets, counts and indices have any integer dtype.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes `initial_state`, and
+    `output`, `intermediate_states_buffer` and `state_checkpoints` if they are given. Decode and
+    speculation have no backward pass. To train, call `chunk_kda`.
 
     Args:
-        q, k, v, g, beta: As in `chunk_kda`, but [N, T, ...], or [1, all tokens, ...] with
-            `cu_seqlens`.
-        initial_state: [N, H, V, K], or a pool with `ssm_state_indices`. None is zeros.
-        output_final_state: Return the states, or the pool, instead of None.
-        ssm_state_indices: [N] slots to read and write. Or [N, T] slots for the state after each
-            token, of which column `num_accepted_tokens - 1` is read.
-        num_spec_tokens: T - 1. With no `ssm_state_indices`, token t of row n has slot n * T + t.
+        q, k: [N, T, key heads, K] in bf16 or fp16. The CPU also takes fp32.
+        v: [N, T, H, V] in q's dtype, where H is a multiple of the key heads.
+        g: [N, T, H, K] in fp32, bf16 or fp16: the log decay, from -inf to 0.
+        beta: [N, T, H] in fp32, bf16 or fp16, from 0 to 2.
+        A_log, dt_bias: [H], and [H, K] or [H * K], in fp32, bf16 or fp16. They are only for
+            `use_gate_in_kernel`, which needs A_log. A dt_bias of None means zeros.
+        scale: None or 0 means K ** -0.5.
+        initial_state: [N, H, V, K], or a pool [slots, H, V, K] with `ssm_state_indices`, in fp32,
+            bf16, fp16 or fp8. None starts from zeros in fp32.
+        output_final_state: Return the states, or the pool, in place of None.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        use_gate_in_kernel: g is a raw gate, and the log decay is
+            `-exp(A_log) * softplus(g + dt_bias)`.
+        lower_bound: None, or a negative number with `use_gate_in_kernel`. The log decay is then
+            `lower_bound * sigmoid(exp(A_log) * (g + dt_bias))`.
+        cu_seqlens: [N + 1] offsets for sequences of different lengths, or None. The inputs and the
+            output are then [1, all tokens, ...].
+        ssm_state_indices: [N] slots to read and write, or [N, T] slots for the state after each
+            token. None gives row n to sequence n.
+        num_spec_tokens: T - 1 for speculation, or None. Without `ssm_state_indices`, token t of
+            sequence n then has slot `n * T + t`.
+        num_accepted_tokens: [N]. With a slot for each token, sequence n reads that of token
+            `num_accepted_tokens[n] - 1`. None means ones.
+        output: Shaped as v and in q's dtype, to write into. None allocates it.
+        beta_is_logit: Apply a sigmoid to beta first.
         state_checkpoints, checkpoint_cu_starts, checkpoint_every_n_tokens,
-            checkpoint_state_indices: As in `chunk_kda`, and all four together.
-        disable_state_update: Leave the states as they are.
-        use_cp: Whether a prefill may cut long sequences.
-        output_state_indices, intermediate_states_buffer, intermediate_state_indices,
-            verify_parents, token_counts, token_indices, null_block_id, rounding_seed,
-            return_output: As in `gated_delta_rule_mtp`.
-        initial_state_source, initial_state_indices, seq_order, prefill_workspace,
-            correction_cache, kg_cache, backend, batch_invariant: FlashInfer's, and not offered.
+            checkpoint_state_indices: A prefill takes all four or none. They are the [rows, H, V, K]
+            states to write, the [N + 1] offsets of each sequence's entries, a multiple of 64, and
+            the row for each entry.
+        disable_state_update: Leave `initial_state` as it is.
+        use_cp: Whether a prefill splits long sequences among SMs: "auto", True or False.
+        output_state_indices: [N] slots for the final states. None means `ssm_state_indices`.
+        intermediate_states_buffer: [rows, T or more, H, V, K] in the states' dtype, which receives
+            the state after each token, or None.
+        intermediate_state_indices: [N] rows of `intermediate_states_buffer`, where -1 keeps
+            nothing. None gives row n to sequence n.
+        verify_parents: [N, T] for a tree of drafts: the earlier token that each one follows, or -1
+            for the initial state. None means a chain.
+        token_counts: [N], how many of its tokens each sequence takes. Its later outputs are zeros.
+            None takes all.
+        token_indices: [N, steps], the tokens to take, in order, where -1 takes none. Output row j
+            is that of step j. It excludes `verify_parents`. None takes them as they stand.
+        null_block_id: A slot that counts as -1, such as vLLM's 0.
+        rounding_seed: [N] integers that change from call to call, such as the first token's
+            position. With them, bf16 and fp16 states are rounded stochastically, and other states
+            are refused. None rounds to nearest.
+        return_output: False skips the work on the outputs, unless `output` is given.
+        initial_state_source, initial_state_indices, seq_order, prefill_workspace, correction_cache,
+            kg_cache, backend, batch_invariant: FlashInfer's arguments, which are not supported.
             Anything but the default raises.
 
     Returns:
-        The output, shaped as v, and the states or None. With checkpoints, those come third.
+        The output, shaped as v, and the states or None. With checkpoints, `state_checkpoints` comes
+        third. The output is None if `return_output` is False and no `output` is given.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.

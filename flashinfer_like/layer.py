@@ -1,7 +1,6 @@
 """The two steps around a delta rule: the short causal convolution, and the gated RMS norm.
 
 Both are differentiable, sum in fp32, and read strided views of a fused projection in place.
-docs/layer.md has the full rules.
 """
 
 import math
@@ -42,25 +41,63 @@ def causal_conv1d(
     token_indices: Tensor | None = None,
     null_block_id: int = -1,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Convolve each channel of each sequence with its own filter, without synchronising.
+    """Convolve each channel of each packed sequence with its own short causal filter.
 
-    A state is a sequence's last W - 1 inputs, oldest first. The keywords for states, slots and
-    checkpoints are those of `chunk_gated_delta_rule`, and the ones for drafts are those of
-    `gated_delta_rule_mtp`. To update a pool, pass it as `initial_state` and `output_state`.
+        output[t] = activation(bias + the sum over j of weight[:, j] * x[t - (W - 1) + j])
+
+    There are T tokens, N sequences, C channels and W taps. A state holds a sequence's last W - 1
+    inputs, oldest first, in fp32, bf16 or fp16 with any strides. Offsets, counts and indices have
+    any integer dtype. Sums are fp32.
+
+    The call never synchronises, and can be captured in a CUDA graph. It writes in place only to
+    `output`, `output_state`, `state_checkpoints` and `intermediate_states_buffer`. It has a
+    backward pass for x, weight, bias and initial_state. When one of those requires grad, the call
+    refuses those four buffers, slot indices and the tables of speculation.
 
     Args:
-        x: [T, C].
-        weight: [C, W], with W from 2 to 4. The last tap is the current token's.
-        bias: [C].
+        x: [T, C] in bf16 or fp16. The CPU also takes fp32. On CUDA, C is a multiple of 8.
+        weight: [C, W] in fp32, bf16 or fp16, with W from 2 to 4. The last tap is the current
+            token's.
+        bias: [C] in fp32, bf16 or fp16. None means zeros.
         activation: "silu" or None.
-        cu_seqlens: [N + 1] offsets. None is one sequence, and decode has offsets 0, 1, 2, ...
-        initial_state, output_state, state_checkpoints: [rows, C, W - 1], with any strides.
-        num_accepted_tokens: [N]. The states are then [rows, C, W - 1 + drafts]: a sequence reads
-            from entry `accepted - 1` on, and leaves the inputs that any count will need.
-        intermediate_states_buffer: [rows, steps, C, W - 1], for the state after each token.
+        cu_seqlens: [N + 1] offsets. None means one sequence, and a decode step has 0, 1, 2 and so
+            on. Output rows outside every sequence are zeros.
+        initial_state: [N, C, W - 1], or a pool [slots, C, W - 1] with `state_indices`. None means
+            zeros.
+        output_final_state: Return the final states too.
+        output: [T, C] in x's dtype, to write into. None allocates it.
+        output_state: [N, C, W - 1] or a pool, which receives the final states whenever it is given.
+            It may be `initial_state`. With None and `output_final_state`, the call allocates states
+            in x's dtype, unless slot indices are given: those need this argument.
+        state_indices: [N] slots to read and write. Slot -1 reads zeros and writes nothing, and with
+            a table of speculation its output is zeros. None gives row n to sequence n.
+        has_initial_state: Bool [N]. False starts that sequence from zeros. None means all True.
+        output_state_indices: [N] slots to write. None means `state_indices`.
+        state_checkpoints: [rows, C, W - 1], which receives states from inside the sequences, or
+            None. It excludes the tables of speculation.
+        checkpoint_cu_starts: [N + 1], each sequence's first checkpoint entry. Checkpoints need it.
+        checkpoint_every_n_tokens: The distance between checkpoints. 0 saves none.
+        checkpoint_state_indices: [entries], the row of `state_checkpoints` for each entry, or -1 to
+            skip it. None puts entry e in row e.
+        prefix_lens: [N] tokens that earlier calls consumed, so that checkpoints fall on multiples
+            of the absolute position. None means zeros.
+        num_accepted_tokens: [N], for vLLM's form of speculation, or None. The states are then
+            [rows, C, W - 1 + drafts]. Sequence n reads its W - 1 inputs from entry
+            `num_accepted_tokens[n] - 1` on, and leaves the inputs that any next count will need.
+        intermediate_states_buffer: [rows, steps, C, W - 1], which receives the state after each
+            token, or None.
+        intermediate_state_indices: [N] rows of `intermediate_states_buffer`, where -1 keeps
+            nothing. None gives row n to sequence n.
+        verify_parents: [N, steps] for a tree of drafts: the earlier token that each one follows, or
+            -1 for the initial state. None means a chain.
+        token_counts: [N], how many of its tokens each sequence takes. Its later outputs are zeros.
+            None takes all.
+        token_indices: [N, steps], the tokens to take, in order, where -1 takes none. Output row j
+            is that of step j. It excludes `verify_parents`. None takes them as they stand.
+        null_block_id: A slot that counts as -1, such as vLLM's 0.
 
     Returns:
-        The output [T, C], or (output, final_state) if `output_final_state` is true.
+        The output, [T, C] in x's dtype, or (output, final_state) with `output_final_state`.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.
@@ -92,13 +129,21 @@ def gated_rms_norm(
 ) -> Tensor:
     """Return `x * rsqrt(mean(x^2) + eps) * weight * f(gate)`, with the mean over the last axis.
 
+    It computes in fp32 and rounds once. It never synchronises, and writes in place only to
+    `output`. It has a backward pass for x, gate and weight, and refuses `output` when one of those
+    requires grad.
+
     Args:
-        x: [..., D]. Three axes, such as [T, H, D], take the least host time.
+        x: [..., D] in bf16 or fp16. The CPU also takes fp32. On CUDA, D is a multiple of 8 up to
+            8192. Three axes, such as [T, H, D], take the least host time.
         gate: In x's shape and dtype.
-        weight: [D].
-        eps: Added to the mean square.
+        weight: [D] in fp32, bf16 or fp16.
+        eps: Added to the mean square. It must not be negative.
         activation: f, which is "silu" or "sigmoid".
-        output: In x's shape and dtype, to write into.
+        output: In x's shape and dtype, to write into. None allocates it.
+
+    Returns:
+        The output, in x's shape and dtype.
 
     Raises:
         TypeError, ValueError: An argument is wrong. Nothing has been written.

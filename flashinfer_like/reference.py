@@ -29,11 +29,34 @@ def gated_delta_rule(
     beta_is_logit: bool = False,
     chunked: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Return the float64 output [T, H, V] and final states [N, H, V, K], on q's device.
+    """Compute `chunk_gated_delta_rule` in float64 PyTorch, on any device, to check a result.
 
-    The arguments mean what they do in `chunk_gated_delta_rule`; states are in sequence order.
-    `chunked=False` runs the defining recurrence token by token. The default is an exact
-    rearrangement of it, 64 tokens at a time.
+    For each sequence and head, with a state S of shape [V, K]:
+
+        S = alpha_t * S;   S += beta_t * (v_t - S k_t) k_t^T;   o_t = scale * S q_t
+
+    T is the token count, N the sequence count, and H the larger of q's and v's head counts. The
+    inputs may have any floating dtype. The function writes none of its arguments and records no
+    gradients. It reads the offsets on the host, so it synchronises.
+
+    Args:
+        q, k, v: [T, heads, K], [T, heads, K] and [T, heads, V]. H is a multiple of each head count.
+        g: [T, H], the decay alpha. None means no decay.
+        beta: [T, H]. None means ones.
+        scale: None or 0 means K ** -0.5.
+        initial_state: [N, H, V, K], in the order of the sequences. None means zeros.
+        cu_seqlens: [N + 1] offsets, as a tensor or a sequence of ints. None means one sequence.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        gate_domain: "linear" if g is alpha, or "log" if it is log(alpha).
+        use_gate_in_kernel: g is a raw gate, and log(alpha) is
+            `-exp(A_log) * softplus(g + dt_bias)`.
+        A_log, dt_bias: [H], which `use_gate_in_kernel` needs.
+        beta_is_logit: Apply a sigmoid to beta first.
+        chunked: False runs the recurrence token by token. True runs an exact rearrangement of it,
+            64 tokens at a time, which is faster.
+
+    Returns:
+        The output [T, H, V] and the final states [N, H, V, K], in float64 on q's device.
     """
     tokens, heads = len(q), max(q.shape[1], v.shape[1])
     key_dim, value_dim = k.shape[2], v.shape[2]
@@ -71,7 +94,15 @@ def gated_delta_rule(
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:
-    """The L2 norm of the difference over that of `expected`; NaN if `actual` holds one."""
+    """Return the relative L2 error, `norm(actual - expected) / norm(expected)`, in float64.
+
+    Args:
+        actual: The result to check, in any floating dtype.
+        expected: The reference's result, with the same shape and on the same device.
+
+    Returns:
+        A Python float, which is NaN if either tensor holds a NaN.
+    """
     difference = torch.linalg.vector_norm(actual.double() - expected)
     return float(difference / torch.linalg.vector_norm(expected.double()).clamp(min=1e-300))
 

@@ -31,32 +31,37 @@ def warmup(
     gdn: bool = True,
     distributed: bool = False,
 ) -> None:
-    """Load, and compile if need be, all that calls with this device, dtype and head size use.
+    """Load, and compile if need be, the kernels that a model will call, before its first request.
 
-    No later length, head count, option or state dtype compiles anything. It runs one token through
-    each operation, since the driver only loads a kernel on a device that launches it.
+    After that, no length, head count, option or state dtype makes those operations compile
+    anything. It runs a token of its own through each operation, since the driver only loads a
+    kernel on a device that launches it. It returns nothing. By default it covers Gated DeltaNet's
+    prefill and one-token decode.
 
     Args:
         device: Where the model runs. Call this once for each GPU.
-        dtype: Of q, k and v.
-        key_dim, value_dim: The head sizes.
-        decode: Whether the model also calls `gdn_decode`.
-        backend: The one that the model passes to prefill.
-        attention_dim: The head size, if the model also calls `varlen_attention`.
-        residuals: Whether the model also calls `attention_residuals`, forward or backward.
-        channel_gates: Whether the model also calls `chunk_gated_delta_rule2` or `chunk_kda`,
-            and with `decode` or `steps`, `recurrent_kda`.
-        training: Whether gradients flow through `chunk_gated_delta_rule`, and through what
+        dtype: The dtype of q, k and v.
+        key_dim, value_dim: The delta rule's head sizes, K and V.
+        decode: Whether the model also takes one-token steps, as with `gated_delta_rule_decode`.
+        backend: The `backend` that the model passes to `chunk_gated_delta_rule`.
+        attention_dim: The head size with which the model calls `varlen_attention`, or None if it
+            does not.
+        residuals: Whether the model calls `attend_blocks` and `merge_partial`, forward or backward.
+        channel_gates: Whether the model calls `chunk_gated_delta_rule2` or `chunk_kda`. With
+            `decode` or `steps`, this covers `recurrent_kda` too.
+        training: Also load the backward passes of `chunk_gated_delta_rule`, and of what
             `attention_dim`, `channel_gates` and `layer` add.
-        steps: Whether decode takes several tokens, an fp32 output or a `rounding_seed`.
-        layer: Whether the model also calls `causal_conv1d` and `gated_rms_norm`.
-        attention_value_dim: The head size of attention's values, if it is not `attention_dim`.
-        gdn: False leaves out Gated DeltaNet's own modules, for a model that does not call it.
-        distributed: Whether the model calls `flashinfer_like.distributed`. This needs no group.
+        steps: Whether the model calls `gated_delta_rule_mtp`, or decodes with several tokens, an
+            fp32 output or a `rounding_seed`.
+        layer: Whether the model calls `causal_conv1d` and `gated_rms_norm`.
+        attention_value_dim: The head size of attention's values. None means `attention_dim`.
+        gdn: False leaves out Gated DeltaNet's own kernels, for a model that does not call it.
+        distributed: Whether the model calls `flashinfer_like.distributed`. Warming up needs no
+            process group.
 
     Raises:
         TypeError, ValueError: The device has no kernel for this dtype or head size.
-        BuildError: A module is not in the cache and could not be compiled.
+        BuildError: A kernel is not in the cache and could not be compiled.
     """
     sizes = {"key_dim": key_dim, "value_dim": value_dim, "attention_dim": attention_dim}
     sizes["attention_value_dim"] = attention_value_dim

@@ -4,11 +4,22 @@ from pathlib import Path
 
 
 class PayloadIntegrityError(RuntimeError):
-    """The payload is not the one that this package was released with."""
+    """The payload, which holds the kernels' sources, is not the one released with this package.
+
+    A file is missing or does not match its hash. Reinstall the package. `flashinfer-like verify`
+    runs the same check.
+    """
 
 
 class BuildError(RuntimeError):
-    """A module could not be compiled. `log_path` holds `log`, if it could be written."""
+    """A kernel is not in the cache, and could not be compiled.
+
+    Attributes:
+        cause: What went wrong.
+        remedy: What to do about it.
+        log: The compiler's output, or an empty string.
+        log_path: The file that holds `log`, or None if none was written.
+    """
 
     def __init__(self, cause: str, remedy: str, log: str = "") -> None:
         super().__init__(cause, remedy, log)

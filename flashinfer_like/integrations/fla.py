@@ -40,34 +40,49 @@ def chunk_gated_delta_rule(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`.
+    """Stand in for `fla.ops.gated_delta_rule.chunk_gated_delta_rule`, with its arguments.
+
+    It computes `flashinfer_like.chunk_gated_delta_rule`, and has that function's head sizes and
+    backward pass. It writes none of its arguments. There are B rows of T tokens, N sequences and H
+    value heads.
 
     Args:
-        q, k, v: [B, T, heads, head size]. v may have a multiple of q's and k's heads.
-        g, beta: [B, T, H], H being v's heads. g is log(alpha).
-        scale: None means K ** -0.5.
-        initial_state: [N, H, K, V], read in place. N is B, or what `cu_seqlens` gives.
-        output_final_state: Return the final state, in fp32, instead of None.
-        use_qk_l2norm_in_kernel: Normalise the rows of q and k.
-        use_beta_sigmoid_in_kernel: Apply a sigmoid to beta.
-        allow_neg_eigval: Double that sigmoid.
-        state_v_first: States are [N, H, V, K]. Its old name is `transpose_state_layout`.
-        cu_seqlens: [N + 1] offsets of packed sequences; B must be 1.
-        cu_seqlens_cpu: Their host copy, a hint for choosing the route. Unused without them.
-        cp_context: FLA's description of this rank's slice, in its contiguous layout. Its offsets
-            replace `cu_seqlens`. As in FLA, the call then has no initial or final state.
+        q, k, v: [B, T, heads, K], [B, T, heads, K] and [B, T, H, V], all bf16 or all fp16. The CPU
+            also takes fp32. H is a multiple of q's and k's heads.
+        g, beta: [B, T, H] in fp32, bf16 or fp16. g is the log decay, from -inf to 0.
+        scale: None means K ** -0.5. 0 is refused.
+        initial_state: [N, H, K, V] in fp32, bf16 or fp16, where N is B or the count that
+            `cu_seqlens` gives. None means zeros.
+        output_final_state: Return the final states, in fp32, in place of None.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        use_beta_sigmoid_in_kernel: Apply a sigmoid to beta first.
+        allow_neg_eigval: Double that sigmoid. It needs `use_beta_sigmoid_in_kernel`.
+        use_gate_in_kernel: g is a raw gate, and the log decay is
+            `-exp(A_log) * softplus(g + dt_bias)`. Without it, A_log and dt_bias are unused.
+        A_log, dt_bias: [H]. A dt_bias of None means zeros.
+        state_v_first: States are [N, H, V, K]. The deprecated `transpose_state_layout` means the
+            same.
+        cu_seqlens: [N + 1] integer offsets of packed sequences, for which B must be 1. None makes
+            each row a sequence.
+        cu_seqlens_cpu: A host copy of `cu_seqlens`, as a hint, or None.
+        cp_context: FLA's description of this rank's slice, in its contiguous layout, or None. Its
+            offsets replace `cu_seqlens`. As in FLA, the call then has no initial or final state.
         return_intermediate_states: Also return the state before each chunk of 64 tokens, as
-            [B, chunks, H, K, V] in k's dtype. Packed chunks are counted on the host, which
-            synchronises unless `cu_seqlens_cpu` is given, or `use_graph` asks for a fixed bound.
-            It is refused when a gradient is wanted.
-        chunk_indices, disable_recompute, max_num_seqs, chunk_size: Hints for FLA's own kernels.
-        use_gate_in_kernel, A_log, dt_bias: g is raw, and log(alpha) is
-            -exp(A_log) * softplus(g + dt_bias). dt_bias may be None. Without the flag, both
-            are unused.
-        others: Dropped if None, False or known to have no bearing on the result; else refused.
+            [B, chunks, H, K, V] in k's dtype. It is refused when an input requires grad. With
+            `cu_seqlens`, counting the chunks synchronises, unless `cu_seqlens_cpu` or `use_graph`
+            is given.
+        use_graph: Size the intermediate states by a bound that needs no synchronisation.
+        chunk_size: It must be 64 with `return_intermediate_states`, and is otherwise unused.
+        chunk_indices, disable_recompute, max_num_seqs: Unused. They steer FLA's own kernels.
+        others: Any other keyword is dropped if it is None, False or known not to affect the result.
+            Otherwise it is refused.
 
     Returns:
-        The output [B, T, H, V] and the final state. A [K, V] state is a transposed view.
+        The output [B, T, H, V] in q's dtype, and the final states or None. The intermediate states
+        come third. States of shape [K, V] are transposed views.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong or not supported.
     """
     call = Call(
         scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, state_v_first,
@@ -113,15 +128,55 @@ def chunk_kda(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.kda.chunk_kda`. It may cut long sequences.
+    """Stand in for `fla.ops.kda.chunk_kda`, with its arguments.
 
-    The arguments that are not listed are those of `chunk_gated_delta_rule`.
+    It computes `flashinfer_like.chunk_kda` with `use_cp="auto"`, and has that function's head sizes
+    and backward pass. It writes none of its arguments. There are B rows of T tokens, N sequences
+    and H value heads.
 
     Args:
-        g: [B, T, H, K].
-        use_gate_in_kernel, A_log, dt_bias, lower_bound: As in `flashinfer_like.chunk_kda`, but
-            A_log may be None too. Without the flag, the other three are unused.
-        safe_gate: Chooses among FLA's own kernels. Ours takes any gate.
+        q, k, v: [B, T, heads, K], [B, T, heads, K] and [B, T, H, V], all bf16 or all fp16. The CPU
+            also takes fp32. H is a multiple of q's and k's heads.
+        g, beta: [B, T, H, K] and [B, T, H] in fp32, bf16 or fp16. g is the log decay, from -inf to
+            0.
+        scale: None means K ** -0.5. 0 is refused.
+        initial_state: [N, H, K, V] in fp32, bf16 or fp16, where N is B or the count that
+            `cu_seqlens` gives. None means zeros.
+        output_final_state: Return the final states, in fp32, in place of None.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        use_beta_sigmoid_in_kernel: Apply a sigmoid to beta first.
+        allow_neg_eigval: Double that sigmoid. It needs `use_beta_sigmoid_in_kernel`.
+        use_gate_in_kernel: g is a raw gate, and the log decay is
+            `-exp(A_log) * softplus(g + dt_bias)`. Without it, A_log, dt_bias and lower_bound are
+            unused.
+        A_log, dt_bias: [H], and [H, K] or [H * K]. None means zeros.
+        lower_bound: None, or a negative number. The log decay is then
+            `lower_bound * sigmoid(exp(A_log) * (g + dt_bias))`.
+        safe_gate: With `use_gate_in_kernel` it requires `lower_bound`, as in FLA. It has no other
+            effect, since these kernels take any gate.
+        state_v_first: States are [N, H, V, K]. The deprecated `transpose_state_layout` means the
+            same.
+        cu_seqlens: [N + 1] integer offsets of packed sequences, for which B must be 1. None makes
+            each row a sequence.
+        cu_seqlens_cpu: A host copy of `cu_seqlens`, as a hint, or None.
+        cp_context: FLA's description of this rank's slice, in its contiguous layout, or None. Its
+            offsets replace `cu_seqlens`. As in FLA, the call then has no initial or final state.
+        return_intermediate_states: Also return the state before each chunk of 64 tokens, as
+            [B, chunks, H, K, V] in k's dtype. It is refused when an input requires grad. With
+            `cu_seqlens`, counting the chunks synchronises, unless `cu_seqlens_cpu` or `use_graph`
+            is given.
+        use_graph: Size the intermediate states by a bound that needs no synchronisation.
+        chunk_size: It must be 64 with `return_intermediate_states`, and is otherwise unused.
+        disable_recompute, max_num_seqs: Unused. They steer FLA's own kernels.
+        others: Any other keyword is dropped if it is None, False or known not to affect the result.
+            Otherwise it is refused.
+
+    Returns:
+        The output [B, T, H, V] in q's dtype, and the final states or None. The intermediate states
+        come third. States of shape [K, V] are transposed views.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong or not supported.
     """
     call = Call(
         scale, _in_fp32(initial_state), output_final_state, use_qk_l2norm_in_kernel, state_v_first,
@@ -160,9 +215,52 @@ def chunk_gdn2(
     chunk_size: int = CHUNK,
     **others: object,
 ) -> tuple[Any, ...]:
-    """Stand in for `fla.ops.gdn2.chunk_gdn2`, as `chunk_kda` does for its namesake.
+    """Stand in for `fla.ops.gdn2.chunk_gdn2`, with its arguments.
 
-    b is the erase gate [B, T, H, K], and w the write gate [B, T, H, V].
+    It computes `flashinfer_like.chunk_gated_delta_rule2` with `use_cp="auto"`, and has that
+    function's head sizes and backward pass. It writes none of its arguments. There are B rows of T
+    tokens, N sequences and H value heads.
+
+    Args:
+        q, k, v: [B, T, heads, K], [B, T, heads, K] and [B, T, H, V], all bf16 or all fp16. The CPU
+            also takes fp32. H is a multiple of q's and k's heads.
+        g: [B, T, H, K] in fp32, bf16 or fp16: the log decay, from -inf to 0.
+        b, w: The erase gate [B, T, H, K] and the write gate [B, T, H, V]. They are converted to q's
+            dtype if they have another.
+        scale: None means K ** -0.5. 0 is refused.
+        initial_state: [N, H, K, V] in fp32, bf16 or fp16, where N is B or the count that
+            `cu_seqlens` gives. None means zeros.
+        output_final_state: Return the final states, in fp32, in place of None.
+        use_qk_l2norm_in_kernel: Scale each row x of q and k by `rsqrt(sum(x^2) + 1e-6)` first.
+        use_gate_in_kernel: g is a raw gate, and the log decay is
+            `-exp(A_log) * softplus(g + dt_bias)`. Without it, A_log, dt_bias and lower_bound are
+            unused.
+        A_log, dt_bias: [H], and [H, K] or [H * K]. None means zeros.
+        lower_bound: None, or a negative number. The log decay is then
+            `lower_bound * sigmoid(exp(A_log) * (g + dt_bias))`.
+        safe_gate: With `use_gate_in_kernel` it requires `lower_bound`, as in FLA. It has no other
+            effect, since these kernels take any gate.
+        state_v_first: States are [N, H, V, K]. The deprecated `transpose_state_layout` means the
+            same.
+        cu_seqlens: [N + 1] integer offsets of packed sequences, for which B must be 1. None makes
+            each row a sequence.
+        cu_seqlens_cpu: A host copy of `cu_seqlens`, as a hint, or None.
+        cp_context: FLA's description of this rank's slice, in its contiguous layout, or None. Its
+            offsets replace `cu_seqlens`. As in FLA, the call then has no initial or final state.
+        return_intermediate_states: Also return the state before each chunk of 64 tokens, as
+            [B, chunks, H, K, V] in k's dtype. It is refused when an input requires grad. With
+            `cu_seqlens`, counting the chunks synchronises, unless `cu_seqlens_cpu` is given.
+        chunk_size: It must be 64 with `return_intermediate_states`, and is otherwise unused.
+        disable_recompute: Unused. It steers FLA's own kernels.
+        others: Any other keyword is dropped if it is None, False or known not to affect the result.
+            Otherwise it is refused.
+
+    Returns:
+        The output [B, T, H, V] in q's dtype, and the final states or None. The intermediate states
+        come third. States of shape [K, V] are transposed views.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong or not supported.
     """
     call = Call(
         scale, _in_fp32(initial_state), output_final_state, use_qk_l2norm_in_kernel, state_v_first,

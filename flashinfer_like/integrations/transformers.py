@@ -49,16 +49,18 @@ FAMILIES = _find_families()
 
 
 def enable() -> None:
-    """Use our kernels in every model of FAMILIES, in this process, until `disable`.
+    """Run the GDN and KDA layers of transformers' models on these kernels, until `disable`.
 
-    A checkpoint's own code is covered too, if it is loaded and defines the same functions.
-    A call that we have no kernel for goes to transformers' own function. So does one that needs
-    gradients where we have no backward pass.
+    It replaces the delta rule, the convolution and the gated norm of every model in FAMILIES, in
+    the whole process, for inference and for training. That includes models that are already built,
+    and a checkpoint's own code if it is loaded and defines the same functions. A call for which
+    there is no kernel goes to transformers' own function.
 
-    Any model can then also ask for `attn_implementation="flashinfer_like"`.
+    Any model can then also ask for `attn_implementation="flashinfer_like"`, which runs its softmax
+    attention on `varlen_attention`.
 
     Raises:
-        RuntimeError: The installed transformers is too old, or lacks the functions to replace.
+        RuntimeError: transformers is older than 5.17, or lacks the functions to replace.
     """
     version = importlib.import_module("transformers").__version__
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
