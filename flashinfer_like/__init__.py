@@ -1,4 +1,4 @@
-"""Gated DeltaNet prefill for inference engines, compiled on first use from a verified payload."""
+"""Kernels for GDN, KDA, GDN-2, attention and the layers around them, for serving and training."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from flashinfer_like.layer import causal_conv1d, gated_rms_norm
     from flashinfer_like.warming import warmup
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BuildError", "PayloadIntegrityError", "attend_blocks", "causal_conv1d",
     "chunk_gated_delta_rule", "chunk_gated_delta_rule2", "chunk_kda", "gated_delta_rule_decode",

@@ -1,4 +1,7 @@
-"""The `flashinfer-like` command. Each subcommand is a module with `configure` and `run`."""
+"""The `flashinfer-like` command. Each subcommand is a module with `configure` and `run`.
+
+One whose parser needs torch has `main` instead, and is handed the rest of the command line.
+"""
 
 import argparse
 import os
@@ -7,12 +10,25 @@ import sys
 from collections.abc import Sequence
 
 from flashinfer_like import __version__
-from flashinfer_like.cli import build, cache, demo, doctor, explain, selftest, verify
+from flashinfer_like.cli import (
+    bench,
+    build,
+    cache,
+    compare,
+    demo,
+    doctor,
+    explain,
+    selftest,
+    verify,
+)
 from flashinfer_like.jit import BuildError, PayloadIntegrityError
 
+_DESCRIPTION = "GDN, KDA, GDN-2, attention and the layers around them, for serving and training."
 _COMMANDS = {
     "demo": demo,
     "selftest": selftest,
+    "bench": bench,
+    "compare": compare,
     "verify": verify,
     "build": build,
     "explain": explain,
@@ -47,15 +63,18 @@ def _flush() -> None:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="flashinfer-like", description="Gated DeltaNet prefill for inference engines."
-    )
+    parser = argparse.ArgumentParser(prog="flashinfer-like", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
-        command.configure(subparsers.add_parser(name, help=command.HELP, description=command.HELP))
-    options = parser.parse_args(argv)
+        subparser = subparsers.add_parser(name, help=command.HELP, description=command.HELP)
+        if hasattr(command, "configure"):
+            command.configure(subparser)
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
+        if words and hasattr(_COMMANDS.get(words[0]), "main"):
+            return int(_COMMANDS[words[0]].main(words[1:], subparsers.choices[words[0]].prog))
+        options = parser.parse_args(words)
         status: int = _COMMANDS[options.command].run(options)
     except argparse.ArgumentTypeError as error:
         subparsers.choices[options.command].error(str(error))

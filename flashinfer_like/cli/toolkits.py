@@ -4,7 +4,7 @@ import contextlib
 
 from flashinfer_like.jit import BuildError, settings, toolchain
 
-_REMEDY = "pip install '.[nvcc]' brings nvcc and NVRTC 13.0."
+_REMEDY = "pip install 'cuda-toolkit[nvcc,cudart,crt,nvvm,nvrtc]==13.0.*' brings nvcc and NVRTC."
 
 
 def find_nvcc() -> toolchain.Toolchain:

@@ -1,17 +1,22 @@
 """Error against the float64 recurrence, from easy inputs to those that strain a chunk's inverse."""
 
+import argparse
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from flashinfer_like.cli.bench.contenders import Contender
+from flashinfer_like.cli import progress
+from flashinfer_like.cli.bench.contenders import Contender, Failures
+from flashinfer_like.cli.bench.options import choose_contenders, choose_shapes, load_contenders
 from flashinfer_like.cli.measuring.inputs import Arguments, Inputs, unit_rows
 from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.measuring.text import table
 from flashinfer_like.cli.measuring.timing import OnError, reported
 from flashinfer_like.reference import gated_delta_rule, relative_error
 
-SHAPE = Shape(2, 8, (4001, 95))
+_HEADS, _LENGTHS = ["2/8"], ["4001+95"]
 _KEY_NOISE = 0.02
 _BETAS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "sigmoid": lambda sigmoid: sigmoid,
@@ -63,3 +68,31 @@ def errors(
                 relative_error(state, expected[1]),
             )
     return found
+
+
+def choose_error_shapes(options: argparse.Namespace) -> None:
+    """Without --set or --lengths, the one shape at which errors are published."""
+    if not (options.set or options.lengths):
+        options.heads = None
+    choose_shapes(options, _LENGTHS, _HEADS)
+
+
+def resolve(options: argparse.Namespace) -> None:
+    if options.set or "fused" in (options.ours or ()):
+        raise ValueError("the accuracy mode takes neither --set nor --ours fused")
+    choose_error_shapes(options)
+    choose_contenders(options, ["plain", "cp"])
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    contenders = load_contenders(options, failures)
+    inputs = Inputs(options.shapes, options.device)
+    names = [contender.name for contender in contenders]
+    rows = [("shape", "gates", "keys", "beta", *names)]
+    work = list(itertools.product(options.shapes, CASES))
+    for shape, case in progress.counted(work, lambda item: str(item[0])):
+        found = errors(contenders, case.arguments(inputs, shape), failures)
+        cells = ("{:.2e} / {:.2e}".format(*found[n]) if n in found else "-" for n in names)
+        rows.append((str(shape), case.gates, case.keys, case.beta, *cells))
+    print(f"Relative L2 error of output / final state\n{table(rows)}")
+    return not failures.of_ours

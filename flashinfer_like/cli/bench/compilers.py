@@ -4,6 +4,7 @@ A process can hold only one build of a module, so each compiler has its own. The
 time, and are then timed in turn.
 """
 
+import argparse
 import contextlib
 import functools
 import math
@@ -18,7 +19,7 @@ import torch
 from flashinfer_like import chunk_gated_delta_rule, chunk_kda, varlen_attention
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.cli.bench import decode, processes
-from flashinfer_like.cli.bench.contenders import binder
+from flashinfer_like.cli.bench.contenders import Failures, binder
 from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape, cross
@@ -127,8 +128,15 @@ def _microseconds(device: torch.device, repeats: int, index: int) -> float:
     return _timer(device, repeats).measure({"call": _calls(device)[index]})["call"]
 
 
-def run(device: torch.device, repeats: int) -> bool:
+def resolve(options: argparse.Namespace) -> None:
+    chosen = options.set or options.heads or options.lengths or options.ours
+    if chosen or (options.peers, options.head_size, options.gates) != (None, "128", ["mixed"]):
+        raise ValueError("the compilers mode takes only --repeats and --device")
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     """Returns whether the two builds' outputs agreed."""
+    device, repeats = options.device, options.repeats
     choices = {name: processes.choose(name, device) for name in processes.COMPILERS}
     print(*(f"{name}: {choice.identity}" for name, choice in choices.items()), "", sep="\n")
     rows = [("microseconds", "shape", *choices, "ratio", "difference")]

@@ -9,6 +9,7 @@ from typing import Any, cast
 import torch
 
 import flashinfer_like
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.measuring.inputs import Arguments
 
 # Returns the output, [T, H, V], and the final state, [N, H, V, K].
@@ -51,6 +52,10 @@ OURS = {
 }
 
 
+class CannotMeasure(Exception):
+    """The mode cannot run here. The message names the remedy."""
+
+
 class Failures:
     """Notes which contenders raised, and prints each different error once."""
 
@@ -58,10 +63,11 @@ class Failures:
         self._seen: set[tuple[str, str]] = set()
 
     def __call__(self, name: str, error: Exception) -> None:
-        message = f"{type(error).__name__}: {error}"
+        message = packages.absence(error) or f"{type(error).__name__}: {error}"
         if (name, message) not in self._seen:
             self._seen.add((name, message))
             print(f"\n{name} failed: {message}", file=sys.stderr)
 
-    def __contains__(self, contender: Contender) -> bool:
-        return any(name == contender.name for name, _ in self._seen)
+    @property
+    def of_ours(self) -> bool:
+        return any(name.startswith("ours") for name, _ in self._seen)

@@ -1,5 +1,6 @@
 """The conv-norm mode: a layer's convolution and gated norm, beside FLA and a copy."""
 
+import argparse
 import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,10 +10,13 @@ import torch
 from torch import Tensor
 
 from flashinfer_like import causal_conv1d, gated_rms_norm
-from flashinfer_like.cli.bench.summary import largest_difference
+from flashinfer_like.cli.bench.contenders import Failures
+from flashinfer_like.cli.bench.options import choose_peers, choose_shapes, refuse_routes_and_gates
+from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
-from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported
+from flashinfer_like.cli.measuring.text import cell, ratio, table
+from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported, timer_for
 from flashinfer_like.residuals.reference import with_gradients
 
 PEERS = ["fla"]
@@ -69,3 +73,29 @@ def measure(
             calls[name] = partial(function, *problem.tensors)
             calls[f"{name} both"] = partial(with_gradients, function, problem.tensors, grads)
     return timer.measure(calls, on_error), largest_difference(results)
+
+
+def resolve(options: argparse.Namespace) -> None:
+    choose_shapes(options, ["8192" if options.on_gpu else "2048"])
+    refuse_routes_and_gates(options)
+    choose_peers(options, PEERS)
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    """Returns whether our calls worked, and the contenders agreed, on every shape."""
+    timer = timer_for(options.device, options.repeats)
+    inputs = Inputs(options.shapes, options.device)
+    names, sound = ["ours", *dict.fromkeys(options.peers)], True
+    columns = [*names, "copy", *(f"{name} both" for name in names)]
+    rows = [("microseconds", "step", *columns, "copy's rate", "speed-up", "difference")]
+    for shape in options.shapes:
+        for problem in problems(inputs, shape):
+            times, difference = measure(problem, names, timer, failures)
+            speedup = ratio(times.get("fla both"), times.get("ours both"))
+            cells = [cell(times.get(name), ".1f", "-") for name in columns]
+            cells += [cell(ratio(times["copy"], times.get("ours")), ".0%", "-")]
+            cells += [cell(speedup, ".2f", "-"), cell(speedup and difference, ".1e", "-")]
+            rows.append((str(shape), problem.name, *cells))
+            sound &= "ours both" in times and difference <= AGREEMENT
+    print(table(rows))
+    return sound

@@ -1,24 +1,33 @@
 """The decode mode: a token or a few for each sequence, on a pool, beside FlashInfer."""
 
+import argparse
 import functools
 import importlib
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from flashinfer_like import gated_delta_rule_decode_pretranspose, gated_delta_rule_mtp
-from flashinfer_like.cli.bench.summary import largest_difference
-from flashinfer_like.cli.measuring.inputs import Arguments, Inputs
+from flashinfer_like.cli.bench.contenders import Failures
+from flashinfer_like.cli.bench.options import (
+    choose_peers,
+    choose_shapes,
+    refuse_routes_and_gates,
+    require_equal_lengths,
+)
+from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
+from flashinfer_like.cli.measuring.inputs import STATE_DTYPES, Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
-from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported
+from flashinfer_like.cli.measuring.text import cell, ratio, table
+from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported, timer_for
 
 Step = Callable[..., Any]
 # Puts the arguments in a contender's form, ahead of the timing. The call returns output and pool.
 Binder = Callable[[Arguments], Callable[[], Any]]
 
 BATCHES = [f"{tokens}x{sequences}" for tokens in (1, 4) for sequences in (1, 16, 64, 256)]
-STATE_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PEERS = ["flashinfer"]
 _BUFFER = "intermediate_states_buffer"
 
@@ -96,3 +105,32 @@ def measure(
     if _BUFFER in given:
         calls["commit"] = _verify_and_commit(given)
     return timer.measure(calls, on_error), difference
+
+
+def resolve(options: argparse.Namespace) -> None:
+    choose_shapes(options, BATCHES)
+    refuse_routes_and_gates(options)
+    require_equal_lengths(options, "4x64")
+    choose_peers(options, PEERS)
+    options.states = options.states or ["fp32"]
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    """Returns whether our call worked, and the contenders agreed, on every shape."""
+    device, timer = options.device, timer_for(options.device, options.repeats)
+    inputs, steps = Inputs(options.shapes, device), contenders(options.peers, failures)
+    binders = {name: as_given(step) for name, step in steps.items()}
+    names = [*steps, "copy"]
+    rows = [("microseconds", "state", *names, "speed-up", "commit", "speed-up", "difference")]
+    sound = True
+    for state, shape in itertools.product(options.states, options.shapes):
+        make = functools.partial(arguments, inputs, shape, STATE_DTYPES[state])
+        times, difference = measure(binders, make, timer, failures)
+        peer, commit = times.get("flashinfer"), times.get("commit")
+        cells = [cell(times.get(name), ".1f", "-") for name in names]
+        cells += [cell(ratio(peer, times.get("ours")), ".2f", "-"), cell(commit, ".1f", "-")]
+        cells += [cell(ratio(peer and peer + times["copy"], commit), ".2f", "-")]
+        rows.append((str(shape), state, *cells, cell(peer and difference, ".1e", "-")))
+        sound &= "ours" in times and difference <= AGREEMENT
+    print(table(rows))
+    return sound

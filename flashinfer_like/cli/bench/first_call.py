@@ -1,14 +1,15 @@
 """The first-call mode: a fresh process's first prefill, with each compiler."""
 
+import argparse
 import tempfile
 import time
-from collections.abc import Sequence
 
 import torch
 
 from flashinfer_like import BuildError
 from flashinfer_like.cli.bench import processes
-from flashinfer_like.cli.bench.contenders import OURS
+from flashinfer_like.cli.bench.contenders import OURS, Failures
+from flashinfer_like.cli.bench.options import choose_call_shapes
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import table
@@ -38,8 +39,13 @@ def _cold_and_warm(choice: processes.Choice, shape: Shape, device: torch.device)
     return times
 
 
-def run(shapes: Sequence[Shape], device: torch.device) -> bool:
+def resolve(options: argparse.Namespace) -> None:
+    choose_call_shapes(options)
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     """Returns whether there was a compiler to measure."""
+    device = options.device
     rows = [("first call, in seconds", "cold cache", "warm cache", "compiler")]
     for name in list(processes.COMPILERS)[: None if device.type == "cuda" else 1]:
         try:
@@ -47,7 +53,7 @@ def run(shapes: Sequence[Shape], device: torch.device) -> bool:
         except BuildError as error:
             print(f"{name} is left out: {error}")
             continue
-        for shape in shapes:
+        for shape in options.shapes:
             cold, warm = _cold_and_warm(choice, shape, device)
             rows.append((str(shape), f"{cold:.3f}", f"{warm:.3f}", choice.identity))
     print(f"{table(rows)}\n\n{_INCLUDED}")

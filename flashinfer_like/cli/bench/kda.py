@@ -20,12 +20,13 @@ from torch import Tensor
 
 from flashinfer_like import chunk_gated_delta_rule2, chunk_kda
 from flashinfer_like._core import runtime
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.measuring.inputs import GATES, Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape, cross, parse_head_sizes
 from flashinfer_like.cli.measuring.text import cell, ratio, table
-from flashinfer_like.cli.measuring.timing import chosen_device, device_name, reported, timer_for
+from flashinfer_like.cli.measuring.timing import device_name, reported, timer_for
 from flashinfer_like.dispatch import kda as planning
 
 Call = Callable[[], Sequence[Tensor]]  # gives the output and the final states
@@ -102,8 +103,8 @@ def _bind_ours(rule: str, given: Arguments, rows: int | None = None) -> Call:
     return call
 
 
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
-    """`parser` gains the options that the modes for these rules share."""
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    """Those of every mode for these rules."""
     add = parser.add_argument
     add("--rules", nargs="+", choices=RULES, default=list(RULES), help="default: both")
     add("--heads", type=int, help="default: 32; CPU: 4")
@@ -114,27 +115,17 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
     add("--head-size", nargs="+", default=["128/128", "64/128"], metavar="K/V")
     add("--gates", nargs="+", choices=[*GATES, "strong"], default=["mixed"], help="default: mixed")
     add("--l2norm", action="store_true", help="every contender normalises q and k")
-    add("--peers", nargs="*", choices=PEERS, help="default: both on a GPU")
-    add("--repeats", type=int, default=15, help="timings per median; default: 15")
-    add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
-    options = parser.parse_args(argv)
-    try:
-        options.device = chosen_device(options.device)
-    except ValueError as error:
-        parser.error(str(error))
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    on_gpu = options.device.type == "cuda"
-    options.peers = list(PEERS) * on_gpu if options.peers is None else options.peers
-    count = (32 if on_gpu else 4) if options.heads is None else options.heads
+    add("--peers", nargs="*", choices=PEERS, help="default: on a GPU, those installed")
+
+
+def choose_shapes_and_peers(options: argparse.Namespace) -> None:
+    if options.peers is None:
+        options.peers = [name for name in PEERS if options.on_gpu and packages.installed(name)]
+    count = (32 if options.on_gpu else 4) if options.heads is None else options.heads
     heads = [f"{own}/{own}" for own in (count, max(count // 4, 1))[: 1 + options.sharded]]
-    try:
-        shapes = cross(heads, options.lengths or (_LENGTHS if on_gpu else ["2048"]))
-        sizes = [parse_head_sizes(text) for text in options.head_size]
-    except ValueError as error:
-        parser.error(str(error))
+    shapes = cross(heads, options.lengths or (_LENGTHS if options.on_gpu else ["2048"]))
+    sizes = [parse_head_sizes(text) for text in options.head_size]
     options.shapes = [replace(shape, head_sizes=size) for size in sizes for shape in shapes]
-    return options
 
 
 def _contenders(
@@ -156,14 +147,20 @@ def _contenders(
     return calls, max(differences, default=None)
 
 
-def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="bench.py kda", description=__doc__)
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_shared_options(parser)
     parser.add_argument(
         "--rows", action="store_true", help="also time each split of V, to check dispatch's choice"
     )
-    options, failures = parse(parser, argv), Failures()
-    if options.rows and options.device.type != "cuda":
-        parser.error("--rows needs a GPU")
+
+
+def resolve(options: argparse.Namespace) -> None:
+    choose_shapes_and_peers(options)
+    if options.rows and not options.on_gpu:
+        raise ValueError("--rows needs a GPU")
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     timer = timer_for(options.device, options.repeats)
     splits = [f"{rows} rows" for rows in planning.BLOCK_ROWS if options.rows]
     names = ["ours", "plain", "fused", *splits, *options.peers]
@@ -185,7 +182,7 @@ def main(argv: Sequence[str]) -> int:
         lines.append((str(shape), rule, gates, *cells, *verdict))
     print(table(lines))
     print_speedups(speedups)
-    return int(not sound)
+    return sound
 
 
 def print_speedups(speedups: dict[str, list[float]]) -> None:

@@ -9,16 +9,16 @@ import argparse
 import functools
 import importlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from flashinfer_like import recurrent_kda
-from flashinfer_like.cli.bench import decode
+from flashinfer_like.cli.bench import decode, packages
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT
-from flashinfer_like.cli.measuring.inputs import Arguments
+from flashinfer_like.cli.measuring.inputs import STATE_DTYPES, Arguments
 from flashinfer_like.cli.measuring.text import cell, ratio, table
 from flashinfer_like.cli.measuring.timing import device_name, timer_for
 
@@ -93,26 +93,30 @@ PEERS: dict[str, decode.Binder] = {
 }
 
 
-def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="bench.py kda-decode", description=__doc__)
-    add, on_gpu = parser.add_argument, torch.cuda.is_available()
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--heads", type=int, default=32, help="default: 32")
     add("--sequences", type=int, nargs="+", default=[1, 16, 64, 256], help="default: 1 16 64 256")
     add("--tokens", type=int, nargs="+", default=[1, 4], help="of a sequence; default: 1 4")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS) * on_gpu, help="default: on a GPU")
-    add("--repeats", type=int, default=15, help="timings per median; default: 15")
-    options, failures = parser.parse_args(argv), Failures()
-    if min(options.heads, options.repeats, *options.sequences, *options.tokens) < 1:
-        parser.error("--heads, --sequences, --tokens and --repeats must be at least 1")
-    device = torch.device("cuda" if on_gpu else "cpu")
+    add("--peers", nargs="*", choices=PEERS, help="default: on a GPU, those installed")
+
+
+def resolve(options: argparse.Namespace) -> None:
+    if min(options.heads, *options.sequences, *options.tokens) < 1:
+        raise ValueError("--heads, --sequences and --tokens must be at least 1")
+    if options.peers is None:
+        installed = (name for name in PEERS if packages.installed(name.removesuffix("-kv")))
+        options.peers = list(installed) if options.on_gpu else []
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    device = options.device
     timer, sound = timer_for(device, options.repeats), True
     steps = {"ours": decode.as_given(recurrent_kda)} | {name: PEERS[name] for name in options.peers}
     lines = [("microseconds", "pool", *steps, "copy", "speed-up", "difference")]
-    for state, tokens, count in itertools.product(
-        decode.STATE_DTYPES, options.tokens, options.sequences
-    ):
+    for state, tokens, count in itertools.product(STATE_DTYPES, options.tokens, options.sequences):
         make = functools.partial(
-            arguments, count, tokens, options.heads, decode.STATE_DTYPES[state], device
+            arguments, count, tokens, options.heads, STATE_DTYPES[state], device
         )
         times, difference = decode.measure(steps, make, timer, failures)
         sound &= "ours" in times and difference <= AGREEMENT
@@ -121,4 +125,4 @@ def main(argv: Sequence[str]) -> int:
         speedup = cell(ratio(best, times.get("ours")), ".2f", "-")
         lines.append((f"{tokens}x{count}", state, *cells, speedup, f"{difference:.1e}"))
     print(device_name(device), table(lines), sep="\n\n")
-    return int(not sound)
+    return sound

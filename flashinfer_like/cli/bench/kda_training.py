@@ -1,6 +1,6 @@
 """Measure the backward passes of chunk_gated_delta_rule2 and chunk_kda beside FLA and cuDNN.
 
-The shapes are those of `bench.py kda`. Ours has use_cp="auto", and `plain` is the default call.
+The shapes are those of the kda mode. Ours has use_cp="auto", and `plain` is the default call.
 The exit status is 1 if our call fails or a peer's tensors differ from ours by more than 3e-2.
 """
 
@@ -8,7 +8,7 @@ import argparse
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from flashinfer_like.cli.bench import kda, training
@@ -79,16 +79,22 @@ def _print_errors(options: argparse.Namespace, failures: Failures) -> None:
     print(f"Relative L2 error of each input's gradient\n{table(rows)}")
 
 
-def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="bench.py kda-training", description=__doc__)
+def configure(parser: argparse.ArgumentParser) -> None:
+    kda.add_shared_options(parser)
     parser.add_argument(
         "--errors",
         action="store_true",
         help="each gradient's error against float64 instead, which keeps a state for every token",
     )
-    options, failures = kda.parse(parser, argv), Failures()
+
+
+def resolve(options: argparse.Namespace) -> None:
+    kda.choose_shapes_and_peers(options)
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     print(device_name(options.device), end="\n\n", flush=True)
     if options.errors:
         _print_errors(options, failures)
     agreed = options.errors or _print_times(options, failures)
-    return int(not agreed or any(contender in failures for contender in _ours("kda")))
+    return agreed and not failures.of_ours

@@ -1,5 +1,6 @@
 """A whole Qwen3.5 GDN layer of transformers, projections included, with the adapter off and on."""
 
+import argparse
 import importlib
 import statistics
 import sys
@@ -11,7 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from flashinfer_like.cli.bench.contenders import CannotMeasure, Failures
+from flashinfer_like.cli.bench.options import choose_shapes, require_equal_lengths
+from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.measuring.text import table
 from flashinfer_like.cli.measuring.timing import round_orders, synchronize
 from flashinfer_like.integrations import transformers as adapter
 from flashinfer_like.reference import relative_error
@@ -96,3 +101,33 @@ def _build(shape: Shape, device: torch.device) -> tuple[Any, Any]:
         # From heads that remember thousands of tokens to heads that forget at once.
         layer.A_log.copy_(torch.linspace(-8, 0, shape.value_heads))
     return config, layer.eval().bfloat16()
+
+
+def resolve(options: argparse.Namespace) -> None:
+    choose_shapes(options, ["8192" if options.on_gpu else "2048"])
+    if not options.shapes[0].usual_size:
+        raise ValueError("the layer mode takes no --head-size")
+    if options.ours or options.peers is not None:
+        raise ValueError("the layer mode takes neither --ours nor --peers")
+    require_equal_lengths(options, "2048x4")
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    """Returns whether the adapter left every output as it was."""
+    try:
+        adapter.enable()
+    except (ImportError, RuntimeError) as error:  # It is missing, or too old.
+        raise CannotMeasure(
+            f"the layer mode needs transformers: pip install --upgrade transformers ({error})"
+        ) from None
+    adapter.disable()
+    rows = [("wall milliseconds", "step", "transformers", "ours", "speed-up", "difference")]
+    agreed = True
+    for shape in options.shapes:
+        for step in compare(shape, options.device, options.repeats):
+            times = (f"{step.off_us / 1e3:.3f}", f"{step.on_us / 1e3:.3f}")
+            verdict = (f"{step.speed_up:.2f}x", f"{step.difference:.1e}")
+            rows.append((str(shape), step.name, *times, *verdict))
+            agreed &= step.difference <= AGREEMENT
+    print(f"{describe_baseline()}\n{table(rows)}")
+    return agreed

@@ -1,5 +1,6 @@
 """Host time for a token count and a sequence count never seen before, as in every engine step."""
 
+import argparse
 import functools
 import itertools
 import random
@@ -12,9 +13,11 @@ import torch
 
 import flashinfer_like
 from flashinfer_like.cli.bench import decode
-from flashinfer_like.cli.bench.contenders import Contender, binder
+from flashinfer_like.cli.bench.contenders import Contender, Failures, binder
+from flashinfer_like.cli.bench.options import choose_contenders, choose_shapes, load_contenders
 from flashinfer_like.cli.measuring.inputs import Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.measuring.text import cell, table
 from flashinfer_like.cli.measuring.timing import OnError, reported, synchronize
 
 Binder = Callable[[Arguments], Callable[[], object]]
@@ -111,3 +114,26 @@ def rows(
         work.append((f"attention, {several}", attend, attention, mixed[:count]))
     for label, binders, pose, shapes in work:
         yield label, measure(binders, pose, shapes, device, on_error)
+
+
+def resolve(options: argparse.Namespace) -> None:
+    choose_shapes(options, ["16384" if options.on_gpu else "1024"])
+    choose_contenders(options)
+    if options.ours != ["auto"]:
+        raise ValueError("the new-shapes mode takes no --ours")
+    needed = 3 * shapes_needed(options.repeats)
+    if min(shape.tokens for shape in options.shapes) < needed:
+        raise ValueError(
+            f"for these --repeats, --lengths must allow {needed} different token counts"
+        )
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    contenders = load_contenders(options, failures)
+    names = [contender.name for contender in contenders]
+    for shape in options.shapes:
+        lines = [(f"host microseconds, up to {shape}", *names)]
+        for label, times in rows(shape, contenders, options.device, options.repeats, failures):
+            lines.append((label, *(cell(times.get(name), ".1f", "-") for name in names)))
+        print(table(lines), end="\n\n")
+    return not failures.of_ours

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import inspect
 import itertools
 import os
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from flashinfer_like._core import runtime
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Call, Contender, binder
 from flashinfer_like.cli.measuring.inputs import Arguments
 from flashinfer_like.cli.measuring.timing import OnError, reported
@@ -157,12 +157,12 @@ PEERS = {
 }
 
 
+def made_for(device: torch.device) -> list[str]:
+    return [name for name, (_, device_type, _) in PEERS.items() if device_type == device.type]
+
+
 def installed(device: torch.device) -> list[str]:
-    return [
-        name
-        for name, (package, device_type, _) in PEERS.items()
-        if device_type == device.type and importlib.util.find_spec(package) is not None
-    ]
+    return [name for name in made_for(device) if packages.installed(PEERS[name][0])]
 
 
 def load(names: Iterable[str], on_error: OnError | None = None) -> list[Contender]:

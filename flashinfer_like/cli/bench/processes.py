@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
@@ -23,7 +24,14 @@ class Choice:
 
     def start(self, **settings: str) -> ProcessPoolExecutor:
         context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(1, context, _adopt, (self.settings | settings,))
+        process = ProcessPoolExecutor(1, context, _adopt, (self.settings | settings,))
+        # The first task starts it. It inherits the mask, so Ctrl-C cannot interrupt its imports.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            process.submit(int)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return process
 
 
 def choose(name: str, device: torch.device) -> Choice:
@@ -36,6 +44,8 @@ def choose(name: str, device: torch.device) -> Choice:
 
 
 def _adopt(settings: dict[str, str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     for name in _OVERRULED:
         os.environ.pop(name, None)
     os.environ.update(settings)

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ from flashinfer_like.cli.bench.training import peak_bytes
 from flashinfer_like.cli.measuring.inputs import GATES, Inputs
 from flashinfer_like.cli.measuring.shapes import cross
 from flashinfer_like.cli.measuring.text import cell, ratio, table
-from flashinfer_like.cli.measuring.timing import chosen_device, device_name, reported, timer_for
+from flashinfer_like.cli.measuring.timing import device_name, reported, timer_for
 from flashinfer_like.distributed._ranks import ranks_of
 from flashinfer_like.residuals.reference import with_gradients
 
@@ -60,25 +60,19 @@ def _fla(offsets: Tensor) -> Function:
 PEERS = {"fla": _fla}
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench.py ranks", description=__doc__)
+def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--ranks", nargs="+", type=int, default=[8], help="sizes of the group; default: 8")
     add("--tokens", type=int, default=16384, help="of each rank; default: 16384")
     add("--heads", default="16/32", metavar="KEY/VALUE", help="default: 16/32")
     add("--gates", choices=GATES, default="none", help="default: none, for no decay")
     add("--peers", nargs="*", choices=PEERS, default=[])
-    add("--repeats", type=int, default=15, help="timings per median; default: 15")
-    add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
-    options = parser.parse_args(argv)
-    if min(*options.ranks, options.tokens, options.repeats) < 1:
-        parser.error("--ranks, --tokens and --repeats must be at least 1")
-    try:
-        options.device = chosen_device(options.device)
-        (options.shape,) = cross([options.heads], [str(options.tokens)])
-    except ValueError as error:
-        parser.error(str(error))
-    return options
+
+
+def resolve(options: argparse.Namespace) -> None:
+    if min(*options.ranks, options.tokens) < 1:
+        raise ValueError("--ranks and --tokens must be at least 1")
+    (options.shape,) = cross([options.heads], [str(options.tokens)])
 
 
 def _measure(options: argparse.Namespace, ranks: int, failures: Failures) -> tuple[list[Any], bool]:
@@ -121,8 +115,7 @@ def _measure(options: argparse.Namespace, ranks: int, failures: Failures) -> tup
     return lines, agreed and "ours" in times
 
 
-def main(argv: Sequence[str]) -> int:
-    options, failures = _parse(argv), Failures()
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     print(f"{device_name(options.device)}, in microseconds\n", flush=True)
     lines, sound = [_COLUMNS], True
     for ranks in options.ranks:
@@ -130,4 +123,4 @@ def main(argv: Sequence[str]) -> int:
             more, agreed = _measure(options, ranks, failures)
         lines, sound = lines + more, sound and agreed
     print(table(lines))
-    return int(not sound)
+    return sound

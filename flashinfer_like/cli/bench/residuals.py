@@ -10,9 +10,8 @@ the last tokens' results and gradients. The exit status is 1 if our call fails o
 import argparse
 import functools
 import importlib
-import importlib.util
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -23,6 +22,7 @@ from torch import Tensor
 from flashinfer_like import attention_residuals
 from flashinfer_like._core import runtime
 from flashinfer_like._core.checks import DTYPE_NAMES
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.text import cell, ratio, table
@@ -189,7 +189,7 @@ def sweep(problem: Problem, count: int, timer: Timer, rate: float) -> Iterator[t
 
 
 def _shapes(options: argparse.Namespace) -> list[ResidualsShape]:
-    on_gpu = options.device.type == "cuda"
+    on_gpu = options.on_gpu
     if on_gpu and not (options.phases or options.tokens or options.width or options.dtype):
         return SHAPES
     counts = []
@@ -208,12 +208,7 @@ def _shapes(options: argparse.Namespace) -> list[ResidualsShape]:
     return shapes
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="bench.py residuals",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--phases", nargs="+", metavar="merge|N/Q", help="N blocks, Q queries; default: merge 8/8")
     add("--tokens", nargs="+", type=int, help="default: 131072; on the CPU 2048")
@@ -221,32 +216,25 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--dtype", choices=DTYPES, help="default: bf16")
     add("--peers", nargs="*", choices=[PEER], help="default: it, if installed; bare: none")
     add("--sweep", type=int, default=0, metavar="COUNT", help="also time this many plans")
-    add("--repeats", type=int, default=15, help="timings per median; default: 15")
-    add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
-    options = parser.parse_args(argv)
-    if min([options.repeats, options.sweep + 1, *(options.tokens or ())]) < 1:
-        parser.error("--repeats, --sweep and --tokens must be at least 1")
-    on_gpu = options.device != "cpu" and torch.cuda.is_available()
-    if (options.device == "cuda" or options.sweep) and not on_gpu:
-        parser.error("--device cuda and --sweep need a GPU")
-    options.device = torch.device("cuda" if on_gpu else "cpu")
+
+
+def resolve(options: argparse.Namespace) -> None:
+    if min([options.sweep + 1, *(options.tokens or ())]) < 1:
+        raise ValueError("--sweep and --tokens must be at least 1")
+    if options.sweep and not options.on_gpu:
+        raise ValueError("--sweep needs a GPU")
     if options.peers is None:
-        options.peers = [PEER] if on_gpu and importlib.util.find_spec("flash_attn_res") else []
-    try:
-        options.shapes = _shapes(options)
-    except ValueError as error:
-        parser.error(str(error))
-    return options
+        options.peers = [PEER] if options.on_gpu and packages.installed("flash_attn_res") else []
+    options.shapes = _shapes(options)
 
 
-def main(argv: Sequence[str]) -> int:
-    options = _parse(argv)
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     device, repeats = options.device, options.repeats
     timer = timer_for(device, repeats)
     rate = copy_rate(timer, device)
     print(f"{device_name(device)}, copying at {rate / 1e3:.0f} GB/s", flush=True)
     header = ("microseconds", "pass", "ours", "of copy", PEER, "speed-up", "our error", "its error")
-    sound, failures = True, Failures()
+    sound = True
     for shape in options.shapes:
         problem = Problem(shape, device)
         rows, right = compare(problem, bool(options.peers), timer, rate, failures)
@@ -255,4 +243,4 @@ def main(argv: Sequence[str]) -> int:
         if options.sweep and right:
             columns = ("microseconds", "pass", *Choice._fields, "ours", "of copy")
             print(f"\n{table([columns, *sweep(problem, options.sweep, timer, rate)])}", flush=True)
-    return int(not sound)
+    return sound

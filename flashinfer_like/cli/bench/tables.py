@@ -1,4 +1,4 @@
-"""Reads the rows of a result CSV, as bench.py wrote it or as a spreadsheet saved it."""
+"""Reads the rows of a result CSV, as `bench` wrote it or as a spreadsheet saved it."""
 
 import csv
 from collections.abc import Callable, Hashable, Sequence
@@ -81,7 +81,7 @@ def _header(
                         "names and the values, and with decimal points"
                     )
         raise ValueError(
-            f"{path} has no column {missing[0]!r}; it must start with the header that bench.py "
+            f"{path} has no column {missing[0]!r}; it must start with the header that bench "
             f"wrote, and line {first.number} is {','.join(first.cells)!r:.60}"
         )
     if repeated := [column for column in header if column and header.count(column) > 1]:

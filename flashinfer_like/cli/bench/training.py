@@ -1,9 +1,11 @@
 """A training step of a delta rule: its time, its memory, and its gradients' errors."""
 
+import argparse
 import ctypes
 import functools
 import gc
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,11 +14,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from flashinfer_like.cli.bench.contenders import Contender
-from flashinfer_like.cli.bench.summary import largest_difference
+from flashinfer_like.cli.bench.contenders import Contender, Failures
+from flashinfer_like.cli.bench.options import choose_contenders, choose_shapes, load_contenders
+from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.measuring.inputs import Arguments, Inputs
-from flashinfer_like.cli.measuring.text import cell, ratio
-from flashinfer_like.cli.measuring.timing import Calls, GraphTimer, OnError, WallTimer, reported
+from flashinfer_like.cli.measuring.text import cell, ratio, table
+from flashinfer_like.cli.measuring.timing import (
+    Calls,
+    GraphTimer,
+    OnError,
+    WallTimer,
+    reported,
+    timer_for,
+)
 from flashinfer_like.reference import gated_delta_rule, relative_error
 from flashinfer_like.residuals.reference import with_gradients
 
@@ -128,3 +138,32 @@ def peak_bytes(call: Callable[[], object], device: torch.device) -> int | None:
 
 def _resident_peak() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def choose_trainers(options: argparse.Namespace) -> None:
+    """The contenders that have a backward pass."""
+    if {"fused", "prepared"} & set(options.ours or ()) or any(x.fused for x in options.shapes):
+        raise ValueError(f"the {options.mode} mode takes no pool and no prepared call")
+    choose_contenders(options, offered=PEERS)
+
+
+def resolve(options: argparse.Namespace) -> None:
+    if options.on_gpu:
+        choose_shapes(options, GPU_LENGTHS, GPU_HEADS)
+    else:
+        choose_shapes(options, ["2048"])
+    choose_trainers(options)
+
+
+def run(options: argparse.Namespace, failures: Failures) -> bool:
+    contenders = load_contenders(options, failures)
+    device, timer = options.device, timer_for(options.device, options.repeats)
+    inputs, agreed = Inputs(options.shapes, device), True
+    rows: list[tuple[str, ...]] = [("microseconds", "gates", *COLUMNS)]
+    for gates, shape in itertools.product(options.gates, options.shapes):
+        problem = gdn_problem(inputs, inputs.arguments(shape, gates))
+        for name, step in measure(contenders, problem, timer, failures).items():
+            rows.append((str(shape), gates, name, *step.cells()))
+            agreed &= step.difference <= AGREEMENT
+    print(table(rows))
+    return agreed and not failures.of_ours

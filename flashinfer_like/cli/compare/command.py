@@ -1,19 +1,6 @@
-"""Compare two result files of tools/bench.py, or two contenders in one, shape by shape.
-
-A speed-up is the old time over the new. With one file, old is the best peer and new is ours; with
-two, both are ours. Files of `bench.py attention --csv`, of the forward or of the backward pass, are
-listed in TFLOP/s.
-
-examples:
-  tools/compare.py results.csv --chart speedup.png
-  tools/compare.py before.csv after.csv
-  tools/compare.py results.csv --old ours_plain --new ours_cp
-  tools/compare.py backward.csv --old fa4 --new ours_quick
-"""
+"""Reads both sides, and prints the report for their kind of results."""
 
 import argparse
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from flashinfer_like.cli.bench.attention import results as attention_results
@@ -21,20 +8,6 @@ from flashinfer_like.cli.compare import attention
 from flashinfer_like.cli.compare.gdn import match, read_column, report
 
 _NAMES = {"best": "the best peer", "ours": "flashinfer_like"}
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("old_file", type=Path)
-    add("new_file", type=Path, nargs="?", help="(default: the same file)")
-    add("--old", metavar="NAME", help="a column, less its _us (default: best; ours for two files)")
-    add("--new", metavar="NAME", default="ours", help="likewise (default: %(default)s)")
-    add("--chart", type=Path, metavar="FILE", help="a .png, .svg or .pdf; needs matplotlib")
-    add("--title", help="of the chart")
-    return parser.parse_args(argv)
 
 
 def _sides(options: argparse.Namespace) -> tuple[tuple[Path, str], tuple[Path, str]]:
@@ -91,16 +64,7 @@ def compare_gdn(options: argparse.Namespace) -> None:
             from flashinfer_like.cli.compare.chart import draw
         except ImportError as error:
             raise ValueError(
-                f"a chart needs matplotlib: pip install '.[tools]' ({error})"
+                f"a chart needs matplotlib: pip install matplotlib ({error})"
             ) from None
         options.chart.parent.mkdir(parents=True, exist_ok=True)
         draw(pairs, options.title or title, options.chart)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        compare(parse(argv))
-    except (OSError, ValueError) as error:
-        print(f"compare.py: {error}", file=sys.stderr)
-        return 1
-    return 0

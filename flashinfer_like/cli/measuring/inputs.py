@@ -14,6 +14,7 @@ Arguments = dict[str, Any]
 # The decay rate of the slowest and the fastest head, as powers of ten. No fp32 gate differs from 1
 # at the rate of "none".
 GATES = {"mixed": (-5, 0), "none": (-20, -20)}
+STATE_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
 def unit_rows(rows: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import textwrap
 import time
 
+from flashinfer_like.cli import progress
 from flashinfer_like.cli.selftest.messages import Agenda, Outcome
 
 
@@ -29,7 +30,8 @@ class Report:
         family, dtype, name = cases[len(self.outcomes)]
         self.outcomes.append(outcome)
         verdict = "FAILED" if outcome.faults else f"ok, at {outcome.share:.0%} of its bound"
-        print(f"[{len(self.outcomes)}/{len(cases)}] {family} {dtype} {name}: {verdict}", flush=True)
+        text = f"{family} {dtype} {name}: {verdict}"
+        print(progress.line(len(self.outcomes), len(cases), text), flush=True)
 
     def stop(self, cause: str) -> None:
         """The remaining cases will not run."""

@@ -1,8 +1,7 @@
-"""The attention mode of tools/bench.py, and what tests and the tuner share with it."""
+"""The attention mode, and what tests and the tuner share with it."""
 
 from flashinfer_like.cli.bench.attention.backward import gradient_errors
 from flashinfer_like.cli.bench.attention.cases import CASES, MASKS, Case, Inputs
-from flashinfer_like.cli.bench.attention.command import main
 from flashinfer_like.cli.bench.attention.contenders import CONTENDERS, Call, prepare
 from flashinfer_like.cli.bench.attention.forward import errors
 from flashinfer_like.cli.measuring.shapes import Shape
@@ -17,6 +16,5 @@ __all__ = [
     "Shape",
     "errors",
     "gradient_errors",
-    "main",
     "prepare",
 ]

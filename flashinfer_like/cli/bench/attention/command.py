@@ -8,10 +8,10 @@ With --queries, GB/s is the rate at which K and V are read. "of copy" compares t
 read and written by a large copy, and "of equal copy" with a copy that moves as many bytes in all.
 
 examples:
-  tools/bench.py attention --backward --csv backward.csv
-  tools/bench.py attention --pages 16 256
-  tools/bench.py attention --queries 16 --lengths 65536 --pages 16 --masks causal
-  tools/bench.py attention --head-size 192/128 --window 1024 --masks causal
+  %(prog)s --backward --csv backward.csv
+  %(prog)s --pages 16 256
+  %(prog)s --queries 16 --lengths 65536 --pages 16 --masks causal
+  %(prog)s --head-size 192/128 --window 1024 --masks causal
 
 The exit status is 1 if our call fails or any contender's error is above 3e-2.
 """
@@ -20,27 +20,23 @@ import argparse
 import functools
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.attention import backward, cache, forward, report
 from flashinfer_like.cli.bench.attention.cases import CASES, DTYPES, MASKS, Case
-from flashinfer_like.cli.bench.attention.contenders import OURS, PEERS, has_fa4
+from flashinfer_like.cli.bench.attention.contenders import FA4, OURS, PEERS
 from flashinfer_like.cli.bench.attention.results import Writer
 from flashinfer_like.cli.bench.attention.trial import Row, Trial
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.shapes import cross, parse_head_sizes
-from flashinfer_like.cli.measuring.timing import chosen_device, copy_rate, device_name, timer_for
+from flashinfer_like.cli.measuring.timing import copy_rate, device_name, timer_for
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="bench.py attention",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--backward", action="store_true", help="time the backward pass alone")
     add("--pages", nargs="+", type=int, metavar="SIZE", help="also read keys from shuffled pages")
@@ -59,15 +55,12 @@ def _parser() -> argparse.ArgumentParser:
         "only fa4, and with --pages alone none; on the CPU, flash",
     )
     add("--no-errors", action="store_true", help="skip the float64 reference")
-    add("--csv", type=Path, help="write each shape's figures here, for tools/compare.py")
-    add("--repeats", type=int, default=15, help="timings per median; default: 15")
-    add("--device", choices=("cuda", "cpu"), help="default: cuda where there is a GPU")
-    return parser
+    add("--csv", type=Path, help="write each shape's figures here, for the compare command")
 
 
 def _check(options: argparse.Namespace) -> None:
-    if options.repeats < 1 or (options.queries is not None and options.queries < 1):
-        raise ValueError("--repeats and --queries must be at least 1")
+    if options.queries is not None and options.queries < 1:
+        raise ValueError("--queries must be at least 1")
     if options.window < -1:
         raise ValueError("--window must be at least 0, or -1 for no window")
     if any(size < 1 or size % 16 for size in options.pages or ()):
@@ -81,7 +74,7 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _default_peers(options: argparse.Namespace, on_gpu: bool) -> list[str]:
-    fa4 = ["fa4"] if on_gpu and has_fa4() else []
+    fa4 = ["fa4"] if on_gpu and packages.installed(FA4) else []
     if options.pages or options.queries:
         return fa4 if options.queries else []
     if not on_gpu:
@@ -100,22 +93,14 @@ def _cases(options: argparse.Namespace, on_gpu: bool) -> list[Case]:
     return [replace(x, window=options.window, queries=options.queries) for x in cases]
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
-    options = parser.parse_args(argv)
-    try:
-        _check(options)
-        options.device = chosen_device(options.device)
-        on_gpu = options.device.type == "cuda"
-        options.cases = _cases(options, on_gpu)
-        if options.csv:
-            options.csv.parent.mkdir(parents=True, exist_ok=True)
-            options.csv.open("a").close()
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
+def resolve(options: argparse.Namespace) -> None:
+    _check(options)
+    options.cases = _cases(options, options.on_gpu)
+    if options.csv:
+        options.csv.parent.mkdir(parents=True, exist_ok=True)
+        options.csv.open("a").close()
     if options.peers is None:
-        options.peers = _default_peers(options, on_gpu)
-    return options
+        options.peers = _default_peers(options, options.on_gpu)
 
 
 def _measurement(options: argparse.Namespace) -> Callable[[Trial, Case, str], list[Row]]:
@@ -124,12 +109,11 @@ def _measurement(options: argparse.Namespace) -> Callable[[Trial, Case, str], li
     return backward.measure if options.backward else forward.measure
 
 
-def main(argv: Sequence[str]) -> int:
-    options = _parse(argv)
+def run(options: argparse.Namespace, failures: Failures) -> bool:
     device, timer = options.device, timer_for(options.device, options.repeats)
     ours = OURS if options.backward or options.queries else OURS[:1]
     names = [*ours, *dict.fromkeys(options.peers)]
-    trial = Trial(names, device, options.dtype, timer, Failures(), not options.no_errors)
+    trial = Trial(names, device, options.dtype, timer, failures, not options.no_errors)
     rate = copy_rate(timer, device) if options.queries else None
     copying = f", copying at {rate / 1e3:.0f} GB/s" if rate else ""
     print(device_name(device) + copying, end="\n\n", flush=True)
@@ -144,4 +128,4 @@ def main(argv: Sequence[str]) -> int:
     print(report.summarise(rows, names))
     ran = all(name in row.times for row in rows for name in ours)
     errors = (error for row in rows for found in row.errors.values() for error in found)
-    return int(not (ran and all(error <= AGREEMENT for error in errors)))
+    return ran and all(error <= AGREEMENT for error in errors)

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,11 +17,7 @@ from flashinfer_like.cli.measuring.timing import OnError, reported
 Call = Callable[[], Tensor]
 
 OURS = ("ours", "ours_quick")
-_FA4 = "flash_attn.cute"
-
-
-def has_fa4() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("flash_attn", _FA4))
+FA4 = "flash_attn.cute"
 
 
 def bind_ours(q: Tensor, k: Tensor, v: Tensor, *offsets: Tensor, **options: Any) -> Call:
@@ -31,7 +26,7 @@ def bind_ours(q: Tensor, k: Tensor, v: Tensor, *offsets: Tensor, **options: Any)
 
 
 def bind_fa4(function: str, *qkv: Tensor, window: int, **options: Any) -> Call:
-    attend = getattr(importlib.import_module(_FA4), function)
+    attend = getattr(importlib.import_module(FA4), function)
     # It takes a single -1 for a bound, so an open side must be None.
     window_size = (None if window < 0 else window, None)
     return lambda: attend(*qkv, window_size=window_size, **options)[0]
