@@ -101,7 +101,7 @@ def test_a_wrong_gradient_is_named_and_fails_the_run(monkeypatch):
 def test_a_missing_peer_is_reported_and_the_run_goes_on(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "flash_attn.cute", None)
     rows = run(tmp_path, "16", "--lengths", "9", "--peers", "fa4", "flash", "--no-errors")
-    assert "fa4 failed: ModuleNotFoundError" in capsys.readouterr().err
+    assert "flash-attn-4" in capsys.readouterr().err
     assert [(row["fa4_us"], row["flash_error"]) for row in rows] == [("", "")] * 2
     assert all(row["best_us"] == row["flash_us"] != "" for row in rows)
 

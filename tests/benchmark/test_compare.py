@@ -80,4 +80,4 @@ def test_a_chart_without_matplotlib_names_the_remedy(tmp_path, capsys, monkeypat
     monkeypatch.setitem(sys.modules, "flashinfer_like.cli.compare.chart", None)
     path = results(tmp_path / "a.csv", {64: 60})
     assert compare.main([path, "--chart", str(tmp_path / "chart.png")]) == 1
-    assert "pip install" in capsys.readouterr().err
+    assert "pip install matplotlib" in capsys.readouterr().err
