@@ -38,17 +38,11 @@ from toy_project import REPOSITORY
 
 # These pages do not follow the convention yet. Delete a page's line when it does.
 PENDING = {
-    "docs/api.md",
-    #
     "docs/architecture.md",
     #
     "docs/attention.md",
     #
     "docs/attention_residuals.md",
-    #
-    "docs/deployment.md",
-    #
-    "docs/engines.md",
     #
     "docs/kda.md",
     #
@@ -148,6 +142,7 @@ PLANTED = {
     fenced("sh", "make test"): "mark its block",
     fenced("sh", "A=1 flashinfer-like build \\\n  --ops gdn", "minutes"): "the parser refuses",
     fenced("sh", "python tools/check_kernels.py --planted", "minutes"): "the parser refuses",
+    fenced("sh", "flashinfer-like bench kda --planted", "a GPU"): "the parser refuses",
     fenced("sh", "make tests", "minutes"): "no make target",
     fenced("sh", "pip install '.[plots]'", "the network"): "no extra",
     fenced("sh", "python -m pytest tests/absent", "minutes"): "no tests/absent",
