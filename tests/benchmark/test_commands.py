@@ -144,6 +144,13 @@ def test_compare_names_a_file_that_it_cannot_read(run, tmp_path, monkeypatch, na
     assert error.startswith("error: ") and name in error and cause in error
 
 
+def test_compare_says_what_to_do_with_a_run_that_had_no_peer(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(f"bench {SMALL} --peers --csv alone.csv")
+    assert "no peer was timed in alone.csv" in run("compare alone.csv", 1).err
+    assert "1.000x" in run("compare alone.csv alone.csv").out
+
+
 def test_progress_is_erased_from_a_terminal_and_sparse_in_a_log(monkeypatch, capsys):
     clock = mock.Mock(monotonic=lambda: clock.now, now=0)
     monkeypatch.setattr(progress, "time", clock)

@@ -49,6 +49,11 @@ def compare_attention(options: argparse.Namespace) -> None:
 
 def compare_gdn(options: argparse.Namespace) -> None:
     old, new = (read_column(*side) for side in _sides(options))
+    if _sides(options)[0][1] == "best" and not any(old.times.values()):
+        raise ValueError(
+            f"no peer was timed in {options.old_file}; name another contender with --old, or give "
+            "a second file to compare two runs"
+        )
     pairs = match(old, new)
     if not pairs:
         raise ValueError("no shape has a time on both sides")
