@@ -133,7 +133,7 @@ def test_additions_pass(before, after):
 def test_the_released_tuning_file_opens_whole_and_steers_plans(monkeypatch):
     monkeypatch.setenv("FLASHINFER_LIKE_TUNING_FILE", str(released.FOLDER / "tuning.json"))
     winners = tuning_file.load.__wrapped__()
-    assert len(winners.prefill) == 2
+    assert len(winners.entries) == 2
     for card, shape, expected in [
         (("sm_90a", 132, "NVIDIA H200"), (8192, 1, 8192, 4, 4, 16, 128, 128, "bf16"), (1, 0, 32)),
         (

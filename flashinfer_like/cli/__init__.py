@@ -19,6 +19,7 @@ from flashinfer_like.cli import (
     doctor,
     explain,
     selftest,
+    tune,
     verify,
 )
 from flashinfer_like.jit import BuildError, PayloadIntegrityError
@@ -29,6 +30,7 @@ _COMMANDS = {
     "selftest": selftest,
     "bench": bench,
     "compare": compare,
+    "tune": tune,
     "verify": verify,
     "build": build,
     "explain": explain,

@@ -3,7 +3,7 @@
 import re
 
 from flashinfer_like.dispatch import Device
-from flashinfer_like.dispatch.types import Winners
+from flashinfer_like.dispatch.entries import Winners
 
 # Whole names, as the driver gives them, less the maker's.
 _CARDS = {
@@ -27,7 +27,7 @@ def describe(
     card: str, arch: str | None, processors: int | None, winners: Winners | None
 ) -> Device:
     """What is None comes from the card's tuned entries, or else from a table of common cards."""
-    measured = {key[1:3] for key in (winners.prefill if winners else ()) if key.card == card}
+    measured = {key[1:3] for key in (winners.entries if winners else ()) if key.card == card}
     model = card.removeprefix("NVIDIA ").removeprefix("GeForce ")
     listed = {facts for pattern, facts in _CARDS.items() if re.fullmatch(pattern, model)}
     known = measured or listed

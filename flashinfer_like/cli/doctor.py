@@ -119,8 +119,8 @@ def _show_tuning() -> list[str]:
         _show("tuning", f"{path}, UNUSABLE")
         return [
             f"Calls get the default plans, because {error}.\n"
-            "Restore the file, or make a new one with tools/tune.py --fresh. To do without it, "
-            "delete it and unset FLASHINFER_LIKE_TUNING_FILE."
+            "Restore the file, or make a new one with `flashinfer-like tune --fresh`. "
+            "To do without it, delete it and unset FLASHINFER_LIKE_TUNING_FILE."
         ]
     entries = "; ".join(f"{count} for the {card}" for card, count in cards.items())
     _show("tuning", f"{path}, entries: {entries or 'none'}")

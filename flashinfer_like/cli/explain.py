@@ -8,6 +8,7 @@ from flashinfer_like import tuning_file
 from flashinfer_like.cli import cards
 from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, plan_prefill
 from flashinfer_like.dispatch.cuts import likely_longest
+from flashinfer_like.dispatch.gdn.winners import rule_for
 from flashinfer_like.dispatch.kda import plan_kda
 from flashinfer_like.dispatch.winners import tuning_key
 
@@ -76,13 +77,15 @@ def run(options: argparse.Namespace) -> int:
             hardware = options.given.get("arch"), options.given.get("processors")
             device = cards.describe(options.card, *hardware, tuning_file.load())
         route = (_USE_CP[options.use_cp], options.cp_chunk_len, options.batch_invariant)
-        if options.rule == "gdn":
+        rule = options.rule
+        if rule == "gdn":
             plan = plan_prefill(shape, device, *route, options.backend)
+            rule = rule_for(shape, device, options.backend)
         else:
             plan = plan_kda(shape, device, options.rule == "gdn2", *route)
     except (TypeError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from error
-    print_plan(shape, device, plan, options.rule)
+    print_plan(shape, device, plan, rule)
     return 0
 
 
@@ -103,7 +106,7 @@ def _source(shape: PrefillShape, device: Device, plan: PrefillPlan, rule: str) -
     if device.arch == "cpu":
         return "the CPU's only route"
     path, key = tuning_file.location(), tuning_key(shape, device, rule)
-    bucket = f"tokens {key.tokens}, sequences {key.sequences}, longest {key.longest}"
+    bucket = "tokens {}, sequences {}, longest {}".format(*key.bucket)
     if plan.tuned:
         return f"the tuned entry for {bucket}, in {path}"
     if not tuning_file.is_expected():
@@ -112,9 +115,9 @@ def _source(shape: PrefillShape, device: Device, plan: PrefillPlan, rule: str) -
         reason = f"{path} is read only with --card"
     elif device.winners is None:
         reason = f"{path} cannot be used"
-    elif key in device.winners.prefill:
+    elif key in device.winners.entries:
         reason = f"this call's options or sizes rule out its entry in {path}"
-    elif names := sorted({known.card for known in device.winners.prefill}):
+    elif names := sorted({known.card for known in device.winners.entries}):
         wanted = f"this geometry with {bucket}"
         if key.card not in names:
             wanted = f"this card, only for {', '.join(map(repr, names))}"

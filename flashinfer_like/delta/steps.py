@@ -55,7 +55,8 @@ def _plan(call: Call, sizes: Sizes, *hints: object) -> DecodePlan:
     keeps_states = "buffer" in call.layouts or "step_slots" in call.layouts
     module = call.signature.name.partition(".")[0]
     wide = call.layouts["state"].dtype == torch.float32
-    return plan_steps(module, shape(call, sizes), call.device, keeps_states, wide)
+    tokens = sizes["tokens"] * (1 if "batch" in sizes else sizes["sequences"])
+    return plan_steps(module, shape(call, sizes), call.device, keeps_states, wide, tokens)
 
 
 def _check_contents(call: Call, tensors: Tensors, _: object) -> None:

@@ -42,10 +42,8 @@ def plan_prefill(
         allowed = routes[:1]
     elif segment_chunks or use_cp != "auto":
         allowed = routes[1:]
-    if device.winners and backend == "portable" and limits.suits_hopper(shape, device):
-        device = device._replace(winners=None)  # They were measured on the Hopper kernel.
     follows_winners = device.winners and not (segment_chunks or device.pick)
-    tuned = search.tuned(shape, device, allowed) if follows_winners else None
+    tuned = search.tuned(shape, device, allowed, backend) if follows_winners else None
     choice = tuned or search.choose(shape, device, allowed, segment_chunks)
     plan = routes[choice.segment_chunks > 0].build(shape, choice, not segment_chunks)
     return replace(plan, tuned=True) if tuned else plan

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits, types
+from flashinfer_like.dispatch import limits, types, winners
 from flashinfer_like.dispatch.cuts import Pace, likely_longest
+from flashinfer_like.dispatch.entries import ScansWinner, TuningKey
 from flashinfer_like.dispatch.tuning import ScanTuning
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, UseCp, divide_up
 
@@ -49,7 +50,14 @@ def tuning_for(table: Iterable[ScanTuning], shape: PrefillShape) -> ScanTuning:
     return next(x for x in table if shape.key_dim <= x.key_dim and shape.value_dim <= x.value_dim)
 
 
+def tuning_key(operation: str, shape: PrefillShape, device: Device, use_cp: UseCp) -> TuningKey:
+    """Calls that may not be cut have winners of their own."""
+    geometry, tokens = (*winners.delta_geometry(shape), bool(use_cp)), max(shape.tokens, CHUNK)
+    return winners.key_for(device, operation, shape.dtype, geometry, tokens, shape.sequences)
+
+
 def plan_scans(
+    operation: str,
     shape: PrefillShape,
     device: Device,
     figures: ScanTuning,
@@ -57,12 +65,18 @@ def plan_scans(
     cp_chunk_len: int | None,
     reverse_only: bool = False,
 ) -> LaunchArgs:
-    """The quickest choice that `use_cp` and `cp_chunk_len` allow."""
+    """The tuned or else the quickest choice that `use_cp` and `cp_chunk_len` allow."""
     shape = replace(shape, max_seqlen=likely_longest(shape.tokens, shape.sequences))
     fixed = cp_chunk_len // CHUNK if use_cp and cp_chunk_len else 0
-    estimates = _estimates(shape, device, figures, use_cp, fixed)
-    times = {x: time for x, time in estimates if not (reverse_only and x.side_by_side)}
-    choice: Choice = device.pick(list(times)) if device.pick else min(times, key=times.__getitem__)
+    choice = None
+    if device.winners and not (fixed or reverse_only):
+        choice = _tuned(operation, shape, device, figures, use_cp)
+    if choice is None:
+        estimates = _estimates(shape, device, figures, use_cp, fixed)
+        times = {x: time for x, time in estimates if not (reverse_only and x.side_by_side)}
+        choice = (
+            Choice(*device.pick(list(times))) if device.pick else min(times, key=times.__getitem__)
+        )
 
     segment = choice.segment_chunks
     split, pace = _pace(shape, device, figures, choice)
@@ -82,10 +96,41 @@ def plan_scans(
     )  # fmt: skip
 
 
+def _most_cuts(shape: PrefillShape) -> int:
+    return _MOST_CUT_BYTES // (4 * shape.heads * types.state_rows(shape, True) * shape.key_dim)
+
+
+def _tuned(
+    operation: str, shape: PrefillShape, device: Device, figures: ScanTuning, use_cp: UseCp
+) -> Choice | None:
+    key = tuning_key(operation, shape, device, use_cp)
+
+    def candidates() -> list[ScansWinner]:
+        # The counts are those of the bucket's largest batch, so that all its batches have the same.
+        tokens, sequences = key.bucket
+        longest = likely_longest(tokens, sequences)
+        largest = replace(shape, tokens=tokens, sequences=sequences, max_seqlen=longest)
+        found = []
+        for rows, _ in figures.tiles:
+            for side_by_side in (False, True)[: 1 + limits.overlaps_launches(device)]:
+                counts = {1} if use_cp in ("auto", False) else set()
+                if use_cp:
+                    pace = _pace(largest, device, figures, Choice(rows, side_by_side, 1))[1]
+                    counts.update(pace.segment_counts(largest))
+                found += [ScansWinner(rows, side_by_side, count) for count in sorted(counts)]
+        return found
+
+    if (winner := winners.follow(device, key, candidates)) is None:
+        return None
+    segment = winners.segment_length(shape, winner.segments)
+    segment = types.fit_segment(shape, segment, _most_cuts(shape))
+    return Choice(winner.block_rows, winner.side_by_side, segment)
+
+
 def _estimates(
     shape: PrefillShape, device: Device, figures: ScanTuning, use_cp: UseCp, fixed: int
 ) -> Iterator[tuple[Choice, float]]:
-    most_cuts = _MOST_CUT_BYTES // (4 * shape.heads * types.state_rows(shape, True) * shape.key_dim)
+    most_cuts = _most_cuts(shape)
     for rows, _ in figures.tiles:
         for side_by_side in (False, True)[: 1 + limits.overlaps_launches(device)]:
             paces = [

@@ -53,9 +53,17 @@ class Pace:
         if not use_cp:
             return [0]
         longest = types.divide_up(shape.max_seqlen, CHUNK)
-        long = min(shape.tokens // max(shape.max_seqlen, 1), shape.sequences)
-        places = self.teams // max(long * shape.heads, 1)
-        counts = places + 1, places, (places + 3) // 2, places // 4 + 2
-        lengths = {types.divide_up(longest, max(count, 3)) or 1 for count in counts}
+        lengths = {types.divide_up(longest, count) or 1 for count in self.segment_counts(shape)}
         fitting = (types.fit_segment(shape, length, most_cuts) for length in lengths)
         return [0] * (use_cp == "auto") + sorted(fitting)
+
+    def segment_counts(self, shape: PrefillShape) -> tuple[int, ...]:
+        """How many of those the longest sequence has. Some counts may be equal."""
+        long = min(shape.tokens // max(shape.max_seqlen, 1), shape.sequences)
+        places = self.teams // max(long * shape.heads, 1)
+        return (
+            max(places + 1, 3),
+            max(places, 3),
+            max((places + 3) // 2, 3),
+            max(places // 4 + 2, 3),
+        )

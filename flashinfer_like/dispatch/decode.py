@@ -4,10 +4,14 @@ from bisect import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits
-from flashinfer_like.dispatch.types import CpuArgs, Device, quick_init
+from flashinfer_like.dispatch import limits, winners
+from flashinfer_like.dispatch.entries import DecodeWinner, StepsWinner
+from flashinfer_like.dispatch.types import CpuArgs, Device, divide_up, quick_init
 
 MAX_CUDA_STATES = 2**25
+_TILED_SIZE = 128  # The kernel for other head sizes has one tiling.
+_PASSES = [DecodeWinner(1), DecodeWinner(2)]
+_PARTS = [StepsWinner(4), StepsWinner(2), StepsWinner(1)]
 
 
 @quick_init
@@ -56,15 +60,24 @@ def plan_decode(shape: DecodeShape, device: Device) -> DecodePlan:
     if device.arch == "cpu":
         return DecodePlan("gdn_decode_cpu", "default", CpuArgs(device.processors))
     passes = _choose([1, 2], [device.tuning.decode.two_passes], shape, device)
+    if device.winners:
+        key = winners.key_for(device, "gdn_decode", shape.dtype, _geometry(shape), shape.sequences)
+        (passes,) = winners.follow(device, key, lambda: _PASSES * _is_tiled(shape)) or (passes,)
     return DecodePlan("gdn_decode_cuda", shape.dtype, LaunchArgs(passes))
 
 
 def plan_steps(
-    module: str, shape: DecodeShape, device: Device, keeps_states: bool = False, wide: bool = False
+    module: str,
+    shape: DecodeShape,
+    device: Device,
+    keeps_states: bool = False,
+    wide: bool = False,
+    tokens: int = 0,
 ) -> DecodePlan:
     """The same for several tokens a step. Memory bounds one that keeps every token's state.
 
-    If those states are `wide`, in fp32, a large batch goes back to many small blocks.
+    If those states are `wide`, in fp32, a large batch goes back to many small blocks. `tokens`,
+    of all sequences, only selects a tuned entry.
     """
     _check(shape, device)
     if device.arch == "cpu":
@@ -74,7 +87,20 @@ def plan_steps(
     if keeps_states and not device.pick:
         many = shape.sequences * shape.heads >= figures.streaming * device.processors
         parts = 4 if wide and many else max(parts, 2)
+    if device.winners:
+        geometry = *_geometry(shape), keeps_states, wide
+        counts = divide_up(tokens, shape.sequences or 1), shape.sequences
+        key = winners.key_for(device, module, shape.dtype, geometry, *counts)
+        (parts,) = winners.follow(device, key, lambda: _PARTS * _is_tiled(shape)) or (parts,)
     return DecodePlan(f"{module}_cuda", shape.dtype, StepsArgs(parts))
+
+
+def _geometry(shape: DecodeShape) -> tuple[int, ...]:
+    return shape.key_heads, shape.heads, shape.key_dim, shape.value_dim
+
+
+def _is_tiled(shape: DecodeShape) -> bool:
+    return shape.key_dim == shape.value_dim == _TILED_SIZE
 
 
 def _choose(choices: list[int], bounds: list[float], shape: DecodeShape, device: Device) -> int:

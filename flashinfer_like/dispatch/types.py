@@ -1,11 +1,12 @@
 """What goes into planning and what comes out. All are immutable and hashable."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import wraps
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from flashinfer_like.dispatch.entries import Winners
 from flashinfer_like.dispatch.tuning import TABLES, Tuning
 
 CHUNK = 64
@@ -24,50 +25,6 @@ def quick_init(cls: _Class) -> _Class:
     scope["__init__"].__defaults__ = cls.__init__.__defaults__
     cls.__init__ = wraps(cls.__init__)(scope["__init__"])
     return cls
-
-
-class TuningKey(NamedTuple):
-    """The calls that share a tuned choice: one rule and geometry, and one bucket of sizes."""
-
-    card: str
-    arch: str
-    processors: int
-    q_heads: int
-    k_heads: int
-    v_heads: int
-    key_dim: int
-    value_dim: int
-    dtype: str
-    # The bucket's upper ends, which are powers of two.
-    tokens: int
-    sequences: int
-    longest: int
-    rule: str = "gdn"  # or "kda" or "gdn2"
-
-
-class Winner(NamedTuple):
-    """GDN's choice that was measured to beat the cost model's, in a form that suits any length."""
-
-    team_heads: int
-    split_values: bool
-    segments: int  # of the longest sequence; 1 is the plain route
-
-
-class KdaWinner(NamedTuple):
-    """The same for the rules with per-channel gates."""
-
-    block_rows: int  # of a state
-    segments: int
-
-
-AnyWinner = Winner | KdaWinner
-
-
-@dataclass(frozen=True, eq=False)
-class Winners:
-    """A tuning file's contents. Hashed by identity, so that their size costs a call nothing."""
-
-    prefill: Mapping[TuningKey, AnyWinner]
 
 
 class Device(NamedTuple):

@@ -1,30 +1,48 @@
 """How a measured winner carries over from the batches that were timed to those near them."""
 
-from flashinfer_like.dispatch.types import (
-    CHUNK,
-    AnyWinner,
-    Device,
-    PrefillShape,
-    TuningKey,
-    divide_up,
-    longest_tokens,
-)
+from collections.abc import Callable, Sequence
+
+from flashinfer_like.dispatch.entries import AnyWinner, SomeWinner, TuningKey
+from flashinfer_like.dispatch.types import CHUNK, Device, PrefillShape, divide_up, longest_tokens
+
+
+def key_for(
+    device: Device, operation: str, dtype: str, geometry: tuple[int, ...], *counts: int
+) -> TuningKey:
+    """The key under which the winner for a call with these counts is stored."""
+    card, bucket = device.card.strip(), tuple([power_of_two(count) for count in counts])
+    return TuningKey(card, device.arch, device.processors, operation, dtype, geometry, bucket)
+
+
+def follow(
+    device: Device, key: TuningKey, candidates: Callable[[], Sequence[SomeWinner]]
+) -> SomeWinner | None:
+    """The stored winner, if it is one of the `candidates`: all that this very call may take.
+
+    They are also what the tuner times. A candidate must mean the same across its key's bucket.
+    """
+    return device.winners.choose(key, candidates) if device.winners and not device.pick else None
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length() if at_least else 1
+
+
+def delta_geometry(shape: PrefillShape) -> tuple[int, ...]:
+    return shape.q_heads, shape.k_heads, shape.v_heads, shape.key_dim, shape.value_dim
 
 
 def tuning_key(shape: PrefillShape, device: Device, rule: str = "gdn") -> TuningKey:
-    """The key under which this call's winner is stored."""
-    card = device.card.strip(), device.arch, device.processors
-    sizes = shape.q_heads, shape.k_heads, shape.v_heads, shape.key_dim, shape.value_dim
-    tokens, sequences = _power_of_two(max(shape.tokens, CHUNK)), _power_of_two(shape.sequences or 1)
-    longest = _power_of_two(_longest_chunks(shape)) * CHUNK
-    return TuningKey(*card, *sizes, shape.dtype, tokens, sequences, longest, rule)
+    """A prefill's key."""
+    counts = max(shape.tokens, CHUNK), shape.sequences, _longest_chunks(shape) * CHUNK
+    return key_for(device, f"{rule}_prefill", shape.dtype, delta_geometry(shape), *counts)
 
 
 def look_up(shape: PrefillShape, device: Device, rule: str) -> AnyWinner | None:
-    """This call's winner, if it has one with a sensible number of segments."""
-    winner = device.winners.prefill.get(tuning_key(shape, device, rule)) if device.winners else None
+    """A prefill's winner. Its planner has too many candidates to list, so it checks this one."""
+    winner = device.winners.entries.get(tuning_key(shape, device, rule)) if device.winners else None
     # More segments than this would gain nothing, and each takes workspace.
-    return winner if winner and 1 <= winner.segments <= 2 * device.processors else None
+    return winner if winner and 1 <= winner[-1] <= 2 * device.processors else None
 
 
 def count_segments(shape: PrefillShape, segment_chunks: int) -> int:
@@ -40,7 +58,3 @@ def segment_length(shape: PrefillShape, segments: int) -> int:
 
 def _longest_chunks(shape: PrefillShape) -> int:
     return divide_up(longest_tokens(shape), CHUNK)
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -55,8 +55,6 @@ PENDING = {
     "docs/testing.md",
     #
     "docs/training.md",
-    #
-    "docs/tuning.md",
 }
 PAGES = [name for name in pages.names() if name not in PENDING]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashinfer_like.dispatch import DecodePlan, Device, PrefillShape, limits, plan_prefill, tuning
+from flashinfer_like.dispatch.entries import Winner, Winners
 from flashinfer_like.dispatch.gdn import cost, hopper, portable
 from flashinfer_like.dispatch.gdn.routes import Choice
-from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.jit import manifest
 

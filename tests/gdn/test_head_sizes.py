@@ -7,8 +7,8 @@ import torch
 
 import host_model
 from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
+from flashinfer_like.dispatch.entries import Winner, Winners
 from flashinfer_like.dispatch.gdn.portable import LaunchArgs
-from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.jit import manifest
 from harness import oracle

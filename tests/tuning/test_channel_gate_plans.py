@@ -11,7 +11,7 @@ import released
 from flashinfer_like import cli, tuning_file
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, kda, plan_prefill
-from flashinfer_like.dispatch.types import KdaWinner, Winner, Winners
+from flashinfer_like.dispatch.entries import KdaWinner, Winner, Winners
 from flashinfer_like.dispatch.winners import tuning_key
 from harness.kda import KdaTarget
 
@@ -38,8 +38,8 @@ def rows_and_segment(plan, value_dim=128):
 def test_a_key_holds_the_rule_and_both_head_sizes():
     shape = dataclasses.replace(SHAPE, key_dim=64)
     assert tuning_key(shape, H200, "gdn2") == (
-        *("NVIDIA H200", "sm_90a", 132, 8, 8, 8, 64, 128, "bf16"),
-        *(8192, 1, 8192, "gdn2"),
+        *("NVIDIA H200", "sm_90a", 132, "gdn2_prefill", "bf16"),
+        *((8, 8, 8, 64, 128), (8192, 1, 8192)),
     )
 
 

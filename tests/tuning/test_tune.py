@@ -1,4 +1,4 @@
-"""tools/tune.py: real kernels on the host model, under a clock that the test controls."""
+"""The tuner on prefills: real kernels on the host model, under a clock that the test controls."""
 
 import pytest
 import torch
@@ -10,32 +10,35 @@ import released
 from flashinfer_like import tuning_file
 from flashinfer_like.cli.tune import buckets
 from flashinfer_like.cli.tune import command as tune
-from flashinfer_like.cli.tune.search import Geometry
+from flashinfer_like.cli.tune.operations.delta import Prefill
 from flashinfer_like.dispatch import Device, kda, plan_prefill
+from flashinfer_like.dispatch.entries import KdaWinner, Winner, Winners
 from flashinfer_like.dispatch.gdn.hopper import LaunchArgs
-from flashinfer_like.dispatch.types import KdaWinner, Winner, Winners
+from flashinfer_like.dispatch.winners import tuning_key
 from flashinfer_like.gdn.prefill import OUTPUT, OUTPUT_STATE
 from flashinfer_like.kda import prefill as kda_prefill
 from harness.targets import intercepted
 
 SMS = 6
-GEOMETRY = Geometry(Device("sm_90a", SMS), 1, 2, "bf16")
-LENGTHS = (200,)
-KEY = GEOMETRY.key(LENGTHS)
+CARD = Device("sm_90a", SMS)
+PREFILL = Prefill("bf16", "gdn", (1, 2), (128, 128))
+
+
+def key_of(lengths, operation=PREFILL):
+    return tuning_key(operation.shape(lengths), CARD, operation.rule)
+
+
+KEY = key_of((200,))
 
 
 class Clock:
-    """Times a prepared call by a rule over its launch arguments and its token count."""
+    """Times a launch by a rule over its launch arguments and its token count."""
 
     def __init__(self, rule):
         self.rule = rule
 
     def measure(self, calls):
-        prepared = {name: run.__self__ for name, run in calls.items()}
-        return {
-            name: self.rule(call.plan.launch_args, len(call._launch.tensors[0]))
-            for name, call in prepared.items()
-        }
+        return {name: self.rule(x.plan.launch_args, sum(x.lengths)) for name, x in calls.items()}
 
 
 def is_planted(launch):
@@ -76,10 +79,10 @@ def save(path, winners):
 def test_the_fastest_choice_is_saved_and_then_planned(rehearse, path, options, capsys):
     assert rehearse(planted_wins, *options) == 0
     assert "1 of 1 buckets" in capsys.readouterr().out
-    shape = Geometry(GEOMETRY.device, 1, 2, "fp16" if options else "bf16").shape((250,))
-    device = GEOMETRY.device._replace(winners=Winners(tuning_file.read(path)))
+    shape = Prefill("fp16" if options else "bf16", "gdn", (1, 2), (128, 128)).shape((250,))
+    device = CARD._replace(winners=Winners(tuning_file.read(path)))
     assert is_planted(plan_prefill(shape, device).launch_args)
-    assert not is_planted(plan_prefill(shape, GEOMETRY.device).launch_args)
+    assert not is_planted(plan_prefill(shape, CARD).launch_args)
 
 
 @pytest.mark.host_model
@@ -94,8 +97,8 @@ def test_the_fastest_choice_is_saved_and_then_planned(rehearse, path, options, c
 def test_a_doubtful_gain_removes_the_old_entry_and_no_other(rehearse, path, rule):
     other = {
         KEY._replace(card="another"): Winner(1, True, 1),
-        KEY._replace(rule="kda"): KdaWinner(64, 3),
-        KEY._replace(rule="gdn2"): KdaWinner(128, 1),
+        KEY._replace(operation="kda_prefill"): KdaWinner(64, 3),
+        KEY._replace(operation="gdn2_prefill"): KdaWinner(128, 1),
     }
     save(path, other | {KEY: Winner(1, True, 1)})
     assert rehearse(rule) == 0
@@ -114,7 +117,7 @@ def test_a_wrong_candidate_stops_the_run(rehearse, path, capsys, fault):
 
     with intercepted(spoil):
         assert rehearse(planted_wins) == 1
-    assert "away from the plain route" in capsys.readouterr().err and not path.exists()
+    assert "differs from the default" in capsys.readouterr().err and not path.exists()
 
 
 @pytest.mark.host_model
@@ -148,19 +151,22 @@ def cuts_of_64_rows_win(launch, tokens):
 def test_a_run_for_channel_gates_adds_its_winner_and_keeps_the_others(
     rehearse, path, capsys, rule, options
 ):
-    geometry = Geometry(GEOMETRY.device, 1, 1, "bf16", (64, 128), rule)
-    key = geometry.key((100,))
+    geometry = Prefill("bf16", rule, (1, 1), (64, 128))
+    key = key_of((100,), geometry)
     kept = tuning_file.read(released.FOLDER / "tuning.json") | {
-        key._replace(rule="gdn"): Winner(1, True, 1),
-        key._replace(rule="kda" if rule == "gdn2" else "gdn2"): KdaWinner(128, 1),
-        key._replace(key_dim=128): KdaWinner(128, 1),
+        key._replace(operation="gdn_prefill"): Winner(1, True, 1),
+        key._replace(operation="kda_prefill" if rule == "gdn2" else "gdn2_prefill"): KdaWinner(
+            128, 1
+        ),
+        key._replace(geometry=(1, 1, 1, 128, 128)): KdaWinner(128, 1),
     }
     save(path, kept)
     options = (*options, *f"--rule {rule} --heads 1 --head-size 64/128 --lengths 100".split())
     assert rehearse(cuts_of_64_rows_win, *options) == 0
     assert tuning_file.read(path) == kept | {key: KdaWinner(64, 2)}
-    assert "1/1 64/128 <=128 <=1 <=128 64 2 1.43x" in " ".join(capsys.readouterr().out.split())
-    device = geometry.device._replace(winners=Winners(tuning_file.read(path)))
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "1/1 heads of 64/128" in printed and "<=128 <=1 <=128 64 2 1.43x" in printed
+    device = CARD._replace(winners=Winners(tuning_file.read(path)))
     assert kda.plan_kda(geometry.shape((90,)), device, rule == "gdn2", "auto").route == "cp"
 
 
@@ -173,7 +179,7 @@ def test_a_wrong_state_with_channel_gates_stops_the_run(rehearse, path, capsys):
 
     with intercepted(spoil):
         assert rehearse(None, "--rule", "kda", "--heads", "1", "--head-size", "64") == 1
-    assert "away from the plain route" in capsys.readouterr().err and not path.exists()
+    assert "differs from the default" in capsys.readouterr().err and not path.exists()
 
 
 @pytest.mark.host_model
@@ -187,6 +193,9 @@ def test_a_head_size_with_no_kernel_is_refused_before_any_timing(rehearse, path,
     [
         *("--heads 3/4", "--heads 0", "--heads 1/2 --lengths 0", "--heads 1/2 --repeats 0"),
         *("--quick", "--heads 8 --rule gla", "--heads 8 --head-size 64x128"),
+        *("--op all", "--op attention", "--op norm --attention-heads 2", "--heads 8 --op gemm"),
+        *("--heads 8 --rule gdn2 --op decode", "--heads 8 --rule kda --backend portable"),
+        *("--heads 8 --draft-tokens 1", "--heads 8 --channels 0", "--heads 8 --context -1"),
     ],
 )
 def test_bad_options_are_refused(options):
@@ -194,16 +203,16 @@ def test_bad_options_are_refused(options):
         tune.parse(options.split())
 
 
-ALL_BUCKETS = {GEOMETRY.key(lengths) for lengths in buckets.middles(5000, 100)}
+ALL_BUCKETS = {key_of(lengths) for lengths in buckets.middles(5000, 100)}
 
 
 @given(st.lists(st.integers(1, 50) | st.integers(1, 5000), min_size=1, max_size=100))
 def test_a_full_run_covers_every_batch_within_its_limits(lengths):
     while sum(lengths) > 5000:
         lengths.pop()
-    key = GEOMETRY.key(tuple(lengths))
+    key = key_of(tuple(lengths))
     assert key in ALL_BUCKETS
-    assert any(GEOMETRY.key(corner) == key and min(corner) > 0 for corner in buckets.corners(key))
+    assert any(key_of(corner) == key and min(corner) > 0 for corner in PREFILL.corners(key))
 
 
 @pytest.mark.cuda
@@ -212,5 +221,5 @@ def test_a_full_run_covers_every_batch_within_its_limits(lengths):
 )
 def test_a_run_on_the_gpu(path, capsys, more):
     options = ["--heads", "2/8", "--lengths", "3000", "--repeats", "3", "--output", str(path)]
-    assert tune.main(options + more.split()) == 0
+    assert tune.main(options + more.split(), "tune") == 0
     assert f"beaten in {len(tuning_file.read(path))} of 1 buckets" in capsys.readouterr().out

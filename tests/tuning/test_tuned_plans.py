@@ -14,8 +14,8 @@ import host_model
 from flashinfer_like import cli, tuning_file
 from flashinfer_like._core import runtime
 from flashinfer_like.dispatch import Device, PrefillShape, plan_prefill, tuning
+from flashinfer_like.dispatch.entries import Winner, Winners
 from flashinfer_like.dispatch.gdn.winners import tuned_choice
-from flashinfer_like.dispatch.types import Winner, Winners
 from flashinfer_like.dispatch.winners import tuning_key
 from harness.gdn import GdnTarget
 
@@ -222,7 +222,7 @@ def test_a_file_saved_by_an_editor_gives_the_same_winners(path, encoding):
 def test_a_file_from_other_kernels_opens_whole_with_one_warning(path, caplog):
     tuning_file.write(path, {KEY: CUT})
     path.write_text(edited(payload="0" * 64)(path.read_text()))
-    assert tuning_file.load().prefill == tuning_file.load().prefill == {KEY: CUT}
+    assert tuning_file.load().entries == tuning_file.load().entries == {KEY: CUT}
     (warning,) = caplog.messages
     assert "another release" in warning
 

@@ -1,10 +1,10 @@
 """The batches that stand for a bucket of sizes: one in its middle, and those at its corners."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flashinfer_like.dispatch import CHUNK
-from flashinfer_like.dispatch.types import TuningKey, divide_up
+from flashinfer_like.dispatch.types import divide_up
 
 Lengths = tuple[int, ...]
 
@@ -27,10 +27,14 @@ def middles(max_tokens: int, max_sequences: int) -> Iterator[Lengths]:
             yield batch(*(divide_up(3 * end, 4) for end in (tokens, sequences, longest)))
 
 
-def corners(key: TuningKey) -> list[Lengths]:
-    """The nearest real batches to a bucket's corners. Some may fall just outside it."""
-    ranges = ((end // 2 + 1, end) for end in (key.tokens, key.sequences, key.longest))
-    return sorted({batch(*corner) for corner in itertools.product(*ranges)})
+def ends(bucket: int) -> tuple[int, int]:
+    """The least and the most that round up to this power of two."""
+    return bucket // 2 + 1, bucket
+
+
+def corners(tokens: int, sequences: int, longest: Iterable[int]) -> list[Lengths]:
+    """The nearest real batches to two buckets' ends, at each `longest`. Some may fall outside."""
+    return sorted({batch(*x) for x in itertools.product(ends(tokens), ends(sequences), longest)})
 
 
 def _upper_ends(first: int, limit: int) -> list[int]:

@@ -1,50 +1,22 @@
 """Finds a bucket's winner: a wide sweep on one batch, then a second look across the bucket."""
 
+import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
-from flashinfer_like.cli.measuring.inputs import Inputs
-from flashinfer_like.cli.measuring.shapes import HEAD_SIZE, Shape
-from flashinfer_like.cli.tune import buckets
+from flashinfer_like.cli.measuring.timing import Timer
 from flashinfer_like.cli.tune.buckets import Lengths
-from flashinfer_like.cli.tune.rules import RULES
-from flashinfer_like.cli.tune.trial import Timer, Trial
-from flashinfer_like.dispatch import Device, PrefillShape
-from flashinfer_like.dispatch.types import AnyWinner, TuningKey
-from flashinfer_like.dispatch.winners import tuning_key
+from flashinfer_like.cli.tune.operations.base import Draw, Operation
+from flashinfer_like.cli.tune.trial import Trial
+from flashinfer_like.dispatch import Device
+from flashinfer_like.dispatch.entries import AnyWinner, TuningKey
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_STATE_BYTES = 8  # fp32, read and written
 _FINALISTS = 3
 # Smaller differences than this do not repeat from run to run.
 _MARGIN = 1.03
-
-
-@dataclass(frozen=True)
-class Geometry:
-    device: Device
-    key_heads: int
-    value_heads: int
-    dtype: str
-    head_sizes: tuple[int, int] = (HEAD_SIZE, HEAD_SIZE)  # K and V
-    rule: str = "gdn"
-
-    def shape(self, lengths: Lengths) -> PrefillShape:
-        sizes = (sum(lengths), len(lengths), max(lengths))
-        heads = (self.key_heads, self.key_heads, self.value_heads)
-        return PrefillShape(*sizes, *heads, *self.head_sizes, self.dtype, _STATE_BYTES)
-
-    def key(self, lengths: Lengths) -> TuningKey:
-        return tuning_key(self.shape(lengths), self.device, self.rule)
-
-    def candidates(self, lengths: Lengths) -> list[AnyWinner]:
-        return RULES[self.rule].candidates(self.shape(lengths), self.device)
-
-    def __str__(self) -> str:
-        return "{}/{} heads of {}/{}".format(self.key_heads, self.value_heads, *self.head_sizes)
 
 
 @dataclass(frozen=True)
@@ -58,57 +30,55 @@ class Finding:
 
 
 class Search:
-    """Tunes one geometry for the buckets that `batches` fall in."""
+    """Tunes one operation for the buckets that `batches` fall in. Raises if one cannot run."""
 
     def __init__(
         self,
-        geometry: Geometry,
-        batches: Sequence[Lengths],
+        operation: Operation,
+        batches: Iterable[Lengths],
+        card: Device,
         device: torch.device,
         timer: Timer,
-        fused: bool = False,
     ) -> None:
-        self._geometry, self._timer, self._fused = geometry, timer, fused
-        self._rule = RULES[geometry.rule]
+        self.operation, self._card, self._device, self._timer = operation, card, device, timer
+        # Each trial has new inputs, so that no memory still holds its right answer.
+        self._seeds = itertools.count()
         self.buckets: dict[TuningKey, list[Lengths]] = {}
-        for lengths in batches:
-            self.buckets.setdefault(geometry.key(lengths), []).append(lengths)
-        shapes = [self._shape(lengths) for key in self.buckets for lengths in self._probes(key)]
-        self._inputs = Inputs(shapes, device, DTYPES[geometry.dtype])
+        for lengths in dict.fromkeys(map(operation.batch, batches)):
+            key, candidates = operation.offer(lengths, card)
+            if candidates:
+                self.buckets.setdefault(key, []).append(lengths)
 
     def tune(self, key: TuningKey) -> Finding | None:
         """The best candidate that gains on average and loses nowhere, if there is one."""
-        finalists = self._sweep(self.buckets[key][0])
+        finalists = self._sweep(key, self.buckets[key][0])
         if not finalists:
             return None
         # The swept batch is timed afresh: the best of many noisy timings is flattered.
-        rounds = [self._trial(lengths).speedups(finalists) for lengths in self._probes(key)]
+        rounds = [self._speedups(key, lengths, finalists) for lengths in self._probes(key)]
         findings = (Finding(winner, [gains[winner] for gains in rounds]) for winner in finalists)
         sound = (f for f in findings if f.speedup >= _MARGIN and min(f.speedups) >= 1 / _MARGIN)
         return max(sound, key=lambda finding: finding.speedup, default=None)
 
-    def _sweep(self, lengths: Lengths) -> list[AnyWinner]:
-        """Tries each of the cost model's choices, then the neighbours of the best of them."""
-        shape, trial = self._geometry.shape(lengths), self._trial(lengths)
-        gains = trial.speedups(self._geometry.candidates(lengths))
-        gains |= trial.speedups(
-            near for leader in _best(gains) for near in self._rule.neighbours(leader, shape)
-        )
+    def _sweep(self, key: TuningKey, lengths: Lengths) -> list[AnyWinner]:
+        """Tries each of the planner's candidates, then the neighbours of the best of them."""
+        gains = self._speedups(key, lengths, self.operation.offer(lengths, self._card)[1])
+        neighbours = [near for leader in _best(gains) for near in self.operation.neighbours(leader)]
+        gains |= self._speedups(key, lengths, neighbours)
         return [winner for winner in _best(gains) if gains[winner] >= _MARGIN]
 
     def _probes(self, key: TuningKey) -> list[Lengths]:
-        inside = (lengths for lengths in buckets.corners(key) if self._geometry.key(lengths) == key)
+        corners = self.operation.corners(key)
+        inside = (x for x in corners if self.operation.offer(x, self._card)[0] == key)
         return list(dict.fromkeys((*self.buckets[key], *inside)))
 
-    def _shape(self, lengths: Lengths) -> Shape:
-        heads = self._geometry.key_heads, self._geometry.value_heads
-        return Shape(*heads, lengths, head_sizes=self._geometry.head_sizes)
-
-    def _trial(self, lengths: Lengths) -> Trial:
-        arguments = self._rule.arguments(self._inputs, self._shape(lengths), self._fused)
-        # A pool that was updated in place would give each candidate a different start.
-        arguments["initial_state"] = arguments["initial_state"].clone()
-        return Trial(arguments, self._geometry.device, self._geometry.key(lengths), self._timer)
+    def _speedups(
+        self, key: TuningKey, lengths: Lengths, candidates: list[AnyWinner]
+    ) -> dict[AnyWinner, float]:
+        draw = Draw(self._device, self.operation.dtype, next(self._seeds))
+        return Trial(self.operation, lengths, key, self._card, draw, self._timer).speedups(
+            candidates
+        )
 
 
 def _best(gains: dict[AnyWinner, float]) -> list[AnyWinner]:

@@ -1,73 +1,104 @@
-"""Runs candidates on one batch, through the same dispatch that will serve the winner."""
+"""Runs candidates on one batch, through the same call and dispatch that will serve the winner."""
 
-import dataclasses
 import math
-from collections.abc import Iterable
-from typing import Any, cast
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-import torch
+from torch import Tensor
 
 from flashinfer_like._core import runtime
-from flashinfer_like.cli.measuring.inputs import Arguments
-from flashinfer_like.cli.measuring.timing import GraphTimer, WallTimer
-from flashinfer_like.cli.tune.rules import RULES
-from flashinfer_like.dispatch import Device, PrefillPlan
-from flashinfer_like.dispatch.types import AnyWinner, TuningKey, Winners
-from flashinfer_like.gdn_prefill import PreparedPrefill
-
-Timer = GraphTimer | WallTimer
-Results = tuple[torch.Tensor, torch.Tensor]
-
-# For the worst row. Rounding moves a row by about 1e-2; a wrong or missing state, by about 1.
-_TOLERANCE = 5e-2
+from flashinfer_like._core.call import Plan
+from flashinfer_like.cli.measuring.shapes import format_lengths
+from flashinfer_like.cli.measuring.timing import Timer
+from flashinfer_like.cli.tune.buckets import Lengths
+from flashinfer_like.cli.tune.differences import TOLERANCE
+from flashinfer_like.cli.tune.operations.base import Call, Draw, Operation
+from flashinfer_like.dispatch import Device
+from flashinfer_like.dispatch.entries import AnyWinner, TuningKey, Winners
 
 
 class WrongResult(Exception):
-    """A plan's result differs from the plain route's."""
+    """A candidate's result differs from the default's."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
+class Replay:
+    """The launch that a public call made. Repeating it alone keeps autograd out of a graph.
+
+    All of a trial's replays use the same tensors, so that their addresses favour none of them.
+    """
+
+    plan: Plan
+    lengths: Lengths
+    launcher: runtime.Launcher
+    arguments: Sequence[Any]  # with ... for each tensor
+    tensors: dict[int, Tensor]  # by position
+
+    def __call__(self) -> None:
+        self.launcher(*(self.tensors[i] if x is ... else x for i, x in enumerate(self.arguments)))
+
+
+@dataclass(frozen=True)
 class Trial:
-    arguments: Arguments
-    device: Device
+    operation: Operation
+    lengths: Lengths
     key: TuningKey
+    device: Device
+    draw: Draw
     timer: Timer
 
     def speedups(self, candidates: Iterable[AnyWinner]) -> dict[AnyWinner, float]:
         """Checks each candidate's result, then times it side by side with the default plan."""
-        default = self._prepare(None)
-        calls = {default.plan: default}
-        plans: dict[AnyWinner, PrefillPlan] = {}
+        default = self.operation.plan(self.lengths, self.device)
+        devices, plans = {default: self.device}, {}
         for candidate in candidates:
-            call = self._prepare(candidate)
-            plans[candidate] = call.plan
-            calls.setdefault(call.plan, call)
-        if len(calls) == 1:
+            device = self.device._replace(winners=Winners({self.key: candidate}))
+            plans[candidate] = self.operation.plan(self.lengths, device)
+            devices.setdefault(plans[candidate], device)
+        if len(devices) == 1:
             return dict.fromkeys(plans, 1.0)
 
-        expected = [result.clone() for result in self._run(self._prepare(None, use_cp=False))]
-        for plan, call in calls.items():
-            error = max(map(_worst_row, self._run(call), expected))
-            if error > _TOLERANCE:
-                raise WrongResult(f"{plan.launch_args} is {error:.1e} away from the plain route")
-        times = self.timer.measure({str(plan): call.run for plan, call in calls.items()})
-        return {c: times[str(default.plan)] / times[str(plan)] for c, plan in plans.items()}
+        call, tensors = self.operation.call(self.lengths, self.draw), dict[int, Tensor]()
+        expected = [x.clone() for x in self._run(call, default, self.device, tensors)[0]]
+        replays = {}
+        for plan, device in devices.items():
+            results, replays[str(plan)] = self._run(call, plan, device, tensors)
+            self._check(plan, results, expected)
+            # The next plan may get the same memory, where a row that it skipped would look right.
+            for result in results:
+                result.fill_(math.nan)
+        times = self.timer.measure(replays)
+        return {c: times[str(default)] / times[str(plan)] for c, plan in plans.items()}
 
-    def _prepare(self, candidate: AnyWinner | None, **options: Any) -> PreparedPrefill:
-        device = self.device._replace(winners=Winners({self.key: candidate}) if candidate else None)
-        with runtime.steered(**device._asdict()):
-            return RULES[self.key.rule].prepare(**self.arguments | options)
+    def _run(
+        self, call: Call, plan: Plan, device: Device, tensors: dict[int, Tensor]
+    ) -> tuple[Sequence[Tensor], Replay]:
+        """Adds to `tensors` those of the last launch, where they are new or a larger workspace."""
+        load, launches = runtime.launcher, []
 
-    def _run(self, call: PreparedPrefill) -> Results:
-        # All plans share these buffers, so a row that one skips would look right.
-        self.arguments["output"].fill_(math.nan)
-        self.arguments["output_state"].fill_(math.nan)
-        output, state = cast(Results, call.run())
-        return output, state.flatten(2)
+        def launch(launcher: runtime.Launcher, *arguments: Any) -> None:
+            launcher(*arguments)
+            launches.append((launcher, arguments))
 
+        with runtime.steered(lambda *name: partial(launch, load(*name)), **device._asdict()):
+            results = call()
+        launcher, arguments = launches.pop()
+        launches.clear()
+        if arguments[-len(plan.launch_args) :] != plan.launch_args:
+            raise RuntimeError(f"{self.operation} did not launch its plan, {plan.launch_args}")
+        for index, x in enumerate(arguments):
+            if isinstance(x, Tensor) and x.numel() > tensors.setdefault(index, x).numel():
+                tensors[index] = x
+        others = [... if isinstance(x, Tensor) else x for x in arguments]
+        return results, Replay(plan, self.lengths, launcher, others, tensors)
 
-def _worst_row(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    """The largest relative error in [rows, heads, size]. Small rows count as their head's mean."""
-    error = torch.linalg.vector_norm(actual - expected, dim=-1, dtype=torch.float32)
-    size = torch.linalg.vector_norm(expected, dim=-1, dtype=torch.float32)
-    return float((error / size.maximum(size.mean(0))).nan_to_num(math.inf, math.inf).max())
+    def _check(self, plan: Plan, results: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+        for number, pair in enumerate(zip(results, expected, strict=True), 1):
+            if (error := self.operation.difference(*pair)) > TOLERANCE:
+                distance = f" by {error:.1e}" if math.isfinite(error) else ""
+                raise WrongResult(
+                    f"in {self.operation}, on {format_lengths(self.lengths)}, result {number} of "
+                    f"{plan.launch_args} differs from the default's{distance}"
+                )

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flashinfer_like.dispatch.types import CpuArgs, Device, quick_init
+from flashinfer_like.dispatch import winners
+from flashinfer_like.dispatch.entries import AttentionWinner, TuningKey
+from flashinfer_like.dispatch.types import CHUNK, CpuArgs, Device, quick_init
 
 MAX_COUNT = 2**30  # of tokens, and of bands
 MAX_HEAD_SIZE = 256
@@ -11,6 +13,8 @@ BAND = 16  # queries of one head, and the unit of a page's size
 RECORD_BYTES = 64  # of a schedule, and of each entry in it
 _GENERIC_QUERIES = 64  # in a job
 _MOST_WAVES = 4  # of one sequence's jobs, once its keys are split
+# They only order the jobs. How keys are split may not be tuned: bits would then follow the batch.
+_SECTIONS = [AttentionWinner(mib) for mib in (4, 8, 16, 32, 64)]
 
 
 @quick_init
@@ -75,10 +79,16 @@ def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
             places, queries = device.processors, tile.queries
             break
 
+    section = figures.section_bytes
+    if device.winners:
+        name = "attention" if shape.page_size is None else "paged_attention"
+        if winner := winners.follow(device, tuning_key(name, shape, device), lambda: _SECTIONS):
+            section = winner.section_mib << 20
+
     rows, workspace = shape.q_tokens * shape.heads, RECORD_BYTES * (shape.sequences + 1)
     segments = min(shape.k_tokens // figures.segment_keys, _MOST_WAVES * places // shape.kv_heads)
     if shape.square or segments < 2:
-        launch_args = LaunchArgs(max(min(places, shape.bands), 1), figures.section_bytes, 0, 0, 0)
+        launch_args = LaunchArgs(max(min(places, shape.bands), 1), section, 0, 0, 0)
         return AttentionPlan(module, variant, workspace, launch_args)
     # A sequence that is split has no more rows than this, over all its segments.
     most = _MOST_WAVES * places * queries
@@ -86,8 +96,17 @@ def plan_attention(shape: AttentionShape, device: Device) -> AttentionPlan:
     partial_rows = min(rows, shape.sequences * most // 2) + spare
     workspace += 16 * shape.sequences + partial_rows * 4 * (shape.values + 4)
     blocks = max(min(places, shape.bands * segments), 1)
-    launch_args = LaunchArgs(blocks, figures.section_bytes, places, figures.segment_keys, spare)
+    launch_args = LaunchArgs(blocks, section, places, figures.segment_keys, spare)
     return AttentionPlan(module, variant, workspace, launch_args)
+
+
+def tuning_key(operation: str, shape: AttentionShape, device: Device, *flags: bool) -> TuningKey:
+    """With pages, the host does not know how many keys there are."""
+    geometry = shape.heads, shape.kv_heads, shape.head_dim, shape.values, *flags
+    counts = [max(shape.q_tokens, CHUNK), shape.sequences]
+    if shape.page_size is None:
+        counts.append(max(shape.k_tokens, CHUNK))
+    return winners.key_for(device, operation, shape.dtype, geometry, *counts)
 
 
 def check_shape(shape: AttentionShape, device: Device) -> None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import backward, limits, types
+from flashinfer_like.dispatch import backward, limits, types, winners
+from flashinfer_like.dispatch.entries import HopperScansWinner
 from flashinfer_like.dispatch.gdn import hopper, portable
 from flashinfer_like.dispatch.gdn.routes import Choice
 from flashinfer_like.dispatch.types import (
@@ -20,6 +21,8 @@ from flashinfer_like.dispatch.types import (
 _WINDOW = 2 * CHUNK
 _REPLAY_WORDS, _ROUND_WORDS = 12, 3  # the replay's own flags: for each block, and for the launch
 _SCRATCH_BYTES = 64 * _WINDOW  # of a block of the windows' kernel
+_SIDE_BY_SIDE = [HopperScansWinner(False, percent) for percent in (50, 54, 57, 60, 64)]
+_IN_TURN = [HopperScansWinner(True, 100)]
 
 
 class LaunchArgs(NamedTuple):
@@ -69,18 +72,31 @@ def plan_backward(
         use_cp = False
     if backend == "portable" or not limits.suits_hopper(shape, device):
         figures = backward.tuning_for(device.tuning.portable_scans, shape)
-        scans = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len, reverse_only)
+        route = use_cp, cp_chunk_len, reverse_only
+        scans = backward.plan_scans("gdn_portable_backward", shape, device, figures, *route)
         workspace = backward.windows_workspace(shape, scans, raw_gates)
         return BackwardPlan("gdn_backward_portable", portable.variant_for(shape), workspace, scans)
 
     shape = replace(shape, max_seqlen=shape.tokens)
     if reverse_only:  # It has all SMs.
         arguments = _with_cuts(shape, device, cp_chunk_len)._replace(window_blocks=0)
+    elif (
+        device.winners and not (use_cp and cp_chunk_len) and (won := _tuned(shape, device, use_cp))
+    ):
+        share = won.reverse_percent / 100
+        arguments = (
+            _with_cuts(shape, device, None) if won.cuts else _without_cuts(shape, device, share)
+        )
     elif use_cp and (cp_chunk_len or _cuts_may_pay(shape, device)):
         arguments = _with_cuts(shape, device, cp_chunk_len)
     else:
         arguments = _without_cuts(shape, device)
     return BackwardPlan("gdn_backward_hopper", shape.dtype, _workspace(shape, arguments), arguments)
+
+
+def _tuned(shape: PrefillShape, device: Device, use_cp: UseCp) -> HopperScansWinner | None:
+    key = backward.tuning_key("gdn_hopper_backward", shape, device, use_cp)
+    return winners.follow(device, key, lambda: _SIDE_BY_SIDE + _IN_TURN * bool(use_cp))
 
 
 def _cuts_may_pay(shape: PrefillShape, device: Device) -> bool:
@@ -105,10 +121,11 @@ def _with_cuts(shape: PrefillShape, device: Device, cp_chunk_len: int | None) ->
     )
 
 
-def _without_cuts(shape: PrefillShape, device: Device) -> LaunchArgs:
-    """The scans go side by side, each on its own pairs of SMs."""
+def _without_cuts(shape: PrefillShape, device: Device, share: float | None = None) -> LaunchArgs:
+    """The scans go side by side, each on its own pairs of SMs. The reverse one has `share`."""
     jobs, pairs = shape.sequences * shape.heads, device.processors // 2
-    share = device.tuning.backward.reverse_share if 2 * jobs > pairs else 0.5
+    if share is None:
+        share = device.tuning.backward.reverse_share if 2 * jobs > pairs else 0.5
     route = _route(shape, device._replace(processors=2 * int(pairs * (1 - share)) or 1))
     team = route.teams[0]
     replay_blocks = team.count * team.heads

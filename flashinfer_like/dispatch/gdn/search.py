@@ -15,9 +15,11 @@ _ROUNDING = 1e-6  # microseconds; a bound and an estimate sum the same terms in 
 _Entry = tuple[float, bool, bool, bool, int, int, Team]
 
 
-def tuned(shape: PrefillShape, device: Device, routes: tuple[Route, ...]) -> Choice | None:
+def tuned(
+    shape: PrefillShape, device: Device, routes: tuple[Route, ...], backend: str
+) -> Choice | None:
     """This call's winner, if one of the `routes` that the caller allows can run it."""
-    if winner := winners.tuned_choice(shape, device):
+    if winner := winners.tuned_choice(shape, device, winners.rule_for(shape, device, backend)):
         heads, split, segment, *_ = winner
         for route in routes:
             if route.cp == (segment > 0) and heads << split <= route.sms:

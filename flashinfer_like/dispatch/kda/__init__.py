@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from flashinfer_like.dispatch import limits, types, winners
+from flashinfer_like.dispatch.entries import KdaWinner
 from flashinfer_like.dispatch.kda.tiling import LaunchArgs as LaunchArgs
 from flashinfer_like.dispatch.kda.tiling import Tiling
 from flashinfer_like.dispatch.types import CHUNK, Device, PrefillPlan, PrefillShape, UseCp
@@ -52,12 +53,12 @@ def _most_cuts(shape: PrefillShape) -> int:
     return _MOST_CUT_BYTES // (4 * shape.heads * shape.value_dim * shape.key_dim)
 
 
-def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[types.KdaWinner]:
+def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[KdaWinner]:
     """For the tuner: all that `plan_kda` chooses among with `use_cp="auto"`."""
     sizes = shape.key_dim, shape.value_dim, shape.dtype, device, write_gate
     use_cp: UseCp = "auto" if can_cut(shape) else False
     return [
-        types.KdaWinner(rows, winners.count_segments(shape, segment))
+        KdaWinner(rows, winners.count_segments(shape, segment))
         for rows in allowed_rows(shape.value_dim, device)
         for segment in Tiling(*sizes, rows).segments(shape, use_cp, _most_cuts(shape))
     ]
@@ -66,7 +67,7 @@ def candidates(shape: PrefillShape, device: Device, write_gate: bool) -> list[ty
 def _tuned(shape: PrefillShape, device: Device, rule: str, use_cp: UseCp) -> tuple[int, int] | None:
     """The rows and the segment of this call's winner, if the kernel and `use_cp` allow them."""
     winner = winners.look_up(shape, device, rule)
-    if not isinstance(winner, types.KdaWinner):
+    if not isinstance(winner, KdaWinner):
         return None
     rows, segment = winner.block_rows, winners.segment_length(shape, winner.segments)
     fits = rows in allowed_rows(shape.value_dim, device) and use_cp in ("auto", segment > 0)

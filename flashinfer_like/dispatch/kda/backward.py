@@ -22,7 +22,8 @@ def plan_backward(
     if batch_invariant or not kda.can_cut(shape):
         use_cp = False
     figures = backward.tuning_for(device.tuning.kda_scans, shape)
-    arguments = backward.plan_scans(shape, device, figures, use_cp, cp_chunk_len, reverse_only)
+    operation, route = "gdn2_backward" if write_gate else "kda_backward", (use_cp, cp_chunk_len)
+    arguments = backward.plan_scans(operation, shape, device, figures, *route, reverse_only)
     rows = shape.value_dim >> arguments.split_values
     preparers, slots = ring(shape.key_dim, rows, write_gate, device.planned_arch())
     return BackwardPlan(
