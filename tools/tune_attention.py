@@ -5,7 +5,7 @@ A forward tiling is HEAD_DIM,STRIPS,KEYS,STAGES,QUERIES_IN_REGISTERS,TAKE_TURNS,
 128,2,176,2,0,1. A backward one is HEAD_DIM,VALUE_DIM,QUERIES_IN_STEP,KEYS_IN_STEP,
 KEYS_IN_REGISTERS,QUERIES_IN_REGISTERS, as in 128,128,64,64,0,2. Those that spill or serialise are
 named and left out. Each of the rest is checked against float64. Nothing is saved:
-docs/attention.md says how to adopt a winner.
+docs/internals/attention.md says how to adopt a winner.
 """
 
 import argparse

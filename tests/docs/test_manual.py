@@ -38,23 +38,7 @@ from toy_project import REPOSITORY
 
 # These pages do not follow the convention yet. Delete a page's line when it does.
 PENDING = {
-    "docs/architecture.md",
-    #
-    "docs/attention.md",
-    #
-    "docs/attention_residuals.md",
-    #
-    "docs/kda.md",
-    #
-    "docs/layer.md",
-    #
     "docs/performance.md",
-    #
-    "docs/speculation.md",
-    #
-    "docs/testing.md",
-    #
-    "docs/training.md",
 }
 PAGES = [name for name in pages.names() if name not in PENDING]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

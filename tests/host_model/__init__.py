@@ -1,4 +1,4 @@
-"""Runs the CUDA kernels' unchanged sources on a model of the GPU. See docs/testing.md."""
+"""Runs the unchanged CUDA sources on a model of the GPU. See docs/internals/host_model.md."""
 
 import contextlib
 import ctypes

@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -195,10 +194,3 @@ def test_the_launcher_refuses_a_wrong_plan(target, index, value, message):
 
     with intercepted(spoil), pytest.raises(ValueError, match=message):
         target.problem("merge", (2,), 1024).run()
-
-
-def test_the_manual_s_example_trains():
-    page = Path(__file__).parents[2] / "docs" / "attention_residuals.md"
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[1], names)
-    assert names["queries"].grad.norm(dim=1).min() > 0
