@@ -81,6 +81,15 @@ class GridWinner(NamedTuple):
     blocks_per_sm: int
 
 
+class ResidualsWinner(NamedTuple):
+    """A pass of the attention residuals. The fields are those of its planner's `Choice`."""
+
+    team_warps: int
+    stages: int
+    keep_queries: bool
+    few: bool
+
+
 class Layout(NamedTuple):
     """The names of the fields in one operation's entries."""
 
@@ -89,7 +98,7 @@ class Layout(NamedTuple):
     winner: type[AnyWinner]  # a NamedTuple
 
 
-FLAGS = {"may_cut", "keeps_states", "fp32_states", "deterministic"}  # Other fields are counts.
+FLAGS = {"may_cut", "keeps_states", "fp32_states", "deterministic", "merge"}  # The rest count.
 
 _DELTA = "q_heads", "k_heads", "v_heads", "key_dim", "value_dim"
 _STEP = "key_heads", "heads", "key_dim", "value_dim"
@@ -98,6 +107,8 @@ _BATCH = "tokens", "sequences"
 _PREFILL = _DELTA, (*_BATCH, "longest")
 _BACKWARD = (*_DELTA, "may_cut"), _BATCH
 _STEPS = (*_STEP, "keeps_states", "fp32_states"), ("length", "sequences")
+# A winner changes a token's bits, which may not depend on its batch. So there are no buckets.
+_RESIDUALS = ("merge", "sources", "queries", "width"), ()
 
 OPERATIONS = {
     "gdn_prefill": Layout(*_PREFILL, Winner),
@@ -121,6 +132,8 @@ OPERATIONS = {
     "conv_backward": Layout(("channels",), _BATCH, GridWinner),
     "norm": Layout(("size",), ("rows",), RunWinner),
     "norm_backward": Layout(("size",), ("rows",), GridWinner),
+    "residuals": Layout(*_RESIDUALS, ResidualsWinner),
+    "residuals_backward": Layout(*_RESIDUALS, ResidualsWinner),
 }
 """By the name of its list in the file."""
 

@@ -6,7 +6,8 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from flashinfer_like.dispatch import limits, tuning
+from flashinfer_like.dispatch import limits, tuning, winners
+from flashinfer_like.dispatch.entries import ResidualsWinner
 from flashinfer_like.dispatch.types import CpuArgs, Device, divide_up
 
 MAX_SOURCES, MAX_QUERIES, MAX_WIDTH = 64, 128, 8192
@@ -104,8 +105,18 @@ def plan_residuals(shape: ResidualsShape, device: Device) -> ResidualsPlan:
 
 @lru_cache(maxsize=256)
 def choose(shape: ResidualsShape, device: Device) -> Choice:
-    """The choice that is expected to be fastest for many tokens."""
+    """The tuned choice, or else the one that is expected to be fastest for many tokens."""
     ranked = ranked_choices(shape, device)
+    if device.winners:
+        operation = "residuals_backward" if shape.backward else "residuals"
+        geometry = shape.merge, shape.sources, shape.queries, shape.width
+        key = winners.key_for(device, operation, shape.dtype, geometry)
+        listed = [
+            ResidualsWinner(x.team_warps, x.stages, bool(x.keep_queries), bool(x.few))
+            for x in ranked
+        ]
+        if winner := winners.follow(device, key, lambda: listed):
+            return ranked[listed.index(winner)]
     return device.pick(ranked) if device.pick else ranked[0]
 
 

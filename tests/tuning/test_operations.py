@@ -31,6 +31,8 @@ RUNS = {
     "conv_backward": ("--op conv-backward --channels 8 --lengths 200", 2),
     "norm": ("--op norm --lengths 70", 2),
     "norm_backward": ("--op norm-backward --lengths 200", 2),
+    "residuals": ("--op residuals --residuals 2/2/128 --lengths 5", 2),
+    "residuals_backward": ("--op residuals-backward --residuals 2/2/128 --lengths 5", 2),
 }
 
 
@@ -61,7 +63,7 @@ def test_a_winner_is_checked_and_saved_and_then_changes_the_launch(path, name, m
     flags, sms = RUNS[name]
     options = parse(flags, path)
     chosen = operations.chosen(options)
-    if name.endswith("backward"):  # The corners are slow on the model.
+    if name.endswith(("backward", "residuals")):  # The corners are slow on the model.
         monkeypatch.setattr(type(chosen[0]), "corners", lambda *_: ())
     with host_model.installed(sms):
         assert command.run(options, CPU, LastWins()) == 0
@@ -153,7 +155,7 @@ def test_without_a_gpu_there_is_nothing_to_tune(path, capsys, monkeypatch):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("more", ["", "--rule kda --fused"], ids=["gdn", "kda"])
+@pytest.mark.parametrize("more", ["--residuals 4/4/512", "--rule kda --fused"], ids=["gdn", "kda"])
 def test_every_operation_on_the_gpu(path, capsys, more):
     flags = f"--op all --heads 2/8 --lengths 1500+40 --repeats 1 {more}"
     assert cli.main(["tune", *flags.split(), "--output", str(path)]) == 0

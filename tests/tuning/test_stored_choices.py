@@ -13,6 +13,7 @@ import released
 from flashinfer_like import cli, tuning_file
 from flashinfer_like.cli.tune import command, operations
 from flashinfer_like.cli.tune.operations.delta import Backward, Prefill
+from flashinfer_like.cli.tune.operations.residuals import Residuals
 from flashinfer_like.dispatch import Device, PrefillShape, limits, plan_prefill
 from flashinfer_like.dispatch.attention import AttentionShape, plan_attention
 from flashinfer_like.dispatch.attention.backward import plan_attention_backward
@@ -30,7 +31,12 @@ NUMBERS = st.sampled_from([-1, 0, 1, 2, 3, 4, 8, 16, 32, 57, 64, 100, 128, 198, 
 EVERY_OPERATION = list(
     dict.fromkeys(
         operation
-        for flags in ("", "--backend portable", "--rule kda", "--rule gdn2 --head-size 64/128")
+        for flags in (
+            "--residuals 4/4/1024",
+            "--backend portable",
+            "--rule kda",
+            "--rule gdn2 --head-size 64/128",
+        )
         for operation in operations.chosen(command.parse(f"--op all --heads 2/8 {flags}".split()))
     )
 )
@@ -100,6 +106,19 @@ def test_an_entry_only_orders_the_jobs_of_deterministic_attention(
         pairs = zip(ours.launch_args._fields, ours.launch_args, usual.launch_args, strict=True)
         assert {name for name, a, b in pairs if a != b} <= {"section_bytes", "section_jobs"}
         assert ours.workspace_bytes == usual.workspace_bytes
+
+
+@given(st.booleans(), st.booleans(), st.sampled_from(list(TABLES)), st.data())
+@settings(max_examples=20)
+def test_one_entry_of_the_residuals_serves_every_count_of_tokens(merge, backward, arch, data):
+    operation, device = Residuals("bf16", merge, backward, 1, 1, 1024), Device(arch, 100)
+    key, candidates = operation.offer((8192,), device)
+    winner = data.draw(st.sampled_from(candidates))
+    for tokens in 1, 300, 10**6:
+        launch = operation.plan(
+            (tokens,), device._replace(winners=Winners({key: winner}))
+        ).launch_args
+        assert tuple(getattr(launch, name) for name in winner._fields) == winner
 
 
 def test_many_keys_are_never_summed_in_parts():

@@ -196,6 +196,7 @@ def test_a_head_size_with_no_kernel_is_refused_before_any_timing(rehearse, path,
         *("--op all", "--op attention", "--op norm --attention-heads 2", "--heads 8 --op gemm"),
         *("--heads 8 --rule gdn2 --op decode", "--heads 8 --rule kda --backend portable"),
         *("--heads 8 --draft-tokens 1", "--heads 8 --channels 0", "--heads 8 --context -1"),
+        *("--heads 8 --op residuals", "--op residuals --residuals 8/1024"),
     ],
 )
 def test_bad_options_are_refused(options):

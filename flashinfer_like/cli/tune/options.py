@@ -1,6 +1,7 @@
 """The tuner's command line."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,7 @@ _QUICK = ("512", "2048", "8192", "4096x2", "7000+37x32", "200x40")
 _STEPS = ("decode", "drafts")
 _OPERATIONS = (
     "prefill", "backward", *_STEPS, "conv", "conv-backward", "norm", "norm-backward",
-    "attention", "paged-attention", "attention-backward",
+    "attention", "paged-attention", "attention-backward", "residuals", "residuals-backward",
 )  # fmt: skip
 
 
@@ -72,6 +73,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("--channels", nargs="+", type=int, metavar="N", help="of conv (default: of q, k and v)")
     add("--attention-heads", nargs="+", metavar="KV/Q", help="such as 2/16 (default: --heads)")
     add("--attention-size", nargs="+", metavar="K/V", help="such as 256 (default: --head-size)")
+    add("--residuals", nargs="+", metavar="N/Q/D", help="blocks/queries/width, such as 8/8/1024")
 
     calls = parser.add_argument_group("the calls")
     for flag, default, meaning in (
@@ -115,6 +117,13 @@ def _parse_sizes(options: argparse.Namespace) -> None:
         [parse_head_sizes(text) for text in given]
         for given in (options.head_size, options.attention_size or options.head_size)
     )
+    options.residuals = [_parse_residuals(text) for text in options.residuals or ()]
+
+
+def _parse_residuals(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]+/[0-9]+/[0-9]+", text):
+        raise ValueError(f"--residuals must be blocks/queries/width, like 8/8/1024, got {text!r}")
+    return tuple(map(int, text.split("/")))
 
 
 def _operations(options: argparse.Namespace) -> list[str]:
@@ -133,6 +142,8 @@ def _operations(options: argparse.Namespace) -> list[str]:
 def _obstacle(name: str, options: argparse.Namespace) -> str | None:
     if "attention" in name:
         return None if options.attention_heads else "needs --attention-heads or --heads"
+    if "residuals" in name:
+        return None if options.residuals else "needs --residuals"
     if name in _STEPS and options.rule == "gdn2":
         return "does not exist for --rule gdn2"
     return None if options.heads else "needs --heads"

@@ -1,4 +1,4 @@
-"""Finds a bucket's winner: a wide sweep on one batch, then a second look across the bucket."""
+"""Finds a bucket's winner: a wide sweep on its largest batch, then a second look across it."""
 
 import itertools
 import statistics
@@ -51,7 +51,7 @@ class Search:
 
     def tune(self, key: TuningKey) -> Finding | None:
         """The best candidate that gains on average and loses nowhere, if there is one."""
-        finalists = self._sweep(key, self.buckets[key][0])
+        finalists = self._sweep(key, max(self.buckets[key], key=sum))
         if not finalists:
             return None
         # The swept batch is timed afresh: the best of many noisy timings is flattered.

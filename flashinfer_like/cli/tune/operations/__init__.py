@@ -12,6 +12,7 @@ from flashinfer_like.cli.tune.operations.attention import (
 from flashinfer_like.cli.tune.operations.base import Operation
 from flashinfer_like.cli.tune.operations.delta import Backward, Prefill
 from flashinfer_like.cli.tune.operations.layer import Conv, Norm
+from flashinfer_like.cli.tune.operations.residuals import Residuals
 from flashinfer_like.cli.tune.operations.steps import Steps
 
 Pair = tuple[int, int]
@@ -26,6 +27,11 @@ def _named(name: str, options: Namespace) -> Iterator[Operation]:
     if "attention" in name:
         for heads, sizes in product(options.attention_heads, options.attention_size):
             yield from _attention(name, heads, sizes, options)
+    elif "residuals" in name:
+        backward = name.endswith("backward")
+        for sources, queries, width in options.residuals:
+            yield Residuals(options.dtype, False, backward, sources, queries, width)
+            yield Residuals(options.dtype, True, backward, 1, 1, width)
     else:
         for heads, sizes in product(options.heads, options.head_size):
             yield from _delta_layer(name, heads, sizes, options)
