@@ -77,6 +77,12 @@ class Call:
         elif any(x.shape == "offsets" for x in signature.tensors):
             varying.discard("sequences")
         self._fixed = {name: size for name, size in self.sizes.items() if name not in varying}
+        longer = {name: size + (name in varying) for name, size in self.sizes.items()}
+        self._following = [  # the derived sizes that change with a length
+            (name, derive)
+            for name, derive in signature.derived.items()
+            if name in longer and derive(longer) != derive(self.sizes)
+        ]
 
         self.any_length = True  # What is found here would hold for any first dimensions.
         self._unsuitable: set[int] = set()
@@ -130,6 +136,8 @@ class Call:
                 raise ValueError("the lengths disagree")  # The full checks will name them.
             if name == "offsets":
                 sizes["sequences"] = length - 1
+        for name, derive in self._following:
+            sizes[name] = derive(sizes)
         if (latest := self._latest) and latest[0] == (sizes, hint, offsets):
             return latest[1]
         plan = self._planner(self, sizes, None if hint is None else int(hint), offsets)

@@ -15,9 +15,11 @@ from flashinfer_like.dispatch.carry import MAX_TOKENS, CarryPlan, plan_carry
 class Slice(NamedTuple):
     """Where a rank's tokens lie among all the sequences."""
 
-    offsets: Tensor  # [N + 1], within the slice
-    # [N] each. An empty sequence starts and ends on one rank.
+    # For the rank's own call. Before the N sequences it has all but the last piece of a covered
+    # slice, which are empty in any other.
+    offsets: Tensor  # [pieces + N], within the slice
     has_state: Tensor  # It comes in, or it starts here from a state of the caller's.
+    # [N] each. An empty sequence starts and ends on one rank.
     comes_in: Tensor
     goes_out: Tensor
     ends: Tensor
@@ -46,9 +48,9 @@ def _check_slice(call: Call) -> signatures.LocateScalars:
 
 
 _LOCATE = Op(signatures.LOCATE, check=_check_slice, plan=partial(_plan, "locate"))
-_FOLD, _COMPOSE = (
+_FOLD, _COMPOSE, _TRACE = (
     Op(x, check=lambda call: signatures.FoldScalars(**call.options), plan=partial(_plan, "fold"))
-    for x in (signatures.FOLD, signatures.COMPOSE)
+    for x in (signatures.FOLD, signatures.COMPOSE, signatures.TRACE)
 )
 
 
@@ -63,13 +65,24 @@ def locate(
     counts = torch.empty(0, ranks, pieces + 1, dtype=torch.float32, device=device)
     tensors = (counts, cu_seqlens, has_initial_state, None, None, None, None, None)
     offsets, roles, covered, cuts, notes = _LOCATE.run(tensors, (tokens, rank, has_states))[3:]
-    return Slice._make((offsets, *roles.unbind(), covered, *cuts.unbind(), *notes.chunk(3)))
+    by_sequence = roles[1:, pieces - 1 :].unbind()
+    return Slice._make((offsets, roles[0], *by_sequence, covered, *cuts.unbind(), *notes.chunk(3)))
 
 
 def compose(sums: Tensor, transitions: Tensor, reverse: bool) -> Tensor:
     """One map for a chain of maps S -> S M + N: [heads, V + K, K], with N above M."""
-    composed: Tensor = _COMPOSE.run((sums, transitions, None, None), (sums.shape[0], reverse))[3]
-    return composed
+    tensors = (sums, transitions, None, None, None)
+    composed: Tensor = _COMPOSE.run(tensors, (sums.shape[0], reverse))[-1]
+    return composed[0]
+
+
+def trace(sums: Tensor, transitions: Tensor, start: Tensor, reverse: bool) -> Tensor:
+    """The state that enters each map of a chain, when `start` enters the chain."""
+    if sums.shape[0] == 1:
+        return start[None]
+    tensors = (sums, transitions, None, start, None)
+    states: Tensor = _TRACE.run(tensors, (sums.shape[0] - 1, reverse))[-1]
+    return states
 
 
 def fold(maps: Tensor, linked: Tensor, rank: int, reverse: bool) -> Tensor:
@@ -79,6 +92,6 @@ def fold(maps: Tensor, linked: Tensor, rank: int, reverse: bool) -> Tensor:
     the collective on a rank that needs none.
     """
     ranks, _, rows, size = maps.shape
-    tensors = (*maps.split([rows - size, size], 2), linked, None)
-    state: Tensor = _FOLD.run(tensors, (ranks - 1 - rank if reverse else rank, reverse))[3]
-    return state
+    tensors = (*maps.split([rows - size, size], 2), linked, None, None)
+    state: Tensor = _FOLD.run(tensors, (ranks - 1 - rank if reverse else rank, reverse))[-1]
+    return state[0]

@@ -29,8 +29,8 @@ LOCATE = Signature(
         Tensor("counts", "none ranks edges", FLOAT32),  # It has no elements, and gives the sizes.
         replace(delta.CU_SEQLENS, optional=False),
         delta.HAS_INITIAL_STATE,
-        _made("local_offsets", "offsets", _INT),
-        _made("roles", "role_count sequences", _BOOL),
+        _made("local_offsets", "run_offsets", _INT),
+        _made("roles", "role_count runs", _BOOL),
         _made("covered", "ranks", _BOOL),
         _made("cuts", "cut_count edges", _INT),
         _made("notes", "note_count", _INT),
@@ -38,7 +38,13 @@ LOCATE = Signature(
     options=(Option("tokens", "SymInt"), Option("rank", "SymInt"), Option("has_states", "bool")),
     scalars=LocateScalars,
     workspace=None,
-    derived={"role_count": lambda _: 5, "cut_count": lambda _: 3, "note_count": lambda _: 3},
+    derived={
+        "runs": lambda sizes: sizes["sequences"] + sizes["edges"] - 2,
+        "run_offsets": lambda sizes: sizes["sequences"] + sizes["edges"] - 1,
+        "role_count": lambda _: 5,
+        "cut_count": lambda _: 3,
+        "note_count": lambda _: 3,
+    },
 )
 
 FOLD = Signature(
@@ -47,15 +53,19 @@ FOLD = Signature(
         Tensor("sums", f"maps {delta.STATE}", FLOAT32, rows=True),
         Tensor("transitions", "maps heads key_dim key_dim", FLOAT32, rows=True),
         Tensor("linked", "maps", _BOOL, optional=True),
-        _made("folded", "heads rows key_dim", FLOAT32, rows=True),
+        Tensor("start", delta.STATE, FLOAT32, optional=True, rows=True),
+        _made("folded", "kept heads rows key_dim", FLOAT32, rows=True),
     ),
     options=(Option("steps", "SymInt"), Option("reverse", "bool")),
     scalars=FoldScalars,
     workspace=None,
-    derived={"rows": lambda sizes: sizes["value_dim"]},
+    derived={"kept": lambda _: 1, "rows": lambda sizes: sizes["value_dim"]},
 )
 COMPOSE = replace(
     FOLD,
     name="carry_fold.map",
-    derived={"rows": lambda sizes: sizes["value_dim"] + sizes["key_dim"]},
+    derived={**FOLD.derived, "rows": lambda sizes: sizes["value_dim"] + sizes["key_dim"]},
+)
+TRACE = replace(
+    FOLD, name="carry_fold.states", derived={**FOLD.derived, "kept": lambda sizes: sizes["maps"]}
 )

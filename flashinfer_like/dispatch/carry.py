@@ -27,5 +27,5 @@ def plan_carry(name: str, device: Device) -> CarryPlan:
 
 
 def count_pieces(tokens: int, heads: int, processors: int) -> int:
-    """A slice that one sequence covers is summarised in this many pieces, side by side."""
+    """A slice that one sequence covers is run in this many pieces, side by side."""
     return max(min(processors // max(heads, 1), tokens // _SHORTEST_PIECE, _MOST_PIECES), 1)

@@ -6,6 +6,9 @@ earlier ones into the state that comes in, and runs its slice from there.
 
 The state's gradient goes the other way by G M^T + N', where N' is the reverse scan from zeros. So
 no rank waits for another's scan, in either pass.
+
+A slice that one sequence covers is cut into pieces that fill the card. Their maps also give the
+state at each piece's start, and its gradient at each end, so the pieces run as separate sequences.
 """
 
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from torch.distributed import ProcessGroup
 from flashinfer_like import gdn_prefill, kda_prefill
 from flashinfer_like._core import boundary, checks, runtime
 from flashinfer_like._core.op import Op
-from flashinfer_like.carry.passes import Slice, compose, fold, locate
+from flashinfer_like.carry.passes import Slice, compose, fold, locate, trace
 from flashinfer_like.delta.prefill import Result, warn
 from flashinfer_like.dispatch.carry import count_pieces
 from flashinfer_like.distributed._agreement import check_together
@@ -72,17 +75,19 @@ def run(rule: Rule, given: Given, group: ProcessGroup | None, own_offsets: bool 
     with torch.no_grad():
         sums, transitions = _summarise(rule, given, own, ranks)
         maps = ranks.gather(compose(sums, transitions, reverse=False))
-        carried = fold(maps, own.covered, ranks.own, reverse=False)[None]
-        del sums, maps
+        carried = fold(maps, own.covered, ranks.own, reverse=False)
+        starts = trace(sums, transitions, carried, reverse=False)
+        del sums, maps, carried
 
-    if (initial := given["initial_state"]) is None:
-        states = carried.expand(own.ends.shape[0], -1, -1, -1)
-    else:
-        states = by_sequence(own.comes_in, carried, initial.float())
+    initial, extra = given["initial_state"], starts.shape[0] - 1
+    states = _by_run(starts, own.comes_in, initial if initial is None else initial.float())
     local = {
         "cu_seqlens": own.offsets, "initial_state": states, "has_initial_state": own.has_state,
         "output_final_state": final or trains, "output_state": None, "cu_seqlens_cpu": None,
     }  # fmt: skip
+    if extra and (given["max_seqlen"] or 0) >= given["q"].shape[0]:
+        local["max_seqlen"] = None  # Only the device knows whether the slice is in pieces.
+    del starts
     result = rule.plain(**given | local)
     if not (final or trains):
         return cast(Tensor, result)
@@ -96,7 +101,16 @@ def run(rule: Rule, given: Given, group: ProcessGroup | None, own_offsets: bool 
     if not final:
         return cast(Tensor, result[0])
     dtype = torch.float32 if rule is GDN or initial is None else initial.dtype
-    return with_final_states(result, dtype, given, own, ranks)
+    return with_final_states((result[0], result[1][extra:]), dtype, given, own, ranks)
+
+
+def _by_run(pieces: Tensor, crosses: Tensor, others: Tensor | float | None) -> Tensor:
+    """A state for each sequence of the rank's own call. With no `others`, theirs are not read."""
+    if others is None:
+        states = pieces[-1:].expand(crosses.shape[0], -1, -1, -1)
+    else:
+        states = by_sequence(crosses, pieces[-1:], others)
+    return torch.cat([pieces[:-1], states]) if pieces.shape[0] > 1 else states
 
 
 def _locate(rule: Rule, given: Given, ranks: Ranks) -> Slice:
@@ -176,13 +190,11 @@ class _Exchange(torch.autograd.Function):
         named |= {"cu_seqlens": head, "initial_state": sums, "grad_output": grad_output}
         if final and grad_states is not None and goes_out.shape[0] > 0:
             # It is zeros unless the sequence ends here, and then the last piece has its tokens.
-            ending = grad_states.index_select(0, incoming)
+            ending = grad_states[pieces - 1 :].index_select(0, incoming)
             named["grad_output_state"] = torch.cat([sums[1:], ending])
         sums = op.run(tensors_of(op, named), options)[-1]
-        maps = ranks.gather(compose(sums, transitions.mT, reverse=True))
-        carried = fold(maps, covered, ranks.own, reverse=True)[None]
-        if final and grad_states is not None:
-            grad_states = by_sequence(goes_out, carried, grad_states)
-        else:
-            grad_states = by_sequence(goes_out, carried, 0)
-        return grad_output, grad_states, None, *[None] * (5 + len(tensors))
+        transitions = transitions.mT.contiguous()
+        maps = ranks.gather(compose(sums, transitions, reverse=True))
+        ends = trace(sums, transitions, fold(maps, covered, ranks.own, reverse=True), reverse=True)
+        others = grad_states[pieces - 1 :] if final and grad_states is not None else 0
+        return grad_output, _by_run(ends, goes_out, others), None, *[None] * (5 + len(tensors))

@@ -12,11 +12,12 @@
 namespace carry {
 
 static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
-  ffi::Unpacker unpack(values, count, 6);
+  ffi::Unpacker unpack(values, count, 7);
   ffi::Dim maps{"maps"};
   ffi::Dim heads{"heads"};
   ffi::Dim value_dim{"value_dim"};
   ffi::Dim key_dim{"key_dim"};
+  ffi::Dim kept{"kept"};
   ffi::Dim rows{"rows"};
   args.sums = unpack.tensor(
       {"sums", 0x1, "float32", false, 16},
@@ -27,15 +28,19 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.linked = unpack.tensor(
       {"linked", 0x80, "bool", true, 0},
       {&maps});
+  args.start = unpack.tensor(
+      {"start", 0x1, "float32", true, 16},
+      {&heads, &value_dim, &key_dim});
   args.folded = unpack.tensor(
       {"folded", 0x1, "float32", false, 16},
-      {&heads, &rows, &key_dim});
+      {&kept, &heads, &rows, &key_dim});
   args.steps = unpack.integer("steps");
   args.reverse = unpack.boolean("reverse");
   args.maps = maps.size;
   args.heads = heads.size;
   args.value_dim = value_dim.size;
   args.key_dim = key_dim.size;
+  args.kept = kept.size;
   args.rows = rows.size;
   return unpack.device(FFI_DEVICE);
 }
@@ -50,7 +55,7 @@ FFI_EXPORT(run) {
 
 struct BoundModule {
   using Args = carry::Args;
-  static constexpr int kTensors = 4;
+  static constexpr int kTensors = 5;
   static constexpr DType kLastDType = DType::kFloat32;
   static constexpr auto read = read_call;
   static void start(Args& args, DLDevice device) { launch(args, device); }
@@ -59,7 +64,8 @@ struct BoundModule {
       case 0: return args.sums.data;
       case 1: return args.transitions.data;
       case 2: return args.linked.data;
-      case 3: return args.folded.data;
+      case 3: return args.start.data;
+      case 4: return args.folded.data;
       default: ffi::fail("TypeError", "argument ", position, " is not a tensor");
     }
   }

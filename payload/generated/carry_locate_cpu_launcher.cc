@@ -18,7 +18,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   ffi::Dim edges{"edges"};
   ffi::Dim offsets{"offsets"};
   ffi::Dim sequences{"sequences"};
+  ffi::Dim run_offsets{"run_offsets"};
   ffi::Dim role_count{"role_count"};
+  ffi::Dim runs{"runs"};
   ffi::Dim cut_count{"cut_count"};
   ffi::Dim note_count{"note_count"};
   args.counts = unpack.tensor(
@@ -33,10 +35,10 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
       {&sequences});
   args.local_offsets = unpack.tensor(
       {"local_offsets", 0x20, "int32", false, 0},
-      {&offsets});
+      {&run_offsets});
   args.roles = unpack.tensor(
       {"roles", 0x80, "bool", false, 0},
-      {&role_count, &sequences});
+      {&role_count, &runs});
   args.covered = unpack.tensor(
       {"covered", 0x80, "bool", false, 0},
       {&ranks});
@@ -55,7 +57,9 @@ static DLDevice read_call(const TVMFFIAny* values, int32_t count, Args& args) {
   args.edges = edges.size;
   args.offsets = offsets.size;
   args.sequences = sequences.size;
+  args.run_offsets = run_offsets.size;
   args.role_count = role_count.size;
+  args.runs = runs.size;
   args.cut_count = cut_count.size;
   args.note_count = note_count.size;
   return unpack.device(FFI_DEVICE);

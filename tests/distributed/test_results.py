@@ -79,9 +79,9 @@ def in_pieces(group, problem, grads):
         return step(group, problem, grads)
 
 
-@on("cpu", "cpu-kda", "model", "model-portable-kda")
-@pytest.mark.parametrize("lengths", [[1540, 2], [300, 700, 542]], ids=["covered", "not"])
-def test_a_middle_rank_summarised_in_pieces(target, ranks, lengths):
+@on("cpu", "cpu-kda", "model", "model-portable-kda", "cuda", "cuda-portable-kda")
+@pytest.mark.parametrize("lengths", [[3, 0, 1537, 2], [300, 700, 542]], ids=["covered", "not"])
+def test_a_middle_rank_runs_in_pieces(target, ranks, lengths):
     problem = gradients.posed(target, lengths, (1, 1), sizes=(16, 24))
     problem["g"] = problem["g"] ** 0.1 if target.rule == "gdn" else problem["g"] / 100
     problem["beta"] /= 16

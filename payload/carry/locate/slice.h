@@ -3,6 +3,9 @@
 //
 // A sequence comes in if it has tokens before the slice and in it, and goes out if it has tokens in
 // the slice and after it. One that does both covers the slice.
+//
+// The rank's own call has more sequences than the caller's: before them come all but the last piece
+// of a covered slice. The covering sequence keeps the last. In any other slice they are empty.
 #pragma once
 
 #include "common/anywhere.h"
@@ -18,6 +21,7 @@ template <class Args>
 struct Slice {
   const Args& args;
   const int64_t start = args.rank * args.tokens, stop = start + args.tokens;
+  const int extra = args.edges - 2;
 
   template <class Value, int kRank>
   ANYWHERE static Value& at(const Tensor<kRank>& tensor, int64_t row, int64_t column = 0) {
@@ -25,6 +29,14 @@ struct Slice {
   }
 
   ANYWHERE int local(int64_t offset) const { return clamped(offset - start, 0, args.tokens); }
+
+  ANYWHERE int32_t& offset(int sequence) const {
+    return at<int32_t>(args.local_offsets, extra + sequence);
+  }
+
+  ANYWHERE bool& role(Role which, int sequence) const {
+    return at<bool>(args.roles, which, extra + sequence);
+  }
 
   // What holds where no sequence crosses an edge. `lanes` callers share it.
   ANYWHERE void clear(int lane, int lanes) const {
@@ -53,12 +65,12 @@ struct Slice {
     const bool comes_in = begin < start && end > start, goes_out = begin < stop && end > stop;
     const bool has_own =
         holds(begin) && args.has_states && is_set(args.has_initial_state, sequence);
-    at<int32_t>(args.local_offsets, sequence + 1) = local(end);
-    at<bool>(args.roles, kHasState, sequence) = comes_in || has_own;
-    at<bool>(args.roles, kComesIn, sequence) = comes_in;
-    at<bool>(args.roles, kGoesOut, sequence) = goes_out;
-    at<bool>(args.roles, kEnds, sequence) = holds(greater(end - 1, begin));
-    at<bool>(args.roles, kHasTokens, sequence) = end > begin;
+    offset(sequence + 1) = local(end);
+    role(kHasState, sequence) = comes_in || has_own;
+    role(kComesIn, sequence) = comes_in;
+    role(kGoesOut, sequence) = goes_out;
+    role(kEnds, sequence) = holds(greater(end - 1, begin));
+    role(kHasTokens, sequence) = end > begin;
     if (end - begin > args.tokens) {
       for (int64_t rank = begin / args.tokens + 1; (rank + 1) * args.tokens < end; ++rank) {
         at<bool>(args.covered, rank) = true;
@@ -74,6 +86,20 @@ struct Slice {
       cut(kTail, local(begin), args.tokens, comes_in);
     }
     if (comes_in && goes_out) cut(kWhole, 0, args.tokens, true);
+  }
+
+  // Once every sequence is placed.
+  ANYWHERE void add_pieces(int lane, int lanes) const {
+    const bool covered = at<bool>(args.covered, args.rank);
+    for (int i = lane; i < extra; i += lanes) {
+      offset(i - extra) = covered ? at<int32_t>(args.cuts, kWhole, i) : offset(0);
+      for (int which = 0; which < kRoles; ++which) {
+        role(Role(which), i - extra) = covered && which == kHasState;
+      }
+    }
+    for (int i = lane; covered && i <= at<int32_t>(args.notes, kIncoming); i += lanes) {
+      offset(i) = at<int32_t>(args.cuts, kWhole, extra);
+    }
   }
 };
 

@@ -23,6 +23,13 @@ inline void check(Result result, const char* action) {
   ffi::fail("RuntimeError", "CUDA could not ", action, ": ", cause, " (", result, ")");
 }
 
+inline void check_loading(Result result) {
+  constexpr Result kOutOfMemory = 2;
+  check(result, result == kOutOfMemory
+                    ? "load the kernels (call warmup before the GPU's memory is filled)"
+                    : "load the kernels (is the CUDA toolkit newer than the driver?)");
+}
+
 // Unlike its address, a context's number is never used again. 0 stands for none.
 inline uint64_t context_of_current_stream(DLDevice device) {
   Context context;
@@ -94,12 +101,13 @@ class Program {
     }
 
     // `paired` blocks form clusters of two, from sm_90 on. An odd grid then gains a block.
+    // `threads` makes the blocks smaller than the kernel's.
     template <class Parameters>
     void launch(int kernel, uint32_t blocks, uint32_t shared_bytes, Parameters& parameters,
-                bool overlap, uint32_t paired = false) const {
+                bool overlap, uint32_t paired = false, uint32_t threads = 0) const {
       LaunchAttribute attributes[] = {{kClusterSize, {2, 1, 1}}, {kProgrammaticLaunch, {1}}};
       const LaunchConfig config{{blocks + blocks % 2 * paired, 1, 1},
-                                {kernels_[kernel].threads, 1, 1},
+                                {threads ? threads : kernels_[kernel].threads, 1, 1},
                                 shared_bytes,
                                 stream_,
                                 attributes + !paired,
@@ -134,15 +142,14 @@ class Program {
     check(driver().primary_context_retain(&primary, loaded.device), "open the device");
     const CurrentContext current(loaded.device, primary);
     // The driver may put off the real loading until any of these calls.
-    const char* const action = "load the kernels (is the CUDA toolkit newer than the driver?)";
     while (!image_.empty()) {
       constexpr std::string_view kSeparator = "<the next kernel's cubin>";
       const size_t bytes = std::min(image_.find(kSeparator), image_.size());
       // An aligned copy that is never freed, since the driver may read it at any time.
       const void* cubin = std::memcpy(new char[bytes], image_.data(), bytes);
       Library library;
-      check(driver().library_load_data(&library, cubin, nullptr, nullptr, 0, nullptr, nullptr, 0),
-            action);
+      check_loading(
+          driver().library_load_data(&library, cubin, nullptr, nullptr, 0, nullptr, nullptr, 0));
       libraries_.push_back(library);
       image_.remove_prefix(std::min(bytes + kSeparator.size(), image_.size()));
     }
@@ -151,8 +158,8 @@ class Program {
       Function& function = loaded.functions[i];
       const Library library = libraries_[std::min<size_t>(i, libraries_.size() - 1)];
       void* resident;
-      check(driver().library_get_function(&function, library, kernels_[i].name), action);
-      check(driver().function_load(&resident, function), action);
+      check_loading(driver().library_get_function(&function, library, kernels_[i].name));
+      check_loading(driver().function_load(&resident, function));
       const int bytes = std::min<int>(kernels_[i].shared_bytes, most_shared_bytes);
       check(driver().function_set_attribute(kMaxDynamicSharedBytes, bytes, function, loaded.device),
             "reserve shared memory");

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flashinfer_like.carry.passes import compose, fold, locate
+from flashinfer_like.carry.passes import compose, fold, locate, trace
 from flashinfer_like.cli.selftest.comparison import Bound
 from flashinfer_like.cli.selftest.problems import FP32_ERROR, Draw, Problem, indices
 
@@ -18,13 +18,16 @@ def across(draw: Draw, keys: int, values: int, reverse: bool) -> Problem:
 
     def ours(maps: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         own = locate(maps.new_empty(_TOKENS), rank, _RANKS, _PIECES, offsets, None, False)
-        gathered = torch.stack([compose(x[:, :, :values], x[:, :, values:], reverse) for x in maps])
-        return own.offsets.float(), fold(gathered, own.covered, rank, reverse)
+        sums, transitions = maps.split([values, keys], 3)
+        gathered = [compose(*x, reverse=reverse) for x in zip(sums, transitions, strict=True)]
+        carried = fold(torch.stack(gathered), own.covered, rank, reverse)
+        entering = trace(sums[rank], transitions[rank], carried, reverse)
+        return own.offsets[_PIECES - 1 :].float(), entering[0 if reverse else -1]
 
     def exact(maps: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        chain = maps[_FIRST + 1 : _LAST + 1] if reverse else maps[_FIRST:_LAST]
+        chain = maps[_FIRST : _LAST + 1].flatten(0, 1)
         state = maps.new_zeros(_HEADS, values, keys)
-        for piece in chain.flatten(0, 1).flip(0) if reverse else chain.flatten(0, 1):
+        for piece in (chain.flip(0) if reverse else chain)[:-1]:
             state = state @ piece[:, values:] + piece[:, :values]
         return (offsets - rank * _TOKENS).clamp(0, _TOKENS).double(), state
 

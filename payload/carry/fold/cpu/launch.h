@@ -11,16 +11,15 @@ namespace carry {
 
 inline void fold_row(const Chain<Args>& chain, int row) {
   const int size = chain.args.key_dim, first = chain.first_step();
-  float* const result = chain.result(row);
   for (int step = first; step < chain.args.steps; ++step) {
     float sums[kMostKeyDim] = {};
     if (const float* added = chain.added(step, row, step == first)) std::copy_n(added, size, sums);
     for (int k = 0; k < size && step > first; ++k) {
       const float* m = chain.row_of(chain.args.transitions, step, k);
-      const float factor = result[k];
+      const float factor = chain.result(step, row)[k];
       for (int column = 0; column < size; ++column) sums[column] += factor * m[column];
     }
-    std::copy_n(sums, size, result);
+    std::copy_n(sums, size, chain.result(step + 1, row));
   }
 }
 

@@ -10,10 +10,12 @@ KERNEL(32, 1) carry_locate(GRID_CONSTANT carry::Args args) {
                                static_cast<int>(args.sequences)};
   scheduler::OffsetScan scan{all, 0};
   slice.clear(lane_index(), 32);
-  if (lane_index() == 0) slice.at<int32_t>(args.local_offsets, 0) = slice.local(scan.end);
+  if (lane_index() == 0) slice.offset(0) = slice.local(scan.end);
   ptx::sync_warp();
   while (!scan.done()) {
     const scheduler::Sequence own = scan.next();
     if (own.index < args.sequences) slice.place(own.index, own.begin, own.begin + own.length);
   }
+  ptx::sync_warp();
+  slice.add_pieces(lane_index(), 32);
 }

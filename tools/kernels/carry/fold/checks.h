@@ -17,6 +17,10 @@ void check_chain(const Args& args) {
           args.steps);
   require(args.rows == args.value_dim || args.rows == args.value_dim + args.key_dim,
           "the result must have the rows of a state, or of a map");
+  require(args.start.data
+              ? args.kept == args.maps && args.steps == args.maps - 1 && args.rows == args.value_dim
+              : args.kept == 1 || args.heads == 0,
+          "there must be one result, or with a start a state for each map");
 }
 
 }  // namespace carry

@@ -13,7 +13,8 @@ namespace gdn {
 // running. So each block of the first claims its place. One of the second that finds a place
 // unclaimed for long takes it, and leaves its own in the claim for that block to take instead.
 //
-// Places drawn from a counter would be simpler, and up to 25% slower: see docs/architecture.md.
+// Places drawn from a counter would be simpler, and up to 25% slower: see
+// docs/internals/scheduling.md.
 struct Claims {
   static constexpr int kPatience = 64;  // looks, of under a microsecond each
 

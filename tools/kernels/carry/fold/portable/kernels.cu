@@ -71,10 +71,21 @@ struct Folder {
       }
     };
 
+    const auto store = [&](int done) {
+      for_own([&](int panel, int column) {
+#pragma unroll
+        for (int row = 0; row < 4; ++row) {
+          float* to = chain.result(done, first_row + row) + column;
+          *reinterpret_cast<Float4*>(to) = sums[panel][row];
+        }
+      });
+    };
+
     Place next = {first + 1};
     for (int stage = 0; stage < kSlices - 1; ++stage) fetch(next, stage);
     for_own([&](int panel, int column) { load(sums[panel], first, column); });
     for (int step = first + 1, stage = 0; step < chain.args.steps; ++step) {
+      if (chain.traced()) store(step);
       ptx::sync_block();
       for_own([&](int panel, int column) {
         const auto& own = sums[panel];
@@ -101,12 +112,7 @@ struct Folder {
         for (int i = 0; i < 16; ++i) own[i / 4].of[i % 4] += added[i / 4].of[i % 4];
       }
     }
-    for_own([&](int panel, int column) {
-#pragma unroll
-      for (int row = 0; row < 4; ++row) {
-        *reinterpret_cast<Float4*>(chain.result(first_row + row) + column) = sums[panel][row];
-      }
-    });
+    store(chain.args.steps);
   }
 };
 

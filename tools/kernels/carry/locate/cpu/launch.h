@@ -12,8 +12,9 @@ inline void launch(const Args& args, DLDevice) {
   const Slice<Args> slice{args};
   const auto offsets = cpu::read_offsets(args.cu_seqlens, args.sequences, args.ranks * args.tokens);
   slice.clear(0, 1);
-  slice.at<int32_t>(args.local_offsets, 0) = slice.local(offsets[0]);
+  slice.offset(0) = slice.local(offsets[0]);
   for (int i = 0; i < args.sequences; ++i) slice.place(i, offsets[i], offsets[i + 1]);
+  slice.add_pieces(0, 1);
 }
 
 }  // namespace carry
