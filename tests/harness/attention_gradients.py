@@ -6,14 +6,11 @@ import functools
 import torch
 
 from flashinfer_like import varlen_attention
-from flashinfer_like._core import runtime
 from flashinfer_like.attention import reference
-from flashinfer_like.attention.signatures import BACKWARD
 from flashinfer_like.residuals.reference import with_gradients
 from harness.attention import TOLERANCES, maths
-from harness.targets import DirtyMemory, poison, position
+from harness.targets import DirtyMemory, leave_the_quick_path
 
-_FRESH = [position(BACKWARD, name) for name in ("grad_q", "grad_k", "grad_v", "workspace")]
 _MOST_SCORES = 2**24  # at a time
 # A rounding error's deviation is about 0.4 of its limit, so three limits are seven deviations.
 _TOKEN_SLACK = 3
@@ -30,28 +27,16 @@ def gradients(problem, grads, function=varlen_attention):
 
     def call(q, k, v):
         given = {"q": q, "k": k, "v": v, "output": None, "return_lse": len(grads) == 2}
-        with DirtyMemory() if function is varlen_attention else contextlib.nullcontext():
-            return function(**problem | given)
+        return function(**problem | given)
 
-    return with_gradients(call, [problem[name] for name in "qkv"], grads)[len(grads) :]
+    with DirtyMemory() if function is varlen_attention else contextlib.nullcontext():
+        return with_gradients(call, [problem[name] for name in "qkv"], grads)[len(grads) :]
 
 
 def differentiate(problem, grads):
-    """The same, with the backward pass's memory poisoned: autograd runs it outside DirtyMemory."""
-    real = runtime.launcher
-
-    def dirty(launch, *arguments):
-        for index in _FRESH:
-            if arguments[index] is not None:
-                poison(arguments[index])
-        launch(*arguments)
-
-    def launcher(module, *rest):
-        launch = real(module, *rest)
-        return functools.partial(dirty, launch) if "backward" in module else launch
-
-    with runtime.steered(launcher):
-        return gradients(problem, grads)
+    """The same, with the workspace poisoned too."""
+    leave_the_quick_path()
+    return gradients(problem, grads)
 
 
 def verify(target, problem, grads=None):

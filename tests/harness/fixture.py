@@ -5,13 +5,12 @@ import zlib
 import pytest
 import torch.distributed as dist
 
-from flashinfer_like._core import runtime
 from harness.attention import AttentionTarget
 from harness.gdn import GdnTarget
 from harness.kda import KdaTarget
 from harness.layer import LayerTarget
 from harness.residuals import ResidualsTarget
-from harness.targets import parameters
+from harness.targets import leave_the_quick_path, parameters
 
 _BY_FOLDER = {
     "attention": AttentionTarget,
@@ -37,7 +36,7 @@ def pytest_generate_tests(metafunc):
 def target(request, monkeypatch):
     """Where the kernels run. The test's name seeds its inputs and the model's size and schedule."""
     monkeypatch.delenv("FLASHINFER_LIKE_CHECK", raising=False)
-    runtime.forget()  # A repeated call allocates its workspace where DirtyMemory cannot see.
+    leave_the_quick_path()
     operation = request.node.callspec.params.get("operation")
     family = operation.family if operation else _family(request.node)
     if request.param.endswith(("-kda", "-gdn2")):

@@ -13,7 +13,7 @@ from flashinfer_like.residuals.reference import with_gradients
 from harness import kda, oracle
 from harness.calls import as_tuple, mapped
 from harness.kda import PER_TOKEN
-from harness.targets import DirtyMemory
+from harness.targets import DirtyMemory, leave_the_quick_path
 
 INPUTS = (*PER_TOKEN, "initial_state", "A_log", "dt_bias")
 HOPPER_ROUTES = ("cuda", "cuda-plain", "cuda-cut")
@@ -137,6 +137,7 @@ def verify(target, problem, grads=None, function=prefill, times=1):
     The arithmetic may err `times` the usual amount, and rounding a gradient adds its own.
     """
     grads = random_grads(target, problem) if grads is None else grads
+    leave_the_quick_path()
     found, expected = differentiate(problem, grads, function), exact(problem, grads)
     dtype, offsets = problem["q"].dtype, _offsets(problem)
     # On tensor cores a gradient is rounded in three kernels, where an output is in one.

@@ -10,7 +10,7 @@ from flashinfer_like.norm import reference as norm_reference
 from flashinfer_like.residuals.reference import with_gradients
 from harness import drafts, oracle
 from harness.calls import as_tuple
-from harness.targets import DirtyMemory, Target
+from harness.targets import DirtyMemory, Target, leave_the_quick_path
 
 BUFFER = "intermediate_states_buffer"
 _DRAFTS = ("num_accepted_tokens", BUFFER, "verify_parents", "token_counts", "token_indices")
@@ -153,6 +153,7 @@ def verify_gradients(target, function, exact, inputs):
     with torch.no_grad():
         plain = as_tuple(function(*inputs))
     grads = [target.normal(*x.shape, dtype=x.dtype) for x in plain]
+    leave_the_quick_path()
     with DirtyMemory():
         found = with_gradients(function, inputs, grads)
     oracle.assert_same_bits(found[: len(plain)], plain)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from flashinfer_like import distributed
 from harness.calls import as_tuple
-from harness.targets import DirtyMemory, Target
+from harness.targets import DirtyMemory, Target, leave_the_quick_path
 
 PATIENCE = 180  # seconds; it covers a cold compile
 # By its size, the members of a group. The largest is the default one.
@@ -73,6 +73,7 @@ def function_for(problem):
 
 
 def step(group, problem, grads):
+    leave_the_quick_path()
     with DirtyMemory():
         return step_with(lambda **x: function_for(x)(**x, group=group), group, problem, grads)
 

@@ -50,10 +50,7 @@ class Problem(NamedTuple):
 
 @contextlib.contextmanager
 def guarded_allocations():
-    """Poisons each result and workspace, and checks canaries around them.
-
-    It wraps the launcher, since a torch function mode does not reach autograd's threads.
-    """
+    """Poisons each result and workspace, and checks canaries around them."""
     launches = []
 
     def guarded(launch, *arguments):

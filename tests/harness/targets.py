@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
+import threading
 from itertools import accumulate
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
 import host_model
 from flashinfer_like._core import runtime
+from flashinfer_like._core.boundary import is_traced
 from harness import old_card, oracle
 
 # For what happens above the kernel, where the route makes no difference.
@@ -72,12 +73,41 @@ def unit(rows):
     return torch.nn.functional.normalize(rows.float(), dim=-1).to(rows.dtype)
 
 
-class DirtyMemory(TorchFunctionMode):
-    """Poisons what the library allocates, which might otherwise hold an earlier right answer."""
+class DirtyMemory:
+    """Poisons what the library allocates, which might otherwise hold an earlier right answer.
 
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        return poison(result) if "empty" in function.__name__ else result
+    It replaces `Tensor.new_empty` in the whole process. A torch function mode would be off inside
+    `autograd.grad` and inside an operator, and a dispatch mode would change the call's path.
+    """
+
+    _lock, _users = threading.Lock(), 0
+
+    def __enter__(self):
+        with self._lock:
+            if not DirtyMemory._users:
+                DirtyMemory._real = real = torch.Tensor.new_empty
+                torch.Tensor.new_empty = _dirtied(real)
+            DirtyMemory._users += 1
+
+    def __exit__(self, *error):
+        with self._lock:
+            DirtyMemory._users -= 1
+            if not DirtyMemory._users:
+                torch.Tensor.new_empty = DirtyMemory._real
+
+
+def leave_the_quick_path():
+    """A repeated call allocates its workspace natively, where DirtyMemory cannot see."""
+    runtime.forget()
+
+
+def _dirtied(allocate):
+    def new_empty(*arguments, **options):
+        made = allocate(*arguments, **options)
+        has_memory = not is_traced() and type(made) is torch.Tensor and made.numel()
+        return poison(made) if has_memory else made
+
+    return new_empty
 
 
 def repeats(count):
