@@ -13,7 +13,7 @@ from flashinfer_like.dispatch.types import CpuArgs, Device, divide_up
 MAX_SOURCES, MAX_QUERIES, MAX_WIDTH = 64, 128, 8192
 
 # These follow payload/residuals/portable/parameters.h. The launcher refuses a plan that disagrees.
-_ATTEND_WARPS, _MERGE_WARPS = 12, 16
+_ATTEND_WARPS, _MERGE_WARPS, _HELD_WARPS = 12, 16, 8
 _MOST_STAGES = 4
 _STEP_BYTES = 128
 _TILE = 8
@@ -21,7 +21,10 @@ _MERGE_WARP_COLUMNS = 512
 _FEW_FORWARD_QUERIES = 4
 _FEW_LANE_COLUMNS = (0, 32, 32, 24, 20, 16, 12, 8, 8)
 _HELD_ITEMS = 5  # steps of the queries' gradient that a warp keeps in registers
+_HELD_SHARED_BYTES = 512
 
+IN_REGISTERS = 2  # a value of `Choice.few`
+_BLOCK_PER_TOKEN = 2**14  # for each SM; only millions of tokens make a block take a second one
 _CPU_PRODUCTS_PER_THREAD = 2**18  # take about as long as starting one
 
 
@@ -59,7 +62,7 @@ class Choice(NamedTuple):
     stages: int  # a team's tokens in shared memory; with 0 it reads rows twice, where they lie
     keep_queries: int  # 1 if they are in shared memory
     blocks: int = 1  # for each SM
-    few: int = 0  # 1 for the kernels that sum few rows by multiply-adds
+    few: int = 0  # 1 for the kernels that sum few rows by multiply-adds, or IN_REGISTERS
 
 
 class LaunchArgs(NamedTuple):
@@ -131,7 +134,22 @@ def ranked_choices(shape: ResidualsShape, device: Device) -> list[Choice]:
     choices = _fitting_choices(shape, limits.SHARED_BYTES[device.planned_arch()])
     if shape.merge:
         return sorted(choices, key=merge_rank)
-    return sorted(choices, key=lambda choice: _attend_cycles(shape, choice, figures))
+    ranked = sorted(choices, key=lambda choice: _attend_cycles(shape, choice, figures))
+    if not shape.backward and shape.sources <= _TILE:
+        warp_bytes = 1024 if shape.sources > 4 else 2048  # of each row, in a warp's registers
+        if (warps := divide_up(shape.row_bytes, warp_bytes)) <= _HELD_WARPS:
+            best = _holds_well(shape, warps, shape.row_bytes / (warps * warp_bytes), figures)
+            ranked.insert(not best, Choice(warps, 1, 0, 0, _BLOCK_PER_TOKEN, IN_REGISTERS))
+    return ranked
+
+
+def _holds_well(
+    shape: ResidualsShape, warps: int, fill: float, figures: tuning.ResidualsTuning
+) -> bool:
+    """Idle lanes cost their instructions too, and large blocks leave an SM with too few."""
+    if shape.sources == shape.queries == 1:
+        return fill >= 0.5
+    return fill >= 0.75 and warps <= 4 and shape.queries <= figures.held_queries[shape.sources - 1]
 
 
 def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:
@@ -163,6 +181,8 @@ def _are_few(shape: ResidualsShape, steps: int) -> bool:
 
 
 def _shared_bytes(shape: ResidualsShape, choice: Choice, teams: int) -> int:
+    if choice.few == IN_REGISTERS:
+        return _HELD_SHARED_BYTES
     pitch = divide_up(shape.row_bytes, _STEP_BYTES) * _STEP_BYTES + (0 if shape.merge else 16)
     source_tiles, query_tiles = divide_up(shape.sources, _TILE), divide_up(shape.queries, _TILE)
     if shape.merge:

@@ -167,6 +167,8 @@ class ResidualsTuning:
     latency: float = 1200.0  # of device memory, in cycles
     cache_latency: float = 600.0  # of L2
     merge_staged_bytes: int = 96 << 10  # of tokens on their way to an SM, or in use there
+    # For 1 to 8 sources, the most queries whose forward pass is quickest with rows in registers.
+    held_queries: tuple[int, ...] = (8, 8, 8, 6, 3, 3, 2, 2)
 
 
 @dataclass(frozen=True)

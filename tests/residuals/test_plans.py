@@ -14,7 +14,7 @@ from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.cli.bench import residuals
 from flashinfer_like.cli.measuring.timing import WallTimer
 from flashinfer_like.dispatch import Device, limits
-from flashinfer_like.dispatch.residuals import ResidualsShape, choose, plan_residuals
+from flashinfer_like.dispatch.residuals import IN_REGISTERS, ResidualsShape, choose, plan_residuals
 from flashinfer_like.jit import manifest
 from harness.residuals import PHASES
 from harness.targets import on
@@ -50,8 +50,9 @@ def test_few_rows_get_their_own_kernels_where_those_can_run():
         shape = ResidualsShape(False, backward, sources, queries, 0, width, "bf16")
         return choose(shape, Device("sm_90a", 132)).few
 
-    assert few(False, 1, 1) and all(few(True, n, q) for n in (1, 4) for q in range(1, 9))
-    assert not (few(False, 1, 5) or few(True, 9, 1) or few(True, 1, 9) or few(True, 1, 8, 4096))
+    assert few(False, 1, 1) == IN_REGISTERS and few(False, 1, 1, 256) == 1
+    assert all(few(True, n, q) for n in (1, 4) for q in range(1, 9))
+    assert not (few(False, 8, 8) or few(True, 9, 1) or few(True, 1, 9) or few(True, 1, 8, 4096))
 
 
 def test_an_unknown_card_is_refused():

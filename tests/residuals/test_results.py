@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from flashinfer_like._core import runtime
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.cli.bench.residuals import forced
-from flashinfer_like.dispatch.residuals import Choice
+from flashinfer_like.dispatch.residuals import IN_REGISTERS, Choice
 from flashinfer_like.reference import relative_error
 from flashinfer_like.residuals import reference
 from harness.residuals import EVERY_DTYPE, PHASES, TOLERANCES, Problem
@@ -95,12 +95,34 @@ def test_the_kernels_for_few_rows(target, dtype, sources, queries, width, warps,
     problem = target.problem("attend", tokens, width, dtype, sources, queries)
 
     def pick(choices):  # The forward pass has no such kernel for many queries.
-        return Choice(warps, 2, stages, 1, few=max(choice.few for choice in choices))
+        return Choice(warps, 2, stages, 1, few=int(any(choice.few == 1 for choice in choices)))
 
     with runtime.steered(pick=pick):
         first = problem.verify()
         for _ in range(target.pick(0, cuda=10)):
             assert all(map(torch.equal, problem.run(), first))
+
+
+@on("model", "cuda")
+@EVERY_DTYPE
+@pytest.mark.parametrize(
+    ("sources", "queries", "width"),
+    [(1, 2, 1024), (2, 1, 2600), (3, 9, 520), (4, 2, 8), (5, 3, 760), (6, 1, 256), (7, 2, 1024),
+     (8, 1, 2048)],
+)  # fmt: skip
+def test_the_kernels_that_hold_rows_in_registers(target, dtype, sources, queries, width):
+    """Each count of sources, with full and ragged warps, and blocks that take several tokens."""
+    problem = target.problem("attend", (target.pick(5, cuda=700),), width, dtype, sources, queries)
+    picked = []
+
+    def pick(choices):
+        held = [choice._replace(blocks=1) for choice in choices if choice.few == IN_REGISTERS]
+        picked.extend(held)
+        return (held or choices)[0]
+
+    with runtime.steered(pick=pick):
+        problem.verify()
+    assert picked
 
 
 @settings(max_examples=12)

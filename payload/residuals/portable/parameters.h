@@ -2,12 +2,14 @@
 // The kernels' parameters and the layout of their shared memory. Shared by host and device.
 #pragma once
 
+#include "common/anywhere.h"
 #include "common/tensor.h"
 
 namespace residuals {
 
 constexpr int kBlockThreads = 512;
 constexpr int kAttendThreads = 384;  // Those kernels need more than 128 registers.
+constexpr int kHeldThreads = 256;
 constexpr int kMostStages = 4;
 constexpr int kPieceBytes = 16;        // a lane's access
 constexpr int kStepBytes = 128;        // a row is divided between warps in these
@@ -19,6 +21,19 @@ constexpr int kMergeLaneColumns = 16;  // the most that a lane of a merge holds
 // so many columns.
 constexpr int kFewForwardQueries = 4;
 constexpr int kFewLaneColumns[kTileRows + 1] = {0, 32, 32, 24, 20, 16, 12, 8, 8};
+
+// The least of 1, 2, 4 and 8 that is enough.
+ANYWHERE constexpr int tile_rows_for(int rows) {
+  return rows > 4 ? kTileRows : rows > 2 ? 4 : rows;
+}
+
+// Of each source, in a lane of a kernel that holds a token's rows in registers.
+ANYWHERE constexpr int held_pieces(int sources) { return sources > 4 ? 2 : 4; }
+
+// The warps of such a kernel leave their sums here, in two tables by turns.
+struct HeldSums {
+  float of[2][kHeldThreads / 32][kTileRows];
+};
 
 // Indexed by source or query, then by token. Strides are in bytes.
 struct View {

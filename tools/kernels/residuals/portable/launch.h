@@ -18,8 +18,12 @@ enum KernelIndex {
   kFew,
   kFewBackward,
   kSum,
-  kKernelCount
+  kHeld,  // for one source, and after it for each more
+  kKernelCount = kHeld + kTileRows
 };
+
+// The values of a plan's `few`.
+enum Rows { kManyRows, kFewRows, kHeldRows };
 
 constexpr uint32_t kMostSharedBytes = 227 * 1024;
 constexpr cuda::Kernel kKernels[kKernelCount] = {
@@ -30,6 +34,14 @@ constexpr cuda::Kernel kKernels[kKernelCount] = {
     {"residuals_attend_few", kAttendThreads, kMostSharedBytes},
     {"residuals_attend_few_backward", kAttendThreads, kMostSharedBytes},
     {"residuals_query_gradient", column_sums::kThreads, sizeof(column_sums::Storage)},
+    {"residuals_held_1", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_2", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_3", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_4", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_5", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_6", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_7", kHeldThreads, sizeof(HeldSums)},
+    {"residuals_held_8", kHeldThreads, sizeof(HeldSums)},
 };
 constexpr int kElementBytes = ffi::info(variant::kDType).bits / 8;
 
@@ -39,9 +51,17 @@ static void attach(const void* cubin, size_t bytes) { program.attach(cubin, byte
 
 constexpr int32_t covering(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }
 
-inline void check_plan(const Args& args, KernelIndex kernel) {
+inline void check_held(const Args& args, KernelIndex kernel) {
+  ffi::require(kernel == kAttend && args.sources <= kTileRows && args.teams == 1,
+               "only a forward pass of few sources can hold its rows, in one team");
+  const int warps =
+      covering(args.width * kElementBytes, 32 * kPieceBytes * held_pieces(args.sources));
+  ffi::require(args.team_warps == warps && 32 * warps <= kHeldThreads, "to hold these rows takes ",
+               warps, " warps, of at most ", kHeldThreads / 32);
+}
+
+inline void check_teams(const Args& args, KernelIndex kernel) {
   using ffi::require;
-  require(args.blocks.dtype == variant::kDType, "blocks must be ", variant::kDType);
   const int steps = covering(args.width * kElementBytes, kStepBytes);
   const int most = kKernels[kernel].threads / 32;
   const int64_t warps = args.team_warps;
@@ -62,7 +82,6 @@ inline void check_plan(const Args& args, KernelIndex kernel) {
   }
   require(args.stages >= merge && args.stages <= kMostStages, "this pass cannot have ", args.stages,
           " stages");
-  require(args.grid >= 1 && args.grid <= 1 << 20, "the grid cannot have ", args.grid, " blocks");
 }
 
 inline SharedLayout lay_out(const Parameters& p, KernelIndex kernel) {
@@ -108,7 +127,7 @@ inline Parameters prepare(const Args& args, KernelIndex kernel) {
   p.source_tiles = covering(args.sources, kTileRows);
   p.query_tiles = covering(args.query_count, kTileRows);
   const int most = std::max(p.sources, p.query_count);
-  p.tile_rows = most > 4 ? kTileRows : most > 2 ? 4 : 2;
+  p.tile_rows = tile_rows_for(std::max(most, 2));
   p.width = args.width;
   p.row_bytes = args.width * kElementBytes;
   p.team_warps = args.team_warps;
@@ -126,16 +145,22 @@ static void launch(const Args& args, DLDevice device) {
   check_call(args);
   const bool backward = args.grad_out.present;
   const auto kernel = static_cast<KernelIndex>((args.prior.present ? kMerge : kAttend) + backward);
-  check_plan(args, kernel);
+  const bool held = args.few == kHeldRows;
+  ffi::require(args.blocks.dtype == variant::kDType, "blocks must be ", variant::kDType);
+  (held ? check_held : check_teams)(args, kernel);
+  ffi::require(args.grid >= 1 && args.grid <= 1 << 24, "the grid cannot have ", args.grid,
+               " blocks");
   Parameters p = prepare(args, kernel);
   check_workspace(args, p.all_teams);
-  const int shared_bytes = p.shared.first_team + p.teams * p.shared.team_bytes;
+  const int shared_bytes =
+      held ? sizeof(HeldSums) : p.shared.first_team + p.teams * p.shared.team_bytes;
   ffi::require(shared_bytes == args.shared_bytes, "the plan counts on ", args.shared_bytes,
                " bytes of shared memory, and its choices take ", shared_bytes);
 
   const cuda::Program<kKernelCount>::Scope gpu(program, device);
-  const int chosen = args.few ? kFew + backward : kernel;
-  if (p.tokens > 0) gpu.launch(chosen, covering(p.all_teams, p.teams), shared_bytes, p, false);
+  const int chosen = held ? kHeld + p.sources - 1 : args.few ? kFew + backward : kernel;
+  const int blocks = covering(p.all_teams, p.teams), threads = held * 32 * p.team_warps;
+  if (blocks > 0) gpu.launch(chosen, blocks, shared_bytes, p, false, false, threads);
   if (backward) gpu.launch(kSum, column_sums::blocks_for(p.query_count * p.width), p, false);
 }
 
