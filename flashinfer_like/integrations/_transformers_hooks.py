@@ -21,6 +21,23 @@ _CONV_ACTIVATIONS = {None: None, "silu": "silu", "swish": "silu"}
 logger = logging.getLogger(f"{__package__}.transformers")
 
 
+def is_loaded(module: str, function: str) -> bool:
+    """Whether transformers found this kernel. A package's name proves nothing: any folder on
+    sys.path can be imported, and FLA's root can be where its kernels cannot."""
+    return callable(getattr(sys.modules.get(module), function, None))
+
+
+def has_fla(by_channel: bool, form: str) -> bool:
+    """`form` is "chunk" for a prefill, or "fused_recurrent" for a step."""
+    rule = "kda" if by_channel else "gated_delta_rule"
+    return is_loaded(f"fla.ops.{rule}", f"{form}_{rule}")
+
+
+def on_cpu_only(hook: Original, original: Original, x: Tensor, *more: Any, **given: Any) -> Any:
+    """For a step that another package has a GPU kernel for."""
+    return hook(original, x, *more, **given) if x.is_cpu else original(x, *more, **given)
+
+
 def delta_rule(
     original: Original, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, **given: Any
 ) -> Any:
@@ -46,8 +63,7 @@ def delta_rule(
             q, k, v, g, beta, initial_state=state, output_final_state=bool(final),
             use_qk_l2norm_in_kernel=bool(norm), cu_seqlens=offsets,
         )  # fmt: skip
-    theirs = "fla.ops.kda" if by_channel else "fla.ops.gated_delta_rule"
-    if offsets is None or (q.is_cuda and theirs in sys.modules):
+    if offsets is None or (q.is_cuda and has_fla(by_channel, "chunk")):
         return original(q, k, v, g=g, beta=beta, **given)
     # transformers' PyTorch function either ignores the offsets or refuses them.
     alone = given | {"cu_seqlens": None, "seq_idx": None, "output_final_state": True}

@@ -72,7 +72,8 @@ def enable() -> None:
             f"transformers {version} has no function {' or '.join(_RULES)} to replace"
         )
     # Those imports load FLA if it works. Its one-token kernel is a single launch, and stays.
-    work = "prefill, leaving one-token steps to FLA," if "fla" in sys.modules else "layers"
+    left = {name: hooks.has_fla("kimi" in name, "fused_recurrent") for name in _RULES}
+    work = "prefill, leaving a GPU's one-token steps to FLA," if any(left.values()) else "layers"
     for path, module in list(sys.modules.items()):
         if not path.startswith("transformers") or not (prefill := _prefill_of(module)):
             continue
@@ -80,16 +81,16 @@ def enable() -> None:
             prefill: hooks.delta_rule,
             _CONVOLUTION: hooks.convolve,
         }
-        if "fla" not in sys.modules:
-            needed[_RULES[prefill]] = hooks.delta_rule
+        if not left[prefill] or _RULES[prefill] in vars(module):
+            needed[_RULES[prefill]] = _step(hooks.delta_rule, left[prefill])
         if missing := [name for name in needed if not callable(vars(module).get(name))]:
             support.announce(hooks.logger, path, f"it does not define {missing[0]}", "layers")
             continue
         for name, hook in needed.items():
             setattr(module, name, partial(hook, _original(module, name)))
-        if _CONVOLUTION_STEP in vars(module) and "causal_conv1d" not in sys.modules:
-            step = partial(hooks.convolve_step, _original(module, _CONVOLUTION_STEP))
-            setattr(module, _CONVOLUTION_STEP, step)
+        if _CONVOLUTION_STEP in vars(module):
+            step = _step(hooks.convolve_step, hooks.is_loaded("causal_conv1d", _CONVOLUTION_STEP))
+            setattr(module, _CONVOLUTION_STEP, partial(step, _original(module, _CONVOLUTION_STEP)))
         for name, kind in vars(module).items():
             if name.endswith("RMSNormGated") and _is_our_norm(kind):
                 kind.forward = hooks.norm(_original(kind, "forward"))
@@ -121,6 +122,10 @@ def _register_attention() -> None:
         _registered.append((interface._global_mapping, NAME))
     model = library.PreTrainedModel
     setattr(model, _SELECTION, selector(_original(model, _SELECTION)))
+
+
+def _step(hook: hooks.Original, left_on_gpu: bool) -> hooks.Original:
+    return partial(hooks.on_cpu_only, hook) if left_on_gpu else hook
 
 
 def _prefill_of(module: object) -> str | None:

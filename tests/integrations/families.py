@@ -1,12 +1,13 @@
 """What the tests of the transformers adapter share."""
 
-import importlib.util
 import logging
 
 import pytest
 
+from flashinfer_like.cli.bench import packages
+
 WITHOUT_FLA = pytest.mark.skipif(
-    importlib.util.find_spec("fla") is not None,
+    packages.installed("fla"),
     reason="compares with transformers' PyTorch functions, which an installed FLA replaces",
 )
 

@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from flashinfer_like.cli.bench import packages
 from harness.targets import on, recorded_modules
 
 pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("fla") is not None,
+    packages.installed("fla"),
     reason="an installed FLA replaces transformers' PyTorch functions, and needs a GPU",
 )
 

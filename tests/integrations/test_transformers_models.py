@@ -386,10 +386,10 @@ def test_an_exported_model_does_not_depend_on_us(adapter, caplog):
     assert "being exported" in warning
 
 
-def test_decode_is_left_to_fla_where_transformers_loaded_it(adapter, kernel, monkeypatch):
+def test_a_model_on_the_cpu_decodes_with_us_although_fla_is_loaded(adapter, kernel, monkeypatch):
     adapter.enable()  # imports the models, which must not see the stand-in
     adapter.disable()
-    monkeypatch.setitem(sys.modules, "fla", mock.sentinel.fla)
+    monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", mock.Mock())
     adapter.enable()
     converse(build("qwen3_5", (32, 32)))
-    assert [len(call.args[0]) for call in kernel.call_args_list] == [200, 200, 74, 74]
+    assert {len(call.args[0]) for call in kernel.call_args_list} > {200, 74}

@@ -3,10 +3,12 @@
 import importlib
 import logging
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from flashinfer_like.cli.bench import packages
 from integrations.families import MODELS, WITHOUT_FLA, warnings_of
 
 pytestmark = WITHOUT_FLA
@@ -29,6 +31,46 @@ def test_families_are_found_by_what_their_modules_define(adapter, monkeypatch, c
     (warning,) = warnings_of(caplog)
     assert "transformers_modules.partial: it does not define causal_conv1d_fn" in warning
     assert caplog.text.count("flashinfer_like runs GDN layers") == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "hook", "package", "kernel"),
+    [
+        (
+            "torch_recurrent_gated_delta_rule", "delta_rule",
+            "fla.ops.gated_delta_rule", "fused_recurrent_gated_delta_rule",
+        ),
+        ("recurrent_kimi_delta_attention", "delta_rule", "fla.ops.kda", "fused_recurrent_kda"),
+        ("causal_conv1d_update", "convolve_step", "causal_conv1d", "causal_conv1d_update"),
+    ],
+)  # fmt: skip
+def test_a_step_is_left_only_to_a_kernel_that_is_loaded_and_only_on_a_gpu(
+    adapter, monkeypatch, tmp_path, step, hook, package, kernel
+):
+    adapter.enable()  # imports the models, which must not see the stand-ins
+    adapter.disable()
+    model = ModuleType("transformers_modules.model")
+    rule = next(
+        (x for x in adapter._RULES.items() if step in x), next(iter(adapter._RULES.items()))
+    )
+    for name in (*rule, "causal_conv1d_fn", step):
+        setattr(model, name, lambda x: "theirs")
+    monkeypatch.setitem(sys.modules, model.__name__, model)
+    monkeypatch.setattr(adapter.hooks, hook, lambda original, x: "ours")
+
+    def takers():
+        adapter.enable()
+        return [getattr(model, step)(SimpleNamespace(is_cpu=x)) for x in (True, False)]
+
+    tmp_path.joinpath(*package.split(".")).mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules):
+        stray = importlib.import_module(package)
+        if stray.__spec__.origin:
+            pytest.skip(f"{package} is installed")
+        assert not packages.installed(package) and takers() == ["ours", "ours"]
+        setattr(stray, kernel, print)
+        assert takers() == ["ours", "theirs"]
 
 
 def test_a_norm_with_another_formula_is_left_alone(adapter, monkeypatch):

@@ -19,6 +19,7 @@ from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import table
 from flashinfer_like.cli.measuring.timing import round_orders, synchronize
 from flashinfer_like.integrations import transformers as adapter
+from flashinfer_like.integrations._transformers_hooks import has_fla
 from flashinfer_like.reference import relative_error
 
 # Qwen3.5's default: 4096 at 32 value heads.
@@ -36,9 +37,10 @@ class Step(NamedTuple):
     difference: float  # relative L2, between the two outputs
 
 
-def describe_baseline() -> str:
+def describe_baseline(device: torch.device) -> str:
     """Which code transformers ran. Known only after `compare`."""
-    kernels = "FLA's kernels" if "fla" in sys.modules else "its PyTorch functions"
+    with_fla = device.type == "cuda" and has_fla(False, "chunk")
+    kernels = "FLA's kernels" if with_fla else "its PyTorch functions"
     return f"transformers {sys.modules['transformers'].__version__} with {kernels}"
 
 
@@ -129,5 +131,5 @@ def run(options: argparse.Namespace, failures: Failures) -> bool:
             verdict = (f"{step.speed_up:.2f}x", f"{step.difference:.1e}")
             rows.append((str(shape), step.name, *times, *verdict))
             agreed &= step.difference <= AGREEMENT
-    print(f"{describe_baseline()}\n{table(rows)}")
+    print(f"{describe_baseline(options.device)}\n{table(rows)}")
     return agreed

@@ -16,9 +16,12 @@ DISTRIBUTIONS = {
 
 
 def installed(module: str) -> bool:
-    """This imports the module's parents, but not the module."""
-    lineage = itertools.accumulate(module.split("."), "{}.{}".format)
-    return all(map(importlib.util.find_spec, lineage))
+    """This imports the module's parents, but not the module. A bare folder is no module."""
+    spec = None
+    for name in itertools.accumulate(module.split("."), "{}.{}".format):
+        if not (spec := importlib.util.find_spec(name)):
+            return False
+    return bool(spec and spec.origin)
 
 
 def remedy(*modules: str) -> str:
