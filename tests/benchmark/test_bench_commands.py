@@ -112,6 +112,64 @@ def test_every_mode_checks_the_device_and_the_repeats_alike(run, monkeypatch, mo
     assert "--repeats must be at least 1" in run(f"bench {mode} --repeats 0", 2).err
 
 
+# A value other than the default for each shared option, and the modes in which it has an effect.
+_SHAPED = set(modes.FOR_GDN) - {"compilers"}
+_ROUTED = {"speed", "host", "accuracy", "training", "gradients"}
+SHARED = {
+    "--set serving": _SHAPED - {"accuracy", "decode", "layer", "new-shapes"},
+    "--heads 3/6": _SHAPED,
+    "--lengths 2000": _SHAPED,
+    "--head-size 64": _SHAPED - {"layer"},
+    "--gates none": {"speed", "training"},
+    "--states bf16": {"decode"},
+    "--ours plain": _ROUTED,
+    "--peers": _ROUTED | {"new-shapes", "decode", "conv-norm"},
+    "--csv new.csv": {"speed"},
+    "--baseline old.csv": {"speed"},
+    "--repeats 2": set(modes.FOR_GDN) - {"first-call", "accuracy", "gradients"},
+}
+RELEASED_WITHOUT_EFFECT = {
+    "accuracy": ("--gates", "--repeats"),
+    "first-call": ("--gates", "--ours", "--peers", "--repeats"),
+    "host": ("--gates",),
+    "layer": ("--gates",),
+}
+
+
+@pytest.mark.parametrize("mode", modes.FOR_GDN)
+def test_no_shared_option_is_ignored_in_silence(run, mode, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    run(f"bench {SMALL} --peers --csv old.csv")
+    listed = set(re.findall(r"^  (--[a-z-]+)", run("bench --help").out, re.MULTILINE))
+    assert listed == {"--device", *(option.split()[0] for option in SHARED)}
+
+    def parse(option=""):
+        return command.parse(f"{mode} --device cpu {option}".split(), "bench")
+
+    for option, takers in SHARED.items():
+        flag = option.split()[0]
+        if mode in takers:
+            if flag in ("--set", "--heads", "--lengths", "--head-size"):
+                assert parse(option).shapes != parse().shapes, option
+            assert parse(option) and not capsys.readouterr().err, option
+        elif flag in RELEASED_WITHOUT_EFFECT.get(mode, ()):
+            assert parse(option) and f"{flag} has no effect" in capsys.readouterr().err
+        else:
+            message = run(f"bench {mode} --device cpu {option}", 2).err.splitlines()[-1]
+            assert flag in message or flag == "--set", option  # Its batches may be what is wrong.
+
+
+def test_an_option_that_another_makes_idle_is_named(run, capsys):
+    assert "leave out --repeats" in run("bench kda-training --errors --repeats 3", 2).err
+    assert "--peers cudnn has no GDN-2" in run("bench kda --rules gdn2 --peers cudnn", 2).err
+    assert command.parse(["--set", "grid", "--heads", "2/8", "3/6"], "bench").shapes
+    assert "the chosen sets lack --heads 3/6\n" in capsys.readouterr().err
+
+
+def test_one_number_of_heads_stands_for_both_as_in_tune_and_explain(run):
+    assert "\n2/2 9 " in run(f"bench {SMALL} --peers --heads 2").out
+
+
 def test_a_mode_with_its_own_options_comes_first(run):
     assert "must be named before its options" in run("bench --device cpu kda", 2).err
 

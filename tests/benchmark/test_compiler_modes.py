@@ -25,7 +25,7 @@ def test_every_case_is_timed_in_both_processes(capsys):
 def test_the_compilers_mode_has_its_own_cases(capsys, option):
     with pytest.raises(SystemExit):
         bench.main(["compilers", "--device", "cpu", *option])
-    assert "only --repeats and --device" in capsys.readouterr().err
+    assert f"takes no {option[0]}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", processes.COMPILERS)

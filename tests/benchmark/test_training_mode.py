@@ -26,7 +26,7 @@ def install_peer(monkeypatch, factor):
 
 def test_each_gradients_error_is_shown(monkeypatch, capsys):
     install_peer(monkeypatch, 2)
-    assert bench.main(["gradients", *SMALL[1:], "--peers", "fla"]) == 0
+    assert bench.main(["gradients", *SMALL[1:-2], "--peers", "fla"]) == 0
     lines = capsys.readouterr().out.splitlines()[-2:]
     ours, theirs = ([float(cell) for cell in line.split()[-6:]] for line in lines)
     assert all(0 < error < 4e-3 for error in ours)
@@ -58,9 +58,9 @@ def test_per_channel_gates_beside_a_peer(monkeypatch, capsys, rule, factor, stat
     timer = SimpleNamespace(measure=lambda _: {"forward": next(forwards), "both": 5.0})
     monkeypatch.setattr(kda_training, "timer_for", lambda *_: timer)
     monkeypatch.setattr(training, "peak_bytes", lambda *_: None)
-    options = ["kda-training", "--device", "cpu", "--rules", rule, "--heads", "1", "--repeats", "1"]
+    options = ["kda-training", "--device", "cpu", "--rules", rule, "--heads", "1"]
     options += ["--lengths", "20+3", "--head-size", "32/32", "--peers", "fla"]
-    assert bench.main(options) == status
+    assert bench.main([*options, "--repeats", "1"]) == status
     output = capsys.readouterr().out
     assert f"ours_plain, {rule}, mixed gates, speed over the best peer: 0.50x" in output
     assert f"ours, {rule}, mixed gates, 1/1 20+3 at 32/32: too noisy" in output

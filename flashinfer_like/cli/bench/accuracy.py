@@ -9,7 +9,12 @@ import torch
 
 from flashinfer_like.cli import progress
 from flashinfer_like.cli.bench.contenders import Contender, Failures
-from flashinfer_like.cli.bench.options import choose_contenders, choose_shapes, load_contenders
+from flashinfer_like.cli.bench.options import (
+    choose_contenders,
+    choose_shapes,
+    load_contenders,
+    pass_over,
+)
 from flashinfer_like.cli.measuring.inputs import Arguments, Inputs, unit_rows
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import table
@@ -71,15 +76,14 @@ def errors(
 
 
 def choose_error_shapes(options: argparse.Namespace) -> None:
-    """Without --set or --lengths, the one shape at which errors are published."""
-    if not (options.set or options.lengths):
-        options.heads = None
+    """The default is the one shape at which errors are published."""
     choose_shapes(options, _LENGTHS, _HEADS)
 
 
 def resolve(options: argparse.Namespace) -> None:
     if options.set or "fused" in (options.ours or ()):
         raise ValueError("the accuracy mode takes neither --set nor --ours fused")
+    pass_over(options, "gates", "repeats")
     choose_error_shapes(options)
     choose_contenders(options, ["plain", "cp"])
 

@@ -66,9 +66,14 @@ def parse(argv: Sequence[str], prog: str) -> argparse.Namespace:
     """The options, with every default filled in. Bad usage exits with 2."""
     own_mode = argv[0] if argv and argv[0] in WITH_OWN_OPTIONS else None
     parser = _parser(prog, own_mode)
-    options = parser.parse_args(argv[1:] if own_mode else argv)
+    words = argv[1:] if own_mode else argv
+    options = parser.parse_args(words)
+    # argparse puts no default where the namespace has a value.
+    bare = parser.parse_args(words, argparse.Namespace(**dict.fromkeys(vars(options))))
+    options.given = {name for name, value in vars(bare).items() if value is not None}
     try:
         if options.mode in FOR_GDN:
+            options.gates = list(dict.fromkeys(options.gates))
             gdn_options.refuse_those_of_other_modes(options)
         elif not own_mode:
             raise ValueError(f"the {options.mode} mode must be named before its options")

@@ -20,6 +20,7 @@ from flashinfer_like import chunk_gated_delta_rule, chunk_kda, varlen_attention
 from flashinfer_like.attention_residuals import attend_blocks, merge_partial
 from flashinfer_like.cli.bench import decode, processes
 from flashinfer_like.cli.bench.contenders import Failures, binder
+from flashinfer_like.cli.bench.options import refuse
 from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape, cross
@@ -129,9 +130,7 @@ def _microseconds(device: torch.device, repeats: int, index: int) -> float:
 
 
 def resolve(options: argparse.Namespace) -> None:
-    chosen = options.set or options.heads or options.lengths or options.ours
-    if chosen or (options.peers, options.head_size, options.gates) != (None, "128", ["mixed"]):
-        raise ValueError("the compilers mode takes only --repeats and --device")
+    refuse(options, "set", "heads", "lengths", "head_size", "gates", "ours", "peers")
 
 
 def run(options: argparse.Namespace, failures: Failures) -> bool:

@@ -9,7 +9,7 @@ import torch
 from flashinfer_like import BuildError
 from flashinfer_like.cli.bench import processes
 from flashinfer_like.cli.bench.contenders import OURS, Failures
-from flashinfer_like.cli.bench.options import choose_call_shapes
+from flashinfer_like.cli.bench.options import choose_call_shapes, pass_over
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import table
@@ -40,6 +40,7 @@ def _cold_and_warm(choice: processes.Choice, shape: Shape, device: torch.device)
 
 
 def resolve(options: argparse.Namespace) -> None:
+    pass_over(options, "gates", "ours", "peers", "repeats")
     choose_call_shapes(options)
 
 

@@ -5,12 +5,13 @@ import itertools
 
 from flashinfer_like.cli.bench import accuracy, training
 from flashinfer_like.cli.bench.contenders import Failures
-from flashinfer_like.cli.bench.options import load_contenders
+from flashinfer_like.cli.bench.options import load_contenders, refuse
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.text import table
 
 
 def resolve(options: argparse.Namespace) -> None:
+    refuse(options, "gates", "repeats")
     accuracy.choose_error_shapes(options)
     training.choose_trainers(options)
 

@@ -4,7 +4,12 @@ import argparse
 from collections.abc import Sequence
 
 from flashinfer_like.cli.bench.contenders import Contender, Failures
-from flashinfer_like.cli.bench.options import choose_call_shapes, choose_contenders, load_contenders
+from flashinfer_like.cli.bench.options import (
+    choose_call_shapes,
+    choose_contenders,
+    load_contenders,
+    pass_over,
+)
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import cell, table
@@ -26,6 +31,7 @@ def host_times(
 
 
 def resolve(options: argparse.Namespace) -> None:
+    pass_over(options, "gates")
     choose_call_shapes(options)
     choose_contenders(options, ["auto", "plain", "cp", "fused", "prepared"])
 

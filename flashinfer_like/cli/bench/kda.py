@@ -119,6 +119,10 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 
 def choose_shapes_and_peers(options: argparse.Namespace) -> None:
+    if options.heads is not None and options.heads < 1:
+        raise ValueError(f"--heads must be at least 1, got {options.heads}")
+    if "cudnn" in (options.peers or ()) and "kda" not in options.rules:
+        raise ValueError("--peers cudnn has no GDN-2, so it needs --rules kda")
     if options.peers is None:
         options.peers = [name for name in PEERS if options.on_gpu and packages.installed(name)]
     count = (32 if options.on_gpu else 4) if options.heads is None else options.heads

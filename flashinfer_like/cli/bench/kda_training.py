@@ -89,6 +89,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def resolve(options: argparse.Namespace) -> None:
+    if options.errors and "repeats" in options.given:
+        raise ValueError("--errors times nothing, so leave out --repeats")
     kda.choose_shapes_and_peers(options)
 
 

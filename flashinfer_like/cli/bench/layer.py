@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from flashinfer_like.cli.bench.contenders import CannotMeasure, Failures
-from flashinfer_like.cli.bench.options import choose_shapes, require_equal_lengths
+from flashinfer_like.cli.bench.options import choose_shapes, pass_over, require_equal_lengths
 from flashinfer_like.cli.bench.summary import AGREEMENT
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import table
@@ -112,6 +112,7 @@ def resolve(options: argparse.Namespace) -> None:
     if options.ours or options.peers is not None:
         raise ValueError("the layer mode takes neither --ours nor --peers")
     require_equal_lengths(options, "2048x4")
+    pass_over(options, "gates")
 
 
 def run(options: argparse.Namespace, failures: Failures) -> bool:

@@ -1,8 +1,9 @@
 """The table of modes. Each is a module, imported only when it is chosen.
 
-A mode's `resolve` fills in its defaults, and raises ValueError for options that it cannot take. Its
-`run` prints the figures, and returns whether our calls worked and every result was right. One with
-options of its own also has `configure`, and its docstring is its help.
+A mode's `resolve` fills in its defaults, and raises ValueError for options that it cannot take. It
+ignores none in silence: see `refuse` and `pass_over` in options.py. Its `run` prints the figures,
+and returns whether our calls worked and every result was right. One with options of its own also
+has `configure`, and its docstring is its help.
 """
 
 import argparse

@@ -14,7 +14,12 @@ import torch
 import flashinfer_like
 from flashinfer_like.cli.bench import decode
 from flashinfer_like.cli.bench.contenders import Contender, Failures, binder
-from flashinfer_like.cli.bench.options import choose_contenders, choose_shapes, load_contenders
+from flashinfer_like.cli.bench.options import (
+    choose_contenders,
+    choose_shapes,
+    load_contenders,
+    refuse,
+)
 from flashinfer_like.cli.measuring.inputs import Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import cell, table
@@ -117,6 +122,7 @@ def rows(
 
 
 def resolve(options: argparse.Namespace) -> None:
+    refuse(options, "gates")
     choose_shapes(options, ["16384" if options.on_gpu else "1024"])
     choose_contenders(options)
     if options.ours != ["auto"]:

@@ -1,6 +1,7 @@
 """The options that the modes for GDN share, and the steps by which a mode fills them in."""
 
 import argparse
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,19 @@ def refuse_those_of_other_modes(options: argparse.Namespace) -> None:
         raise ValueError("--states belongs to the decode mode")
 
 
+def refuse(options: argparse.Namespace, *names: str) -> None:
+    """For options that would have no effect."""
+    if given := [f"--{name.replace('_', '-')}" for name in names if name in options.given]:
+        raise ValueError(f"the {options.mode} mode takes no {' and no '.join(given)}")
+
+
+def pass_over(options: argparse.Namespace, *names: str) -> None:
+    """The same where the first release took them, so that the command must still run."""
+    for name in names:
+        if name in options.given:
+            print(f"warning: --{name} has no effect in the {options.mode} mode", file=sys.stderr)
+
+
 def refuse_routes_and_gates(options: argparse.Namespace) -> None:
     if set(options.ours or ()) - {"auto"} or options.gates != ["mixed"]:
         raise ValueError(f"the {options.mode} mode takes neither --ours nor --gates")
@@ -58,6 +72,9 @@ def choose_shapes(
     shapes += cross(options.heads or ["16/32"], options.lengths or ())
     if not shapes:
         raise ValueError(f"no shape in the chosen sets has the heads {' '.join(options.heads)}")
+    measured = {(shape.key_heads, shape.value_heads) for shape in shapes}
+    if absent := [text for text in options.heads or () if parse_heads(text) not in measured]:
+        print(f"warning: the chosen sets lack --heads {' '.join(absent)}", file=sys.stderr)
     sizes = parse_head_sizes(options.head_size)
     options.shapes = [replace(shape, head_sizes=sizes) for shape in dict.fromkeys(shapes)]
 

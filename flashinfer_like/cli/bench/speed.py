@@ -44,7 +44,7 @@ def run(options: argparse.Namespace, failures: Failures) -> bool:
     device, timer = options.device, timer_for(options.device, options.repeats)
     sweep = Sweep(contenders, Inputs(options.shapes, device), timer, options.baseline, failures)
     names = [contender.name for contender in contenders] + ["baseline"] * bool(options.baseline)
-    work = list(itertools.product(dict.fromkeys(options.gates), options.shapes))
+    work = list(itertools.product(options.gates, options.shapes))
     results = []
     with open(options.csv or os.devnull, "w", newline="") as file:
         writer = ResultWriter(file, names, device_name(device))

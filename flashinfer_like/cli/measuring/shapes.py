@@ -64,12 +64,13 @@ def format_lengths(lengths: Iterable[int]) -> str:
 
 
 def parse_heads(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([1-9][0-9]*)/([1-9][0-9]*)", text)
-    if match is None or int(match[2]) % int(match[1]):
+    """One number stands for both."""
+    match = re.fullmatch(r"([1-9][0-9]*)(?:/([1-9][0-9]*))?", text)
+    if match is None or int(match[2] or match[1]) % int(match[1]):
         raise ValueError(
             f"heads must be key heads, a slash and a multiple of them, like 16/32, got {text!r}"
         )
-    return int(match[1]), int(match[2])
+    return int(match[1]), int(match[2] or match[1])
 
 
 def cross(heads: Iterable[str], lengths: Iterable[str], set_name: str = "custom") -> list[Shape]:

@@ -110,7 +110,7 @@ def _check_counts(options: argparse.Namespace) -> None:
 
 def _parse_sizes(options: argparse.Namespace) -> None:
     options.heads, options.attention_heads = (
-        [parse_heads(f"{text}/{text}" if text.isdecimal() else text) for text in given or ()]
+        [parse_heads(text) for text in given or ()]
         for given in (options.heads, options.attention_heads or options.heads)
     )
     options.head_size, options.attention_size = (
