@@ -72,6 +72,8 @@ def list_builds(
     targets = payload.targets(*archs or ())
     known = sorted({arch for _, _, arch in targets})
     for arch in archs or ():
+        if arch not in known and f"{arch}a" in known:
+            raise argparse.ArgumentTypeError(f"--arch is {arch!r}; here it is called {arch}a")
         if arch not in known:
             raise argparse.ArgumentTypeError(
                 f"--arch is {arch!r}; it must be among {known}, or another card up to sm_129"

@@ -8,6 +8,7 @@ from collections import Counter
 
 from flashinfer_like import __version__, tuning_file
 from flashinfer_like.cli import selection
+from flashinfer_like.dispatch import Device
 from flashinfer_like.jit import BuildError, cache, loader, machine, manifest, toolchain
 
 HELP = "Show the compilers, driver, devices, cache and tuning that were found, and what to fix."
@@ -27,7 +28,8 @@ def run(options: argparse.Namespace) -> int:
     _show("tvm-ffi", machine.ffi_version())
     payload = manifest.verify()
     _show("payload", f"intact, in {manifest.PAYLOAD_DIR}")
-    present = set(_show_gpus()) or {"cpu"}
+    gpus = _show_gpus()
+    present = {gpu.arch for gpu in gpus} or {"cpu"}
     supported = sorted({arch for _, _, arch in payload.targets(*present)})
     if served := sorted(present.intersection(supported)):
         selection.require_kernels(chosen, payload, served)
@@ -35,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         f"There is no kernel for {arch}. The supported devices are {', '.join(supported)}."
         for arch in sorted(present.difference(supported))
     ]
-    problems += _show_cache() + _show_tuning()
+    problems += _show_cache() + _show_tuning(gpus)
     for arch in supported:
         obstacle = _show_compilers(arch, chosen.flags)
         modules = [payload.sources(*target) for target in chosen.targets(payload, arch)]
@@ -61,8 +63,7 @@ def _show(label: str, text: str) -> None:
     print(f"{label:11}{textwrap.indent(text, ' ' * 11).lstrip()}", flush=True)
 
 
-def _show_gpus() -> list[str]:
-    """Returns their architectures."""
+def _show_gpus() -> list[Device]:
     import torch
 
     from flashinfer_like._core import runtime
@@ -77,7 +78,7 @@ def _show_gpus() -> list[str]:
     gpus = [runtime.describe(torch.device("cuda", i)) for i in range(torch.cuda.device_count())]
     for index, gpu in enumerate(gpus):
         _show("device", f"cuda:{index}, {gpu.card}, {gpu.arch}, {gpu.processors} SMs")
-    return [gpu.arch for gpu in gpus]
+    return gpus
 
 
 def _show_compilers(arch: str, flags: str) -> str | None:
@@ -107,14 +108,14 @@ def _denial(modules: list[manifest.Sources]) -> str | None:
     return None
 
 
-def _show_tuning() -> list[str]:
+def _show_tuning(gpus: list[Device]) -> list[str]:
     """Returns its problems."""
     path = tuning_file.location()
     if not tuning_file.is_expected():
         _show("tuning", f"none at {path}, so the cost model plans every call")
         return []
     try:
-        cards = Counter(key.card for key in tuning_file.read(path))
+        keys = list(tuning_file.read(path))
     except ValueError as error:
         _show("tuning", f"{path}, UNUSABLE")
         return [
@@ -122,8 +123,14 @@ def _show_tuning() -> list[str]:
             "Restore the file, or make a new one with `flashinfer-like tune --fresh`. "
             "To do without it, delete it and unset FLASHINFER_LIKE_TUNING_FILE."
         ]
+    cards = Counter(key.card for key in keys)
     entries = "; ".join(f"{count} for the {card}" for card, count in cards.items())
     _show("tuning", f"{path}, entries: {entries or 'none'}")
+    tuned = [(key.card, key.arch, key.processors) for key in keys]
+    for card in dict.fromkeys([*tuned, *((x.card, x.arch, x.processors) for x in gpus)]):
+        counts = Counter(key.operation for key, its in zip(keys, tuned, strict=True) if its == card)
+        listed = ", ".join(f"{count} {operation}" for operation, count in counts.items())
+        _show("tuned", "{}, {}, {} SMs: ".format(*card) + (listed or "nothing"))
     return []
 
 

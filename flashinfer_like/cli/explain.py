@@ -10,6 +10,7 @@ from flashinfer_like.dispatch import Device, PrefillPlan, PrefillShape, UseCp, p
 from flashinfer_like.dispatch.cuts import likely_longest
 from flashinfer_like.dispatch.gdn.winners import rule_for
 from flashinfer_like.dispatch.kda import plan_kda
+from flashinfer_like.dispatch.tuning import TABLES
 from flashinfer_like.dispatch.winners import tuning_key
 
 HELP = "Print the route, stages, grids and workspace for a shape. Needs no GPU."
@@ -70,6 +71,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.rule != "gdn" and options.backend != "auto":
         raise argparse.ArgumentTypeError(f"--rule {options.rule} has no choice of --backend")
+    if f"{options.arch}a" in TABLES:
+        arch = options.arch
+        raise argparse.ArgumentTypeError(f"--arch is {arch!r}; here it is called {arch}a")
     shape = _shape(options)
     try:
         device = Device(options.arch, options.processors)

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import released
+from flashinfer_like import tuning_file
 from flashinfer_like._core import runtime
 from flashinfer_like.cli import main
 from flashinfer_like.cli.build import list_builds
-from flashinfer_like.dispatch import Device, limits
+from flashinfer_like.dispatch import Device, entries, limits
 from flashinfer_like.jit import machine, manifest
 from toy_project import OBEY_PERMISSIONS, REPOSITORY
 
@@ -244,6 +245,27 @@ def test_doctor_names_a_missing_or_damaged_tuning_file(command, root, monkeypatc
     path.write_bytes((released.FOLDER / "tuning.json").read_bytes())
     entries = "1 for the NVIDIA A100-SXM4-80GB; 1 for the NVIDIA H200"
     assert f"tuning     {path}, entries: {entries}" in command("doctor --op norm")
+
+
+def test_doctor_lists_what_is_tuned_for_each_card(command, root, monkeypatch):
+    plug_in(monkeypatch, "sm_90a")
+    keys = [
+        entries.TuningKey("some card", "sm_90a", 132, name, "bf16", *((1,) * len(x) for x in y[:2]))
+        for name, y in entries.OPERATIONS.items()
+        if name in ("gdn_decode", "norm")
+    ]
+    root.mkdir()
+    tuning_file.write(root / "tuning.json", dict.fromkeys(keys, (1,)))
+    output = command("doctor --op norm")
+    assert "tuned      some card, sm_90a, 132 SMs: 1 gdn_decode, 1 norm\n" in output
+    assert "tuned      some card, sm_90a, 80 SMs: nothing\n" in output
+
+
+@pytest.mark.parametrize("name", ["build", "explain"])
+def test_an_architecture_without_its_suffix_is_told_its_name(command, capsys, name):
+    with pytest.raises(SystemExit):
+        command(f"{name} --arch sm_90")
+    assert "is called sm_90a" in capsys.readouterr().err
 
 
 def test_doctor_names_a_card_without_a_kernel(command, monkeypatch):

@@ -162,3 +162,23 @@ def test_every_operation_on_the_gpu(path, capsys, more):
     printed = capsys.readouterr().out
     assert f"beaten in {len(tuning_file.read(path))} of" in printed
     assert "nothing to choose" not in printed
+
+
+@pytest.mark.parametrize(
+    ("flag", "idle", "used"),
+    [
+        ("--fused", "decode", "backward"),
+        ("--backend portable", "norm", "prefill"),
+        ("--state bf16", "decode", "decode --rule kda"),
+        ("--draft-tokens 3", "decode", "drafts"),
+        ("--channels 64", "norm", "conv-backward"),
+        ("--attention-heads 2/16", "prefill", "paged-attention"),
+        ("--attention-size 64", "prefill", "attention-backward"),
+        ("--context 0", "attention", "paged-attention"),
+        ("--residuals 8/8/1024", "prefill", "all"),
+    ],
+)
+def test_a_flag_that_no_chosen_operation_reads_is_named(tmp_path, capsys, flag, idle, used):
+    parse(f"{flag} --op {used}", tmp_path / "tuning.json")
+    parse(f"{flag} --op {idle}", tmp_path / "tuning.json")
+    assert capsys.readouterr().err == f"warning: {flag.split()[0]} has no effect on --op {idle}\n"

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def parse(argv: Sequence[str], prog: str = "flashinfer-like tune") -> argparse.N
     parser = _parser(prog)
     options = parser.parse_args(argv)
     try:
+        changed = {x for x, value in vars(options).items() if value != parser.get_default(x)}
         _check_counts(options)
         _parse_sizes(options)
         options.op = _operations(options)
@@ -45,6 +47,10 @@ def parse(argv: Sequence[str], prog: str = "flashinfer-like tune") -> argparse.N
         )
     except ValueError as error:
         parser.error(str(error))
+    for name, users in _users(options.rule).items():
+        if name in changed and not any(op.startswith(users) for op in options.op):
+            flag, ops = name.replace("_", "-"), " ".join(options.op)
+            print(f"warning: --{flag} has no effect on --op {ops}", file=sys.stderr)
     options.quick = options.lengths is _QUICK
     return options
 
@@ -65,7 +71,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     for flag, choices, meaning in (
         ("--rule", ("gdn", "kda", "gdn2"), "which delta rule"),
         ("--dtype", ("bf16", "fp16"), "of q, k and v"),
-        ("--state", ("fp32", "bf16", "fp16"), "of the pool, for decode and drafts"),
+        ("--state", ("fp32", "bf16", "fp16"), "of the pool, for drafts and KDA's decode"),
         ("--backend", ("auto", "portable"), "the one that the model passes to GDN"),
     ):
         add(flag, choices=choices, default=choices[0], help=f"{meaning} (default: {choices[0]})")
@@ -93,6 +99,21 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("--output", type=Path, default=tuning_file.location(), help="(default: %(default)s)")
     add("--fresh", action="store_true", help="drop what the file holds, instead of adding to it")
     return parser
+
+
+def _users(rule: str) -> dict[str, tuple[str, ...]]:
+    """For each flag that only some operations read, how their names start."""
+    return {
+        "fused": ("prefill", "backward"),
+        "backend": ("prefill", "backward"),
+        "state": ("drafts",) if rule == "gdn" else _STEPS,
+        "draft_tokens": ("drafts",),
+        "channels": ("conv",),
+        "attention_heads": ("attention", "paged-attention"),
+        "attention_size": ("attention", "paged-attention"),
+        "context": ("paged-attention",),
+        "residuals": ("residuals",),
+    }
 
 
 def _check_counts(options: argparse.Namespace) -> None:
