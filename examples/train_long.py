@@ -48,7 +48,9 @@ class Layer(nn.Module):
             q, k, v, g, beta, use_qk_l2norm_in_kernel=True, beta_is_logit=True,
             use_gate_in_kernel=True, A_log=self.A_log, dt_bias=self.dt_bias,
         )  # fmt: skip
-        logits: Tensor = self.predict(nn.functional.rms_norm(output, [HEAD_SIZE]).flatten(1))
+        # With a tiny eps, rows near zero would magnify bf16's rounding until the two runs part.
+        normed = nn.functional.rms_norm(output, [HEAD_SIZE], eps=1e-3)
+        logits: Tensor = self.predict(normed.flatten(1))
         return logits
 
 

@@ -82,7 +82,7 @@ def gated_delta_rule(
 
     solve: Callable[..., tuple[Tensor, Tensor]] = _chunked if chunked else _recurrent
     for batch, width in _batches(lengths, heads * max(key_dim, value_dim, _CHUNK) ** 2):
-        position = torch.arange(width)
+        position = torch.arange(width, device="cpu")
         live = (position < lengths[batch, None]).to(q.device)
         rows = (starts[batch, None] + position).clamp(max=tokens - 1).to(q.device)
         padded = [_gather(x, rows, live, heads) for x in (q, k, v, log_alpha, beta)]

@@ -292,6 +292,18 @@ def test_check_mode_passes_good_contents_and_names_bad_ones(operation, target, m
             operation.call(problem | {name: bad})
 
 
+@every_operation()
+@pytest.mark.parametrize("check", ["0", "1"], ids=["plain", "checked"])
+def test_torch_s_default_device_plays_no_part(operation, target, check, monkeypatch):
+    monkeypatch.setenv("FLASHINFER_LIKE_CHECK", check)
+    problem = operation.problem(target, [5, 2])
+    for given in problem, operation.bare(problem):
+        first, second = copied(given), copied(given)
+        with torch.device("meta"):
+            found = outcome(operation.call, first)
+        oracle.assert_same_bits(found, outcome(operation.call, second))
+
+
 # Backends
 
 

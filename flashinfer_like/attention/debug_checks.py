@@ -35,8 +35,12 @@ def _check_pages(
     table: torch.Tensor, pages: int, size: int, q_offsets: list[int], counts: list[int], before: int
 ) -> None:
     """Only the entries for keys that some query sees must name a page."""
-    queries, keys = torch.tensor(q_offsets).diff()[:, None], torch.tensor(counts)[:, None]
-    entries, starts = table.cpu().long(), size * torch.arange(table.shape[1])
+    entries = table.cpu().long()
+    queries = entries.new_tensor(q_offsets).diff()[:, None]
+    keys, starts = (
+        entries.new_tensor(counts)[:, None],
+        size * torch.arange(table.shape[1], device="cpu"),
+    )
     seen = (queries > 0) & (starts < keys) & (starts + size > keys - queries - before)
     for row, column in (seen & ((entries < 0) | (entries >= pages))).nonzero()[:1].tolist():
         raise ValueError(

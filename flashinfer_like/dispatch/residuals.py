@@ -147,9 +147,8 @@ def _holds_well(
     shape: ResidualsShape, warps: int, fill: float, figures: tuning.ResidualsTuning
 ) -> bool:
     """Idle lanes cost their instructions too, and large blocks leave an SM with too few."""
-    if shape.sources == shape.queries == 1:
-        return fill >= 0.5
-    return fill >= 0.75 and warps <= 4 and shape.queries <= figures.held_queries[shape.sources - 1]
+    most = figures.held_queries[shape.sources - 1] * fill**2
+    return shape.queries <= (most if warps <= 4 else min(most, 2))
 
 
 def _fitting_choices(shape: ResidualsShape, room: int) -> Iterator[Choice]:

@@ -168,7 +168,7 @@ class ResidualsTuning:
     cache_latency: float = 600.0  # of L2
     merge_staged_bytes: int = 96 << 10  # of tokens on their way to an SM, or in use there
     # For 1 to 8 sources, the most queries whose forward pass is quickest with rows in registers.
-    held_queries: tuple[int, ...] = (8, 8, 8, 6, 3, 3, 2, 2)
+    held_queries: tuple[int, ...] = (8, 8, 8, 7, 2, 2, 2, 2)
 
 
 @dataclass(frozen=True)
@@ -299,6 +299,7 @@ def _estimated(slowness: float, bytes_per_us: float) -> Table:
 _H100 = Tuning(
     prefill=HOPPER,
     attention=HOPPER_ATTENTION,
+    residuals=ResidualsTuning(held_queries=(8, 8, 8, 8, 6, 6, 5, 5)),
     kda=HOPPER_KDA,
     kda_scans=_scans(_KDA_WGMMA_TILES),
     attention_backward=HOPPER_ATTENTION_BACKWARD,
@@ -314,6 +315,10 @@ TABLES = {
     "sm_90a": Table(
         # An H100 SXM, whose SMs every Hopper card shares.
         default=_H100,
-        cards={"H200": replace(_H100, prefill=replace(HOPPER, bytes_per_us=3.7e6))},
+        cards={
+            "H200": replace(
+                _H100, prefill=replace(HOPPER, bytes_per_us=3.7e6), residuals=ResidualsTuning()
+            )
+        },
     ),
 }

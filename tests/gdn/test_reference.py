@@ -61,6 +61,13 @@ def test_a_batch_equals_its_sequences_alone_with_heads_repeated():
         assert relative_error(found[1][0], states[sequence]) < 1e-12
 
 
+def test_torch_s_default_device_plays_no_part():
+    q, k, v = torch.randn(3, 5, 1, 4)
+    with torch.device("meta"):
+        found = gated_delta_rule(q, k, v, cu_seqlens=[0, 2, 5])
+    assert all(map(torch.equal, found, gated_delta_rule(q, k, v, cu_seqlens=[0, 2, 5])))
+
+
 def test_the_fused_options_equal_their_formulas():
     target = GdnTarget("cpu", 0)
     problem = target.problem(dtype=torch.float64, sizes=(8, 8))
