@@ -36,11 +36,7 @@ from docs.pages import Page
 from flashinfer_like.reference import gated_delta_rule, relative_error
 from toy_project import REPOSITORY
 
-# These pages do not follow the convention yet. Delete a page's line when it does.
-PENDING = {
-    "docs/performance.md",
-}
-PAGES = [name for name in pages.names() if name not in PENDING]
+PAGES = pages.names()
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
