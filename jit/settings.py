@@ -48,6 +48,11 @@ def for_child(**changes: str) -> dict[str, str]:
     return {**os.environ, **changes}
 
 
+def assign(**values: str) -> None:
+    """Change this process's environment, as a command may. A library call never does."""
+    os.environ.update(values)
+
+
 @functools.cache
 def warn_once(message: str) -> None:
     logging.getLogger("flashinfer_like.jit").warning("flashinfer_like: %s", message)

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import importlib
 import itertools
-import os
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -53,8 +52,7 @@ def arguments(rule: str, shape: Shape, device: torch.device, gates: str = "mixed
 
 def bind_fla(rule: str, given: Arguments) -> Call:
     """FLA's Triton kernels on the same problem."""
-    os.environ["FLA_FLASH_KDA"] = "0"  # or FLA hands the call to FlashKDA where that is installed
-    function = getattr(importlib.import_module(f"fla.ops.{rule}"), f"chunk_{rule}")
+    function = packages.fla_prefill(rule)
     batched = [given[name][None] for name in ("q", "k", "v", "g", "beta", "w") if name in given]
     shared = ("initial_state", "cu_seqlens", "use_qk_l2norm_in_kernel")
     options = {name: given[name] for name in shared if name in given}

@@ -2,6 +2,9 @@
 
 import importlib.util
 import itertools
+from typing import Any
+
+from flashinfer_like.jit import settings
 
 # From the name that is imported to the name on PyPI.
 DISTRIBUTIONS = {
@@ -22,6 +25,12 @@ def installed(module: str) -> bool:
         if not (spec := importlib.util.find_spec(name)):
             return False
     return bool(spec and spec.origin)
+
+
+def fla_prefill(rule: str) -> Any:
+    """FLA's own Triton kernels. By default it hands calls to FlashQLA or FlashKDA if it can."""
+    settings.assign(FLA_FLASH_QLA="0", FLA_FLASH_KDA="0")
+    return getattr(importlib.import_module(f"fla.ops.{rule}"), f"chunk_{rule}")
 
 
 def remedy(*modules: str) -> str:

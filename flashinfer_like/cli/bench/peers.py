@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import itertools
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -108,8 +107,7 @@ def _flashinfer_sm80() -> list[Contender]:
 
 
 def _fla() -> list[Contender]:
-    os.environ["FLA_FLASH_QLA"] = "0"  # or FLA hands the call to FlashQLA where that is installed
-    function = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    function = packages.fla_prefill("gated_delta_rule")
     function = functools.partial(function, state_v_first=True)
     return [Contender("fla", functools.partial(_bind_batched, function))]
 

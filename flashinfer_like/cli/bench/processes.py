@@ -1,7 +1,6 @@
 """Fresh processes that each build with one CUDA compiler."""
 
 import multiprocessing
-import os
 import signal
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from flashinfer_like.cli import toolkits
+from flashinfer_like.jit.settings import assign
 
 COMPILERS = {"nvcc": toolkits.find_nvcc, "NVRTC": toolkits.find_nvrtc}
 # The last would let another compiler's build be loaded.
@@ -46,6 +46,4 @@ def choose(name: str, device: torch.device) -> Choice:
 def _adopt(settings: dict[str, str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    for name in _OVERRULED:
-        os.environ.pop(name, None)
-    os.environ.update(settings)
+    assign(**dict.fromkeys(_OVERRULED, "") | settings)

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import functools
 import importlib
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +19,7 @@ from torch import Tensor
 
 import flashinfer_like
 from flashinfer_like import distributed
+from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.bench.training import peak_bytes
@@ -51,8 +51,7 @@ def _ours(offsets: Tensor) -> Function:
 
 
 def _fla(offsets: Tensor) -> Function:
-    os.environ["FLA_FLASH_QLA"] = "0"  # or FLA hands the call to FlashQLA where that is installed
-    prefill = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    prefill = packages.fla_prefill("gated_delta_rule")
     context = importlib.import_module("fla.ops.cp").build_cp_context(offsets, dist.group.WORLD)
     return lambda *rows: prefill(*(x[None] for x in rows), cp_context=context)[0].squeeze(0)
 
