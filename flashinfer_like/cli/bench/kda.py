@@ -17,7 +17,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from flashinfer_like import chunk_gated_delta_rule2, chunk_kda
 from flashinfer_like._core import runtime
 from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Failures
@@ -26,11 +25,12 @@ from flashinfer_like.cli.measuring.inputs import GATES, Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape, cross, parse_head_sizes
 from flashinfer_like.cli.measuring.text import cell, ratio, table
 from flashinfer_like.cli.measuring.timing import device_name, reported, timer_for
+from flashinfer_like.cli.names import PREFILLS
 from flashinfer_like.dispatch import kda as planning
 
 Call = Callable[[], Sequence[Tensor]]  # gives the output and the final states
 
-RULES: dict[str, Callable[..., object]] = {"gdn2": chunk_gated_delta_rule2, "kda": chunk_kda}
+RULES = {rule: PREFILLS[rule] for rule in ("gdn2", "kda")}
 _LENGTHS = ["1024x32", "8192", "3001+1777+950+611+333+129+64+7"]
 
 

@@ -21,7 +21,6 @@ from torch import Tensor
 
 from flashinfer_like import attention_residuals
 from flashinfer_like._core import runtime
-from flashinfer_like._core.checks import DTYPE_NAMES
 from flashinfer_like.cli.bench import packages
 from flashinfer_like.cli.bench.contenders import Failures
 from flashinfer_like.cli.bench.summary import AGREEMENT
@@ -34,6 +33,7 @@ from flashinfer_like.cli.measuring.timing import (
     reported,
     timer_for,
 )
+from flashinfer_like.cli.names import DTYPES
 from flashinfer_like.dispatch import residuals as planning
 from flashinfer_like.dispatch.residuals import Choice, ResidualsShape
 from flashinfer_like.reference import relative_error
@@ -43,7 +43,6 @@ Function = Callable[..., Any]
 
 PEER = "flash-attn-res"
 EPS = 1e-6
-DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 SHAPES = [
     ResidualsShape(True, False, 1, 1, 1 << 20, 1024, "fp16"),
     ResidualsShape(False, False, 8, 8, 1 << 17, 1024, "bf16"),

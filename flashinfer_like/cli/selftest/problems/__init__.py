@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from flashinfer_like.cli.names import DTYPES
 from flashinfer_like.cli.selftest.comparison import Bound
 from flashinfer_like.dispatch import Device
 
@@ -16,7 +17,6 @@ from flashinfer_like.dispatch import Device
 RAGGED = (200, 1, 0, 63, 65, 129)
 PADDING = 5  # rows of NaN after the last sequence
 FP32_ERROR = 1e-5  # of a kernel that computes in fp32 throughout
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 class Problem(NamedTuple):
@@ -33,7 +33,7 @@ class Draw:
     """A case's random inputs. They are made on the CPU, so every card gets the same."""
 
     def __init__(self, name: str, dtype: str, device: Device) -> None:
-        self.dtype, self.on_cpu = _DTYPES[dtype], device.arch == "cpu"
+        self.dtype, self.on_cpu = DTYPES[dtype], device.arch == "cpu"
         self._generator = torch.Generator().manual_seed(zlib.crc32(f"{name} {dtype}".encode()))
 
     def normal(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:

@@ -1,22 +1,17 @@
 """Prefill by each delta rule, as a model trains it and as an engine serves it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from flashinfer_like import chunk_gated_delta_rule, chunk_gated_delta_rule2, chunk_kda
+from flashinfer_like.cli.names import PREFILLS
 from flashinfer_like.cli.selftest import problems
 from flashinfer_like.cli.selftest.comparison import Bound
 from flashinfer_like.cli.selftest.problems import RAGGED, Draw, Problem, indices, rules
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "gdn": chunk_gated_delta_rule,
-    "kda": chunk_kda,
-    "gdn2": chunk_gated_delta_rule2,
-}
 _CPU_ERROR = 1e-4
 _CUDA_ERRORS = {torch.bfloat16: 1e-2, torch.float16: 2e-3}  # Tensor cores round their operands.
 _CHECKPOINT_TOKENS = 128
@@ -45,7 +40,7 @@ def packed(
     gradients = dict.fromkeys(per_token, Bound(error, offsets, by_row=False))
     gradients["initial_state"] = Bound(error)
     gradients |= dict.fromkeys(("A_log", "dt_bias") if raw else (), Bound(error, whole=True))
-    return Problem(_FUNCTIONS[rule], lambda **x: rules.solve(rule, x), given, results, gradients)
+    return Problem(PREFILLS[rule], lambda **x: rules.solve(rule, x), given, results, gradients)
 
 
 def forgetful(draw: Draw) -> Problem:
@@ -76,7 +71,7 @@ def _serve(rule: str, q: Tensor, k: Tensor, v: Tensor, **given: Any) -> list[Ten
     fused = torch.cat([x.flatten(1) for x in (q, k, v)], 1)
     parts = fused.split_with_sizes([x[0].numel() for x in (q, k, v)], 1)
     views = [part.view(x.shape) for part, x in zip(parts, (q, k, v), strict=True)]
-    output, pool = _FUNCTIONS[rule](*views, output_state=given["initial_state"], **given)
+    output, pool = PREFILLS[rule](*views, output_state=given["initial_state"], **given)
     return [output, pool, given["state_checkpoints"]]
 
 

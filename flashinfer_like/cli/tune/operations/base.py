@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from flashinfer_like._core.call import Plan
+from flashinfer_like.cli.names import DTYPES
 from flashinfer_like.cli.tune import buckets, differences
 from flashinfer_like.cli.tune.buckets import Lengths
 from flashinfer_like.dispatch import Device
 from flashinfer_like.dispatch.entries import AnyWinner, TuningKey, Winners
 from flashinfer_like.residuals.reference import with_gradients
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 Call = Callable[[], Sequence[Tensor]]
 Offer = tuple[TuningKey, list[AnyWinner]]
 

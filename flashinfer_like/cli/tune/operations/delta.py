@@ -1,16 +1,16 @@
 """The prefill of each delta rule, and its backward pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from flashinfer_like import chunk_gated_delta_rule, chunk_gated_delta_rule2, chunk_kda
 from flashinfer_like._core.call import Plan
 from flashinfer_like.cli.measuring.inputs import GATES, Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
+from flashinfer_like.cli.names import PREFILLS
 from flashinfer_like.cli.tune import buckets, differences
 from flashinfer_like.cli.tune.buckets import Lengths
 from flashinfer_like.cli.tune.operations.base import Call, Draw, Offer, Operation, backward
@@ -22,11 +22,6 @@ from flashinfer_like.dispatch.gdn.winners import rule_for, to_winner
 from flashinfer_like.dispatch.kda import backward as kda_backward
 from flashinfer_like.dispatch.winners import tuning_key
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "gdn": chunk_gated_delta_rule,
-    "kda": chunk_kda,
-    "gdn2": chunk_gated_delta_rule2,
-}
 _TRACKED = ("q", "k", "v", "g", "beta", "w", "initial_state")
 _STATE_BYTES = 8  # fp32, read and written
 _LARGEST_TEAM = 16  # heads
@@ -90,7 +85,7 @@ class Prefill(_Pass):
 
     def call(self, lengths: Lengths, draw: Draw) -> Call:
         given = self._arguments(lengths, draw)
-        return lambda: _FUNCTIONS[self.rule](**given)
+        return lambda: PREFILLS[self.rule](**given)
 
     def offer(self, lengths: Lengths, device: Device) -> Offer:
         shape, listed = self.shape(lengths), list[Any]()
@@ -145,7 +140,7 @@ class Backward(_Pass):
         names = [name for name in _TRACKED if name in given]
 
         def forward(*tracked: Tensor) -> Any:
-            return _FUNCTIONS[self.rule](**given | dict(zip(names, tracked, strict=True)))
+            return PREFILLS[self.rule](**given | dict(zip(names, tracked, strict=True)))
 
         return backward(forward, [given[name] for name in names], *grads)
 

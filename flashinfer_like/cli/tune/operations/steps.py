@@ -9,9 +9,10 @@ from torch import Tensor
 
 from flashinfer_like import gated_delta_rule_decode_pretranspose, recurrent_kda
 from flashinfer_like._core.call import Plan
+from flashinfer_like.cli.names import DTYPES
 from flashinfer_like.cli.tune import buckets
 from flashinfer_like.cli.tune.buckets import Lengths
-from flashinfer_like.cli.tune.operations.base import DTYPES, Call, Draw, Operation
+from flashinfer_like.cli.tune.operations.base import Call, Draw, Operation
 from flashinfer_like.dispatch import Device
 from flashinfer_like.dispatch.decode import DecodeShape, plan_decode, plan_steps
 from flashinfer_like.dispatch.entries import TuningKey
