@@ -79,6 +79,11 @@ def check_tensors(op: Op, given: Mapping[str, Any]) -> None:
         checks.measure(op.signature, {x.name: t.shape for x, t in declared if t is not None})
 
 
-def by_sequence(flags: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
-    """States, chosen by a flag for each sequence. What is not chosen may hold NaN."""
+def by_sequence(flags: Tensor, chosen: Tensor, otherwise: Tensor | float | None) -> Tensor:
+    """States, chosen by a flag for each sequence. What is not chosen may hold NaN.
+
+    `otherwise` is None if the other sequences' states are never read.
+    """
+    if otherwise is None:
+        return chosen.expand(flags.shape[0], *chosen.shape[1:])
     return torch.where(flags.view(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)

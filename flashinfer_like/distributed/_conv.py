@@ -18,12 +18,7 @@ def run(given: Given, group: ProcessGroup | None) -> Result:
     ranks = ranks_of(group)
     check_together(given, ranks, lambda: _check(given, ranks), own_offsets=False)
     own = _check(given, ranks)
-    x, initial = given["x"], given["initial_state"]
-    carried = _carried(given, own, ranks)
-    if initial is None:
-        states = carried.expand(own.ends.shape[0], -1, -1)
-    else:
-        states = by_sequence(own.comes_in, carried, initial)
+    states = by_sequence(own.comes_in, _carried(given, own, ranks), given["initial_state"])
     final = bool(given["output_final_state"]) or given["output_state"] is not None
     local: Given = {
         "cu_seqlens": own.offsets, "initial_state": states, "has_initial_state": own.has_state,
@@ -31,7 +26,7 @@ def run(given: Given, group: ProcessGroup | None) -> Result:
     }  # fmt: skip
     result = causal_conv1d(**given | local)
     if isinstance(result, tuple):
-        return with_final_states(result, x.dtype, given, own, ranks)
+        return with_final_states(result, given["x"].dtype, given, own, ranks)
     return result
 
 

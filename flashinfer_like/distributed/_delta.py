@@ -105,11 +105,8 @@ def run(rule: Rule, given: Given, group: ProcessGroup | None, own_offsets: bool 
 
 
 def _by_run(pieces: Tensor, crosses: Tensor, others: Tensor | float | None) -> Tensor:
-    """A state for each sequence of the rank's own call. With no `others`, theirs are not read."""
-    if others is None:
-        states = pieces[-1:].expand(crosses.shape[0], -1, -1, -1)
-    else:
-        states = by_sequence(crosses, pieces[-1:], others)
+    """A state for each sequence of the rank's own call."""
+    states = by_sequence(crosses, pieces[-1:], others)
     return torch.cat([pieces[:-1], states]) if pieces.shape[0] > 1 else states
 
 
