@@ -14,6 +14,7 @@ from flashinfer_like.cli.bench import accuracy, floor, peers
 from flashinfer_like.cli.bench.contenders import OURS, Contender, Failures
 from flashinfer_like.cli.bench.results import Baseline, Result
 from flashinfer_like.cli.bench.summary import summarise
+from flashinfer_like.cli.measuring import timing
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import (
     SETS,
@@ -22,7 +23,6 @@ from flashinfer_like.cli.measuring.shapes import (
     irregular,
     parse_lengths,
 )
-from flashinfer_like.cli.measuring.timing import round_orders
 from flashinfer_like.reference import relative_error
 
 SMALL = ["--device", "cpu", "--heads", "1/2", "--lengths", "70+3x2", "--repeats", "1"]
@@ -171,7 +171,18 @@ def test_the_batched_convention_gives_our_answer(fused):
 
 
 def test_no_call_follows_the_same_one_in_most_rounds():
-    orders = round_orders("abcdefg", 15)
+    orders = timing.round_orders("abcdefg", 15)
     assert all(sorted(order) == list("abcdefg") for order in orders)
     neighbours = list(itertools.pairwise(itertools.chain(*orders)))
     assert max(map(neighbours.count, neighbours)) < 15 / 2
+
+
+@pytest.mark.parametrize("freed, least, most", [(0, 0, 0), (40 << 30, 0.083, 1)])
+def test_the_timer_waits_while_freed_memory_is_cleared(monkeypatch, freed, least, most):
+    """An H100's copies stay slow for 83 ms after 40 GiB are freed."""
+    reserved, pauses = [freed, 30 << 30], []
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: sum(reserved))
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: reserved.pop(0))
+    monkeypatch.setattr(timing.time, "sleep", pauses.append)
+    timing.release_cached_memory()
+    assert reserved == [30 << 30] and least <= sum(pauses) <= most

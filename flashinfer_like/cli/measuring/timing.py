@@ -14,6 +14,8 @@ Calls = Mapping[str, Callable[[], object]]
 OnError = Callable[[str, Exception], None]
 
 _FLUSH_BYTES = 256 << 20
+# An H100 clears about five times as fast, and a copy takes 17% longer while it does.
+_CLEARED_BYTES_PER_SECOND = 100e9
 
 
 def chosen_device(name: str | None) -> torch.device:
@@ -35,6 +37,13 @@ def device_name(device: torch.device) -> str:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def release_cached_memory() -> None:
+    """Empties torch's cache, and waits while the driver clears that memory in the background."""
+    before = torch.cuda.memory_reserved()
+    torch.cuda.empty_cache()
+    time.sleep((before - torch.cuda.memory_reserved()) / _CLEARED_BYTES_PER_SECOND)
 
 
 @contextlib.contextmanager
@@ -104,7 +113,7 @@ class GraphTimer:
         # A capture cannot reclaim cached memory. torch.cuda.graph() therefore always empties the
         # cache, which takes longer than measuring most shapes.
         if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > self._spare_limit:
-            torch.cuda.empty_cache()
+            release_cached_memory()
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         try:
