@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from flashinfer_like.cli import selection
+from flashinfer_like.cli import cards, selection
 from flashinfer_like.cli.selection import Selection
 from flashinfer_like.jit import BuildError, cache, loader, machine, manifest
 
@@ -72,8 +72,7 @@ def list_builds(
     targets = payload.targets(*archs or ())
     known = sorted({arch for _, _, arch in targets})
     for arch in archs or ():
-        if arch not in known and f"{arch}a" in known:
-            raise argparse.ArgumentTypeError(f"--arch is {arch!r}; here it is called {arch}a")
+        cards.check_spelling(arch, known)
         if arch not in known:
             raise argparse.ArgumentTypeError(
                 f"--arch is {arch!r}; it must be among {known}, or another card up to sm_129"

@@ -1,6 +1,8 @@
-"""Finds the architecture and the SM count of a card that is not here, from its name."""
+"""Cards that are not here: how their architectures are spelt, and what their names tell."""
 
+import argparse
 import re
+from collections.abc import Container
 
 from flashinfer_like.dispatch import Device
 from flashinfer_like.dispatch.entries import Winners
@@ -21,6 +23,12 @@ _CARDS = {
     r"B200": ("sm_100a", 148),
     r"RTX 5090": ("sm_120", 170),
 }
+
+
+def check_spelling(arch: str, known: Container[str]) -> None:
+    """Refuses --arch sm_90 where it is known as sm_90a."""
+    if arch not in known and f"{arch}a" in known:
+        raise argparse.ArgumentTypeError(f"--arch is {arch!r}; here it is called {arch}a")
 
 
 def describe(

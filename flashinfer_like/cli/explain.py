@@ -71,9 +71,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.rule != "gdn" and options.backend != "auto":
         raise argparse.ArgumentTypeError(f"--rule {options.rule} has no choice of --backend")
-    if f"{options.arch}a" in TABLES:
-        arch = options.arch
-        raise argparse.ArgumentTypeError(f"--arch is {arch!r}; here it is called {arch}a")
+    cards.check_spelling(options.arch, TABLES)
     shape = _shape(options)
     try:
         device = Device(options.arch, options.processors)

@@ -16,7 +16,7 @@ from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import cell, ratio, table
-from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported, timer_for
+from flashinfer_like.cli.measuring.timing import OnError, Timer, reported, timer_for
 from flashinfer_like.residuals.reference import with_gradients
 
 PEERS = ["fla"]
@@ -59,7 +59,7 @@ def problems(inputs: Inputs, shape: Shape) -> Iterator[Problem]:
 
 
 def measure(
-    problem: Problem, names: list[str], timer: GraphTimer | WallTimer, on_error: OnError
+    problem: Problem, names: list[str], timer: Timer, on_error: OnError
 ) -> tuple[dict[str, float], float]:
     """Microseconds of "copy", "NAME" and "NAME both", and the largest disagreement."""
     grads = [torch.randn_like(problem.tensors[0])]

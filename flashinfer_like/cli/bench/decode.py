@@ -21,7 +21,7 @@ from flashinfer_like.cli.bench.summary import AGREEMENT, largest_difference
 from flashinfer_like.cli.measuring.inputs import STATE_DTYPES, Arguments, Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.text import cell, ratio, table
-from flashinfer_like.cli.measuring.timing import GraphTimer, OnError, WallTimer, reported, timer_for
+from flashinfer_like.cli.measuring.timing import OnError, Timer, reported, timer_for
 
 Step = Callable[..., Any]
 # Puts the arguments in a contender's form, ahead of the timing. The call returns output and pool.
@@ -82,7 +82,7 @@ def _verify_and_commit(given: Arguments) -> Callable[[], None]:
 def measure(
     binders: Mapping[str, Binder],
     make_arguments: Callable[[], Arguments],
-    timer: GraphTimer | WallTimer,
+    timer: Timer,
     on_error: OnError,
 ) -> tuple[dict[str, float], float]:
     """Microseconds by name, and the largest disagreement.

@@ -11,9 +11,8 @@ from flashinfer_like.cli.bench.results import Baseline, Result
 from flashinfer_like.cli.measuring.inputs import Inputs
 from flashinfer_like.cli.measuring.shapes import Shape
 from flashinfer_like.cli.measuring.timing import (
-    GraphTimer,
     OnError,
-    WallTimer,
+    Timer,
     device_name,
     reported,
 )
@@ -27,7 +26,7 @@ class Sweep:
         self,
         contenders: Sequence[Contender],
         inputs: Inputs,
-        timer: GraphTimer | WallTimer,
+        timer: Timer,
         baseline: Baseline | None,
         on_error: OnError,
     ) -> None:

@@ -21,9 +21,8 @@ from flashinfer_like.cli.measuring.inputs import Arguments, Inputs
 from flashinfer_like.cli.measuring.text import cell, ratio, table
 from flashinfer_like.cli.measuring.timing import (
     Calls,
-    GraphTimer,
     OnError,
-    WallTimer,
+    Timer,
     reported,
     timer_for,
 )
@@ -95,7 +94,7 @@ def gdn_reference(given: Arguments) -> Any:
 def measure(
     contenders: Sequence[Contender],
     problem: Problem,
-    timer: GraphTimer | WallTimer,
+    timer: Timer,
     on_error: OnError,
 ) -> dict[str, Step]:
     """By name, each contender that works."""
